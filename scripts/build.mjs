@@ -1,0 +1,50 @@
+// Compiles the source folders into dist/, file by file, and copies everything else in them (data, assets) beside it.
+// With --types it also writes the declarations, which only the packed package needs.
+import { execFileSync } from "node:child_process";
+import { existsSync, mkdirSync, readFileSync, readdirSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { createRequire } from "node:module";
+import { dirname, join } from "node:path";
+import { fileURLToPath } from "node:url";
+import { build } from "esbuild";
+
+process.chdir(fileURLToPath(new URL("..", import.meta.url)));
+
+const filesIn = (folder) =>
+  existsSync(folder)
+    ? readdirSync(folder, { recursive: true })
+        .map((name) => join(folder, name))
+        .filter((path) => statSync(path).isFile())
+    : [];
+
+const sources = ["libs", "services", "cli", "tour", "chaos", "bench"].flatMap(filesIn);
+const isCode = (path) => path.endsWith(".ts") && !/[\\/]assets[\\/]/.test(path);
+
+const { outputFiles } = await build({
+  entryPoints: sources.filter(isCode),
+  outdir: "dist",
+  outbase: ".",
+  format: "esm",
+  platform: "node",
+  target: "node20",
+  write: false,
+});
+
+const wanted = new Map([
+  ...outputFiles.map((file) => [file.path, Buffer.from(file.contents)]),
+  ...sources.filter((path) => !isCode(path)).map((path) => [join(process.cwd(), "dist", path), readFileSync(path)]),
+]);
+
+// Unchanged files are left alone, so a build does not disturb processes that are starting from dist/.
+for (const [path, contents] of wanted) {
+  if (existsSync(path) && readFileSync(path).equals(contents)) continue;
+  mkdirSync(dirname(path), { recursive: true });
+  writeFileSync(path, contents, { mode: contents.subarray(0, 2).toString() === "#!" ? 0o755 : 0o644 });
+}
+for (const path of filesIn(join(process.cwd(), "dist"))) {
+  if (!wanted.has(path.replace(/\.d\.ts$/, ".js")) && !wanted.has(path)) rmSync(path);
+}
+
+if (process.argv.includes("--types")) {
+  const tsc = createRequire(import.meta.url).resolve("typescript/bin/tsc");
+  execFileSync(process.execPath, [tsc, "--project", "tsconfig.types.json"], { stdio: "inherit" });
+}
