@@ -1,0 +1,16 @@
+export { type CertificateAuthority, type KeyPair, createCertificateAuthority } from "./certificates.js";
+export { type KubeApi, KubeApiError } from "./kube-api.js";
+export type { KubeRequest, KubeResponse } from "./kube-request.js";
+export { type KubeOptions, type LocalKube, startKube } from "./kube.js";
+export type { KubeconfigOptions } from "./kubeconfig.js";
+export { type Manifests, type ObjectRef, type StackObject, readManifests } from "./manifests.js";
+export { type LocalNats, type LocalNatsCluster, type NatsOptions, startNats, startNatsCluster } from "./nats.js";
+export { freePort } from "./ports.js";
+export { type Exit, type LocalProcess, type ProcessOptions, startProcess } from "./process.js";
+export { MissingProgramsError, type Progress, SERVER_PROGRAMS, findPrograms } from "./programs/find.js";
+export type { Program } from "./programs/source.js";
+export { type LocalProxy, type PauseOptions, startProxy } from "./proxy.js";
+export { type LogRecord, RECKON_MAIN, type ReckonOptions, type ReckonProcess, startReckon } from "./reckon.js";
+export { type LocalStack, type StackOptions, startStack } from "./stack.js";
+export { type WaitOptions, waitFor } from "./wait.js";
+export { type ScratchFolder, scratchFolder } from "./watchdog.js";
