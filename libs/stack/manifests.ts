@@ -29,8 +29,8 @@ type Manifest = ObjectRef | StackObject | string | URL;
 export type Manifests = Manifest | readonly Manifest[];
 
 function parseManifests(text: string, origin: string): ObjectRef[] {
-  // Kubernetes reads YAML 1.1 octals (a file mode of 0644) and merge keys, but leaves dates as strings.
-  const options = { version: "1.1", customTags: withoutTimestamps } as const;
+  // Kubernetes reads YAML 1.1, with its octals (a file mode of 0644) and merge keys.
+  const options = { version: "1.1", customTags: kubernetesScalars } as const;
   return parseAllDocuments(text, options).flatMap((document, index) => {
     const [error] = document.errors;
     if (error) throw new Error(`${origin} is not valid YAML: ${error.message}`);
@@ -44,10 +44,15 @@ function parseManifests(text: string, origin: string): ObjectRef[] {
   });
 }
 
-const withoutTimestamps = (tags: Tags): Tags =>
-  tags.filter((tag) => typeof tag === "string" || (tag.tag !== "tag:yaml.org,2002:timestamp" && !isClockTime(tag)));
-
-const isClockTime = (tag: object): boolean => "format" in tag && tag.format === "TIME";
+/** Leaves as strings what YAML 1.1 would make a date, a clock time (12:30) or a number without digits (`.`, `e2`). */
+function kubernetesScalars(tags: Tags): Tags {
+  return tags.flatMap((tag): Tags => {
+    if (typeof tag === "string" || tag.collection) return [tag];
+    if (tag.tag === "tag:yaml.org,2002:timestamp" || tag.format === "TIME") return [];
+    if (tag.tag !== "tag:yaml.org,2002:float" || !tag.test) return [tag];
+    return [{ ...tag, test: new RegExp(`^(?=[-+]?\\.?\\d)${tag.test.source}`) }];
+  });
+}
 
 async function readPath(path: string): Promise<ObjectRef[]> {
   if (!(await stat(path)).isDirectory()) return parseManifests(await readFile(path, "utf8"), path);

@@ -84,13 +84,7 @@ async function startNode(program: string, options: NatsOptions, clusterBlock = "
       return server;
     },
     kill: () => next(() => server.kill()),
-    shutDown: () =>
-      next(() => {
-        // nats-server 2.9 shuts down cleanly on SIGINT only.
-        server.signal("SIGINT");
-        server.signal("SIGCONT");
-        return server.exited;
-      }),
+    shutDown: () => next(() => server.stop()),
     start: (changes) =>
       next(async () => {
         if (stopped) throw new Error("This nats-server was stopped for good, and its store is gone. Use shutDown().");
