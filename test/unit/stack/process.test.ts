@@ -1,8 +1,8 @@
 import { spawnSync } from "node:child_process";
 import { existsSync, mkdirSync } from "node:fs";
 import { join, resolve } from "node:path";
-import { expect, onTestFinished, test } from "vitest";
-import { RECKON_MAIN, scratchFolder, startProcess, waitFor } from "../../../libs/stack/index.js";
+import { expect, onTestFinished, test, vi } from "vitest";
+import { RECKON_MAIN, scratchFolder, startProcess, startReckon, waitFor } from "../../../libs/stack/index.js";
 
 const BUILT = new URL("../../../dist/libs/stack/index.js", import.meta.url).href;
 const node = (code, options?) => startProcess(process.execPath, ["--input-type=module", "-e", code], options);
@@ -77,4 +77,13 @@ test("a wait times out with its description and last error, even if the conditio
   let calls = 0;
   const condition = () => (calls++ === 0 ? Promise.reject(new Error("refused")) : new Promise(() => {}));
   await expect(waitFor("the door", condition, { timeoutMs: 60 })).rejects.toThrow("waiting for the door: refused");
+});
+
+test("startReckon parses JSON lines alone, and hides the user's kubeconfig", async () => {
+  vi.stubEnv("KUBECONFIG", "/home/user/production");
+  onTestFinished(() => void vi.unstubAllEnvs());
+  const code = `console.log("{plain"); console.log(JSON.stringify({ msg: "up", config: process.env.KUBECONFIG }))`;
+  const child = startReckon([], { nodeArgs: ["-e", code] });
+  await child.waitForLog(/up/);
+  expect(child.logs).toEqual([{ msg: "up", config: "/dev/null" }]);
 });
