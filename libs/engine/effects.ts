@@ -1,0 +1,69 @@
+import { AsyncLocalStorage } from "node:async_hooks";
+import type { EffectRecord } from "../protocol/decision.js";
+import type { Snapshots } from "./snapshot.js";
+
+/** Gives a recorded effect in place of running it. It throws if the record has none. */
+export type EffectSource = (name: string) => EffectRecord;
+
+type Ending = NonNullable<EffectRecord["ended"]>;
+
+// Tells calls made inside an effect from calls made beside it. Node pays for this only once an effect has run.
+const scope = new AsyncLocalStorage<{ readonly owner: Effects; readonly record: EffectRecord }>();
+
+/** Runs a run's effects and records them. */
+export class Effects {
+  readonly records: EffectRecord[] = [];
+
+  constructor(private readonly snapshots: Snapshots) {}
+
+  /** The effect that the caller is inside of, if any. */
+  get current(): EffectRecord | undefined {
+    const store = this.records.length > 0 ? scope.getStore() : undefined;
+    return store?.owner === this ? store.record : undefined;
+  }
+
+  async run(name: string, fn: () => unknown): Promise<unknown> {
+    const record: EffectRecord = { name, steps: [] };
+    this.records.push(record);
+    try {
+      const value = await scope.run({ owner: this, record }, fn);
+      record.ended = { type: "returned", value: this.snapshots.of(`The result of effect "${name}"`, value) };
+      return outcomeOf(record.ended);
+    } catch (cause) {
+      record.ended = this.#describe(cause);
+      return outcomeOf(record.ended, cause);
+    }
+  }
+
+  /** Makes a recorded effect's writes and flushes again, and ends as it ended. */
+  async reenact(record: EffectRecord, step: (step: EffectRecord["steps"][number]) => unknown): Promise<unknown> {
+    this.records.push(record);
+    for (const one of record.steps) await step(one);
+    return record.ended ? outcomeOf(record.ended) : new Promise(() => undefined);
+  }
+
+  #describe(error: unknown): Ending {
+    if (!(error instanceof Error)) return { type: "threw", name: "Error", message: String(error), fields: {} };
+    const fields = Object.entries(error).flatMap(([field, value]) => {
+      try {
+        return [[field, this.snapshots.of(field, value)] as const];
+      } catch {
+        return [];
+      }
+    });
+    return {
+      type: "threw",
+      name: String(error.name),
+      message: String(error.message),
+      fields: Object.fromEntries(fields),
+    };
+  }
+}
+
+/** A live run gets the same copy that a replay would, so that the two cannot behave differently. */
+function outcomeOf(ending: Ending, cause?: unknown): unknown {
+  if (ending.type === "returned") return structuredClone(ending.value);
+  const error = Object.assign(new Error(ending.message), structuredClone(ending.fields), { name: ending.name });
+  if (cause instanceof Error) error.stack = cause.stack;
+  throw error;
+}

@@ -1,0 +1,89 @@
+import { keyOf, objectId } from "../protocol/key.js";
+import type { Result } from "../protocol/result.js";
+import { targetId, type Write } from "../protocol/write.js";
+import type { KubeObject } from "../sdk/object.js";
+import type { StateReader } from "./reader.js";
+import { storedFormOf } from "./typed.js";
+import { afterPatch } from "./unchanged.js";
+
+export interface Known {
+  /** The version that a write to it is guarded by. */
+  readonly resourceVersion?: string;
+  /** The object with this run's unsent writes applied, as far as they can be predicted. */
+  readonly object: KubeObject;
+  /** Whether `object` is certain, so that a write that leaves it alone can be dropped. */
+  readonly exact: boolean;
+}
+
+/** What one run knows of the objects that it writes, so that its writes build on each other and do not conflict. */
+export class KnownObjects {
+  readonly #unsent = new Map<string, Known>();
+  /** Flushed objects, with the versions that this run's own writes replaced. */
+  readonly #stored = new Map<string, { object: KubeObject; replaces: Set<string> }>();
+
+  constructor(private readonly reader: StateReader) {}
+
+  hasUnsent(id: string): boolean {
+    return this.#unsent.has(id);
+  }
+
+  of(given: KubeObject): Known {
+    const { uid, resourceVersion } = given.metadata;
+    const id = objectId(given, keyOf(given.metadata));
+    const stored = this.#stored.get(id);
+    const current =
+      stored?.object.metadata.uid === uid && stored?.replaces.has(resourceVersion) ? stored.object : undefined;
+    const version = current?.metadata.resourceVersion ?? resourceVersion;
+    const unsent = this.#unsent.get(id);
+    if (unsent) return { ...unsent, resourceVersion: version };
+    // The author may pass an edited copy, so only what was really read counts as known.
+    const read = current ?? storedFormOf(given) ?? this.reader.peek(given, given.metadata).object;
+    return read?.metadata.resourceVersion === version && read
+      ? { resourceVersion: version, object: read, exact: true }
+      : { resourceVersion: version, object: given, exact: false };
+  }
+
+  /** What a recorded write was based on, when a replay makes it again in place of an effect. */
+  behind({ target }: Write): Known | undefined {
+    const id = targetId(target);
+    const object = this.reader.peek(target, target).object ?? this.#stored.get(id)?.object;
+    return object && this.of(object);
+  }
+
+  /** Notes an unsent write. `before` is what it was based on. */
+  wrote(write: Write, before: Known | undefined): void {
+    if (write.verb === "event") return;
+    const after = write.verb === "patch" && before ? afterPatch(before.object, write) : undefined;
+    const object = after ?? before?.object ?? ("body" in write ? (write.body as unknown as KubeObject) : undefined);
+    if (object)
+      this.#unsent.set(targetId(write.target), { object, exact: after !== undefined && before?.exact === true });
+  }
+
+  flushed(writes: readonly Write[], result: Result, stillUnsent: readonly Write[]): void {
+    for (const [index, write] of writes.entries()) {
+      const id = targetId(write.target);
+      if (!stillUnsent.some((later) => targetId(later.target) === id)) this.#unsent.delete(id);
+      const { status, saw } = result.writes[index] ?? {};
+      if (status !== "applied" || !saw || !("object" in saw)) continue;
+      const replaces = this.#stored.get(id)?.replaces ?? new Set<string>();
+      if ("resourceVersion" in write && write.resourceVersion) replaces.add(write.resourceVersion);
+      this.#stored.set(id, { object: saw.object, replaces: replaces.add(saw.object.metadata.resourceVersion) });
+    }
+  }
+
+  /** A write made while an earlier flush was under way is still guarded by the version that the flush replaced. */
+  rebased(write: Write): Write {
+    const stored = this.#stored.get(targetId(write.target));
+    return stored && "resourceVersion" in write && write.resourceVersion && stored.replaces.has(write.resourceVersion)
+      ? { ...write, resourceVersion: stored.object.metadata.resourceVersion }
+      : write;
+  }
+
+  /** An unguarded write moves the version too, and later guarded writes of this run must follow it. */
+  replacing(id: string, known: Known): void {
+    if (known.resourceVersion === undefined) return;
+    const stored = this.#stored.get(id);
+    if (stored) stored.replaces.add(known.resourceVersion);
+    else this.#stored.set(id, { object: known.object, replaces: new Set([known.resourceVersion]) });
+  }
+}

@@ -1,0 +1,154 @@
+import type { Read } from "../protocol/decision.js";
+import { parseKey } from "../protocol/key.js";
+import type { ObjectEvent } from "../protocol/event.js";
+import type { Result, Sighting } from "../protocol/result.js";
+import type { Write } from "../protocol/write.js";
+import type { Context, Log } from "../sdk/context.js";
+import type { KubeObject } from "../sdk/object.js";
+import { Effects, type EffectSource } from "./effects.js";
+import { KnownObjects } from "./known-objects.js";
+import { Outbox } from "./outbox.js";
+import type { Overlay } from "./overlay.js";
+import { sameKind, type Plan } from "./plan.js";
+import { seededRandom } from "./random.js";
+import { StateReader, type ViewProvider } from "./reader.js";
+import { Snapshots } from "./snapshot.js";
+import { InvalidObjectError, typed } from "./typed.js";
+import { WriteBuilder } from "./writes.js";
+
+/** The world of one run. A worker, a replay and the test kit each supply their own. */
+export interface RunHost {
+  readonly key: string;
+  readonly attempt: number;
+  readonly seed: number;
+  readonly startedAtMs: number;
+  /** Responses to the key's earlier writes that the log has not caught up with. */
+  readonly overlay: Iterable<Sighting>;
+  /** For a key without an object: its delete event, if the log has one. */
+  readonly tombstone?: Pick<ObjectEvent, "object" | "unselected">;
+  readonly view: ViewProvider;
+  readonly log: Log;
+  /** Asked for only when the controller wants it. */
+  signal(): AbortSignal;
+  nowMs(): number;
+  /** Applies the writes of one `ctx.flush()`. It is never called with none, nor while another call is under way. */
+  flush(writes: Write[]): Promise<Result>;
+  /** If given, no effect is executed. */
+  readonly recordedEffect?: EffectSource;
+}
+
+/** One run's `ctx`, and what it has recorded. */
+export class RunContext {
+  readonly reads: Read[] = [];
+  readonly clock: number[] = [];
+  readonly effects: Effects;
+  readonly outbox: Outbox;
+  readonly reader: StateReader;
+  readonly known: KnownObjects;
+  readonly overlay: Overlay;
+  readonly ctx: Context;
+  #closed = false;
+
+  constructor(
+    private readonly plan: Plan,
+    private readonly host: RunHost,
+  ) {
+    const key = parseKey(host.key);
+    const snapshots = new Snapshots();
+    const overlay = new Map<string, Sighting>();
+    for (const sighting of host.overlay) overlay.set(sighting.id, sighting);
+    this.overlay = overlay;
+    const effects = (this.effects = new Effects(snapshots));
+    const reader = (this.reader = new StateReader({
+      plan,
+      view: host.view,
+      log: host.log,
+      namespace: key.namespace,
+      ownKey: host.key,
+      overlay,
+      record: (read) => void (effects.current || this.#closed || this.reads.push(read)),
+    }));
+    const known = (this.known = new KnownObjects(reader));
+    const outbox = (this.outbox = new Outbox(known, overlay, (writes) => host.flush(writes)));
+
+    // A replay skips what happens inside an effect, so that must not use up the recorded clock or random sequence.
+    const [random, nameRandom, effectRandom] = [0, 0x5bd1e995, 0x2545f491].map((salt) =>
+      seededRandom(host.seed ^ salt),
+    ) as [() => number, () => number, () => number];
+    const now = (): Date => {
+      const nowMs = host.nowMs();
+      if (!effects.current) this.clock.push(nowMs - host.startedAtMs);
+      return new Date(nowMs);
+    };
+    const writes = new WriteBuilder({
+      plan,
+      key,
+      reader,
+      known,
+      snapshots,
+      now,
+      nameRandom: () => (effects.current ? effectRandom() : nameRandom()),
+      emit: (write, before, isCondition) => {
+        this.#checkOpen();
+        const steps = effects.current?.steps;
+        // Conditions set inside and outside an effect stay apart, as they would be in a replay.
+        outbox.add(write, before, isCondition && !steps);
+        steps?.push(write);
+      },
+    });
+
+    this.ctx = {
+      key,
+      settings: plan.settings,
+      attempt: host.attempt,
+      log: host.log,
+      get signal() {
+        return host.signal();
+      },
+      now,
+      random: () => (effects.current ? effectRandom() : random()),
+      effect: <Value>(name: string, fn: (signal: AbortSignal) => Value | Promise<Value>) =>
+        this.#effect(name, fn) as Promise<Value>,
+      get: (kind, name, namespace) => reader.get(kind, name, namespace),
+      list: (kind, query) => reader.list(kind, query),
+      apply: (kind, object, options) => writes.apply(kind, object, options),
+      create: (kind, object, options) => writes.create(kind, object, options),
+      patch: (object, body, options) => writes.patch(object, body, options),
+      delete: (object, options) => writes.delete(object, options),
+      setCondition: (object, condition) => writes.setCondition(object, condition),
+      event: (object, event) => writes.event(object, event),
+      flush: () => this.#flush(),
+    };
+  }
+
+  close(): void {
+    this.#closed = true;
+  }
+
+  #checkOpen(): void {
+    if (this.#closed) throw new Error("This run has ended. Await everything that uses ctx before you return.");
+  }
+
+  async #flush(): Promise<KubeObject[]> {
+    this.#checkOpen();
+    this.effects.current?.steps.push("flush");
+    return (await this.outbox.flush()).map((stored) => {
+      const kind = this.plan.grants.find((grant) => sameKind(grant.kind, stored))?.kind;
+      const object = kind ? typed(kind, stored) : stored;
+      return object instanceof InvalidObjectError ? stored : object;
+    });
+  }
+
+  async #effect(name: string, fn: (signal: AbortSignal) => unknown): Promise<unknown> {
+    this.#checkOpen();
+    if (typeof name !== "string" || typeof fn !== "function")
+      throw new TypeError("ctx.effect needs a name and a function.");
+    const { host, effects, outbox } = this;
+    if (effects.current) return fn(host.signal());
+    if (!host.recordedEffect) return effects.run(name, () => fn(host.signal()));
+    return effects.reenact(host.recordedEffect(name), (step) => {
+      if (step === "flush") return outbox.flush().catch(() => undefined);
+      return outbox.add(step, step.verb === "create" || step.verb === "event" ? undefined : this.known.behind(step));
+    });
+  }
+}

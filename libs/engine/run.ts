@@ -1,0 +1,146 @@
+import type { RunOutcome, RunRecord } from "../protocol/decision.js";
+import { objectId } from "../protocol/key.js";
+import type { Write } from "../protocol/write.js";
+import type { Finalizer, Gone } from "../sdk/controller.js";
+import { delayMs } from "../sdk/duration.js";
+import { ConflictError, TerminalError } from "../sdk/errors.js";
+import { fieldOf } from "../sdk/merge-patch.js";
+import type { KubeObject } from "../sdk/object.js";
+import { requeueAfter } from "../sdk/outcome.js";
+import type { Plan } from "./plan.js";
+import { RunContext, type RunHost } from "./run-context.js";
+import { InvalidObjectError, typed, typedOrThrow } from "./typed.js";
+
+export interface RunReport extends Pick<RunRecord, "phase" | "reads" | "clock" | "effects" | "outcome"> {
+  /** The writes that no flush has sent. */
+  readonly writes: Write[];
+  /** What was thrown, with its stack. */
+  readonly error?: unknown;
+}
+
+export type AbortReason = Extract<RunOutcome, { type: "aborted" }>["reason"];
+
+const LONGEST_MESSAGE = 4000;
+
+function outcomeOfValue(value: unknown): RunOutcome {
+  if (value === undefined || value === null) return { type: "done" };
+  const afterMs = fieldOf(value, "requeueAfterMs");
+  if (typeof afterMs === "number") return { type: "requeue", afterMs: delayMs(afterMs) };
+  throw new TypeError(`The run returned a value of type ${typeof value}. Return nothing, or requeueAfter("10m").`);
+}
+
+function outcomeOfError(error: unknown): RunOutcome {
+  let message: string;
+  try {
+    message = String(error instanceof Error ? error.message || error.name : error).slice(0, LONGEST_MESSAGE);
+  } catch {
+    message = "The run threw something that is not an Error.";
+  }
+  if (error instanceof ConflictError) return { type: "conflict", message };
+  return { type: error instanceof TerminalError ? "terminal" : "error", message };
+}
+
+/** One run of one key. This is all that a worker, a replay and the test kit do to run a controller. */
+export class Run {
+  /** Settles once the run has ended and none of its flushes is under way. It never rejects. */
+  readonly report: Promise<RunReport>;
+  readonly #context: RunContext;
+  #phase: RunReport["phase"] = "none";
+  #resolve: ((report: RunReport | Promise<RunReport>) => void) | undefined;
+
+  constructor(
+    private readonly plan: Plan,
+    private readonly host: RunHost,
+  ) {
+    this.#context = new RunContext(plan, host);
+    this.report = new Promise((resolve) => (this.#resolve = resolve));
+  }
+
+  get ended(): boolean {
+    return this.#resolve === undefined;
+  }
+
+  /** Calls the controller. A synchronous controller has ended when this returns. */
+  start(): this {
+    const fail = (error: unknown): void => this.#end(outcomeOfError(error), error);
+    const finish = (value: unknown): void => this.#end(outcomeOfValue(value));
+    try {
+      const value = this.#call();
+      if (value instanceof Promise) value.then(finish).catch(fail);
+      else finish(value);
+    } catch (error) {
+      fail(error);
+    }
+    return this;
+  }
+
+  /** Ends the run now, and drops its unsent writes. The controller's code may go on, but its `ctx` is closed. */
+  abort(reason: AbortReason, message: string): void {
+    this.#end({ type: "aborted", reason, message });
+  }
+
+  #end(outcome: RunOutcome, error?: unknown): void {
+    const resolve = this.#resolve;
+    if (!resolve) return;
+    this.#resolve = undefined;
+    const { outbox, reads, clock, effects } = this.#context;
+    this.#context.close();
+    const report = (): RunReport => ({
+      phase: this.#phase,
+      reads,
+      clock,
+      effects: effects.records.map((effect) => ({ ...effect, steps: [...effect.steps] })),
+      outcome,
+      writes: outcome.type === "aborted" ? [] : outbox.take(),
+      error,
+    });
+    resolve(outbox.flushing ? outbox.flushing.then(report) : report());
+  }
+
+  #call(): unknown {
+    const { definition, primary } = this.plan;
+    const { ctx, reader } = this.#context;
+    const { logged, object: stored } = reader.own(this.host.key);
+    if (!stored) {
+      if (!definition.gone) return undefined;
+      this.#phase = "gone";
+      return definition.gone(this.#gone(logged), ctx);
+    }
+    const object = typedOrThrow(primary.kind, stored);
+    const { finalizer } = definition;
+    const { finalizers = [], deletionTimestamp } = object.metadata;
+    if (finalizer && deletionTimestamp !== undefined) {
+      return finalizers.includes(finalizer.name) ? this.#cleanUp(finalizer, object) : undefined;
+    }
+    if (finalizer && !finalizers.includes(finalizer.name)) {
+      // A run of its own, so that nothing that would need cleaning up can happen before the finalizer is stored.
+      this.#phase = "add-finalizer";
+      ctx.patch(object, { metadata: { finalizers: [...finalizers, finalizer.name] } });
+      return requeueAfter(0);
+    }
+    this.#phase = "reconcile";
+    return definition.reconcile(object, ctx);
+  }
+
+  async #cleanUp(finalizer: Finalizer, object: KubeObject): Promise<unknown> {
+    const { ctx, known } = this.#context;
+    this.#phase = "cleanup";
+    const outcome: unknown = await finalizer.cleanup(object, ctx);
+    if (outcome !== undefined && outcome !== null) return outcome;
+    const remaining = known.of(object).object.metadata.finalizers?.filter((name) => name !== finalizer.name);
+    ctx.patch(object, { metadata: { finalizers: remaining } });
+    return undefined;
+  }
+
+  /** `logged` is set if only the overlay hides the object: this key's own write deleted or unselected it. */
+  #gone(logged: KubeObject | undefined): Gone {
+    const { kind } = this.plan.primary;
+    const { tombstone, key } = this.host;
+    const sighting = this.#context.overlay.get(objectId(kind, key));
+    const elsewhere = sighting && "object" in sighting ? sighting.object : undefined;
+    const state = elsewhere ?? logged ?? tombstone?.object;
+    const last = state && typed(kind, state);
+    if (!last || last instanceof InvalidObjectError) return { reason: "unknown" };
+    return { reason: elsewhere || (!logged && tombstone?.unselected) ? "unselected" : "deleted", last };
+  }
+}

@@ -1,0 +1,127 @@
+import { z } from "zod";
+import { formatSchema, seqSchema } from "./format.js";
+import { writeSchema } from "./write.js";
+
+/** Why a key was queued. */
+export const causeSchema = z.discriminatedUnion("type", [
+  z.object({ type: z.literal("event"), source: z.string(), seq: seqSchema, change: z.string() }),
+  /** A first start or a new revision presented this existing object as a create. */
+  z.object({ type: z.literal("start"), source: z.string(), seq: seqSchema, change: z.string() }),
+  /** The timer that `run` left: its requeue, or the retry after its failure. */
+  z.object({ type: z.enum(["requeue", "retry"]), run: z.string() }),
+  /** A write of `run` met a conflict, or what it wrote turned out to be gone. */
+  z.object({ type: z.literal("conflict"), run: z.string() }),
+  /** `reckon requeue`. */
+  z.object({ type: z.literal("manual") }),
+]);
+export type Cause = z.infer<typeof causeSchema>;
+
+export const outcomeSchema = z.discriminatedUnion("type", [
+  z.object({ type: z.literal("done") }),
+  z.object({ type: z.literal("requeue"), afterMs: z.number() }),
+  /** A flush met a conflict that the run did not catch. */
+  z.object({ type: z.literal("conflict"), message: z.string() }),
+  z.object({ type: z.enum(["error", "terminal"]), message: z.string() }),
+  /** Stopped from outside, with its unsent writes dropped: by the time limit, for blocking the process, or by a handover. */
+  z.object({ type: z.literal("aborted"), reason: z.enum(["timeout", "blocked", "handover"]), message: z.string() }),
+]);
+export type RunOutcome = z.infer<typeof outcomeSchema>;
+
+/** One `get` or `list`. It saw the source's events up to `at`, with the run's overlay on top. */
+const readSchema = z.object({
+  source: z.string(),
+  /** `get <key>`, or `list <query as JSON>`. */
+  what: z.string(),
+  at: seqSchema,
+  /** For a get, the event that it found; for a list, how many objects it found. 0 for nothing. */
+  found: seqSchema,
+});
+export type Read = z.infer<typeof readSchema>;
+
+const effectSchema = z.object({
+  name: z.string(),
+  /** The writes and flushes made from inside it, in order. A replay makes them again in its place. */
+  steps: z.array(z.union([z.literal("flush"), writeSchema])),
+  /** Absent if the run ended first. */
+  ended: z
+    .discriminatedUnion("type", [
+      z.object({ type: z.literal("returned"), value: z.unknown().optional() }),
+      z.object({
+        type: z.literal("threw"),
+        name: z.string(),
+        message: z.string(),
+        fields: z.record(z.string(), z.unknown()),
+      }),
+    ])
+    .optional(),
+});
+export type EffectRecord = z.infer<typeof effectSchema>;
+
+/** Points at one write's result: in the RESULTS message `seq`, the result of (`run`, `part`), at `index`. */
+const resultRefSchema = z.object({ seq: seqSchema, run: z.string(), part: z.int(), index: z.int() });
+export type ResultRef = z.infer<typeof resultRefSchema>;
+
+/** Everything that a run took in, and how it ended. */
+export const runRecordSchema = z.object({
+  startedAtMs: z.number(),
+  durationMs: z.number(),
+  /** Which of the controller's functions ran. `none`: there was nothing to call. */
+  phase: z.enum(["reconcile", "add-finalizer", "cleanup", "gone", "none"]),
+  causes: z.array(causeSchema),
+  attempt: z.int(),
+  seed: z.int(),
+  /** How far each source had been folded when the run began. */
+  positions: z.record(z.string(), seqSchema),
+  /** Responses to this key's earlier writes that the log had not caught up with. */
+  overlay: z.array(resultRefSchema),
+  /** For a key without an object: the delete event that gave its last state. */
+  tombstone: seqSchema.optional(),
+  /** In order. The first is the key's own object. Reads inside effects are not listed. */
+  reads: z.array(readSchema),
+  /** What each `ctx.now()` outside an effect gave, in milliseconds after `startedAtMs`. */
+  clock: z.array(z.number()),
+  effects: z.array(effectSchema),
+  outcome: outcomeSchema,
+});
+export type RunRecord = z.infer<typeof runRecordSchema>;
+
+/** A run sends one part for each flush that has writes, then a last part with the record. */
+export const decisionSchema = z.object({
+  run: z.string(),
+  part: z.int().nonnegative(),
+  key: z.string(),
+  /** Of the worker's lease on the key's partition. */
+  token: z.string(),
+  /** The change that triggered the run, for logs. */
+  change: z.string().optional(),
+  writes: z.array(writeSchema),
+  record: runRecordSchema.optional(),
+});
+export type Decision = z.infer<typeof decisionSchema>;
+
+/** An event that queued nothing at once, and why. */
+const noteSchema = z.object({
+  source: z.string(),
+  seq: seqSchema,
+  /** `dropped`: `detail` names the filter. `delayed`: it gives the key and the delay. */
+  verdict: z.enum(["dropped", "delayed"]),
+  detail: z.string(),
+});
+export type Note = z.infer<typeof noteSchema>;
+
+/** One message in DECISIONS: what one worker decided for one controller at about the same time. */
+export const decisionBatchSchema = z.object({
+  v: formatSchema,
+  controller: z.string(),
+  revision: z.string(),
+  cluster: z.string(),
+  /** The source of the controller's `for` kind. */
+  primary: z.string(),
+  worker: z.string(),
+  generation: z.string(),
+  /** No result for these decisions is at or before this position in RESULTS. */
+  resultsAfter: seqSchema,
+  decisions: z.array(decisionSchema),
+  notes: z.array(noteSchema),
+});
+export type DecisionBatch = z.infer<typeof decisionBatchSchema>;

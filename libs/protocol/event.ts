@@ -1,0 +1,78 @@
+import { z } from "zod";
+import { FORMAT, formatSchema, objectSchema, seqSchema } from "./format.js";
+import { sourceSchema } from "./source.js";
+
+const envelope = {
+  v: formatSchema,
+  /** When the watcher saw it. */
+  atMs: z.number(),
+  /** Of the watcher's lease on the source. */
+  epoch: z.int(),
+  /** The message before this one on the same subject; 0 if there was none. */
+  prev: seqSchema,
+};
+
+export const objectEventSchema = z.object({
+  ...envelope,
+  type: z.enum(["create", "update", "delete"]),
+  id: z.string(),
+  source: z.string(),
+  /** Found by a list, not seen as it happened. Workers treat it as backlog. */
+  listed: z.literal(true).optional(),
+  /** On a delete: the object still exists, outside the source's selector. */
+  unselected: z.literal(true).optional(),
+  /** The field manager that wrote last, such as `kubectl-edit`. */
+  manager: z.string().optional(),
+  /** Without `managedFields`. On a delete, the last known state. */
+  object: objectSchema,
+});
+export type ObjectEvent = z.infer<typeof objectEventSchema>;
+
+/** Says that every change to a source up to `resourceVersion` is in the log before this message. */
+export const markerSchema = z.object({
+  ...envelope,
+  type: z.literal("marker"),
+  source: sourceSchema,
+  /** Of the installation. A marker from another generation counts for nothing. */
+  generation: z.string(),
+  /** False while the kind is not served: the log may then be missing changes. */
+  listed: z.boolean(),
+  resourceVersion: z.string(),
+  /** A hash of the API server's address. A watch is resumed only on the same server. */
+  server: z.string(),
+});
+export type Marker = z.infer<typeof markerSchema>;
+
+export const logEntrySchema = z.discriminatedUnion("type", [objectEventSchema, markerSchema]);
+export type LogEntry = z.infer<typeof logEntrySchema>;
+
+/** What the watcher and compaction need of an entry. It travels in a header, so they never load bodies. */
+export interface EntrySummary {
+  readonly type: LogEntry["type"];
+  readonly prev: number;
+  readonly uid: string;
+  readonly resourceVersion: string;
+}
+
+export function formatSummary(entry: LogEntry): string {
+  const { uid, resourceVersion } =
+    entry.type === "marker" ? { uid: "", resourceVersion: entry.resourceVersion } : entry.object.metadata;
+  return `${FORMAT} ${entry.type} ${entry.prev} ${encodeURIComponent(uid)} ${encodeURIComponent(resourceVersion)} .`;
+}
+
+const SUMMARY = new RegExp(`^${FORMAT} (create|update|delete|marker) (\\d+) (\\S*) (\\S*) \\.$`);
+
+export function parseSummary(text: string | undefined): EntrySummary | undefined {
+  const [, type, prev, uid = "", resourceVersion = ""] = SUMMARY.exec(text ?? "") ?? [];
+  if (type === undefined) return undefined;
+  try {
+    return {
+      type: type as LogEntry["type"],
+      prev: Number(prev),
+      uid: decodeURIComponent(uid),
+      resourceVersion: decodeURIComponent(resourceVersion),
+    };
+  } catch {
+    return undefined;
+  }
+}

@@ -1,0 +1,42 @@
+import type { KubeObject, ObjectKey } from "../sdk/object.js";
+
+/** Fixed by the format: stored subjects and checkpoints depend on it. */
+export const PARTITIONS = 32;
+
+/** `namespace/name`, or `name` alone. Kubernetes allows no slash in either. */
+export function keyOf({ name, namespace }: ObjectKey): string {
+  return namespace ? `${namespace}/${name}` : name;
+}
+
+export function parseKey(key: string): ObjectKey {
+  const slash = key.indexOf("/");
+  return slash < 0 ? { name: key } : { namespace: key.slice(0, slash), name: key.slice(slash + 1) };
+}
+
+/** FNV-1a over UTF-16 code units, folded so that names that differ in one digit spread evenly. */
+export function partitionOf(key: string): number {
+  let hash = 0x811c9dc5;
+  for (let index = 0; index < key.length; index++) hash = Math.imul(hash ^ key.charCodeAt(index), 0x01000193);
+  hash = Math.imul(hash ^ (hash >>> 16), 0x85ebca6b);
+  return ((hash ^ (hash >>> 13)) >>> 0) % PARTITIONS;
+}
+
+/** Identifies an object among all kinds of one cluster. */
+export function objectId(type: { readonly apiVersion: string; readonly kind: string }, key: string): string {
+  return `${type.apiVersion} ${type.kind} ${key}`;
+}
+
+/** Names one version of one object. All services log it as `change`. */
+export function changeId({ metadata }: KubeObject): string {
+  return `${metadata.uid.slice(0, 8)}-${metadata.resourceVersion}`;
+}
+
+/**
+ * Whether resourceVersion `a` is `b` or later. Versions of one resource are decimal numbers that rise; anything else
+ * can only be compared for equality.
+ */
+export function isAtLeast(a: string, b: string): boolean {
+  if (a === b) return true;
+  if (!/^\d+$/.test(a) || !/^\d+$/.test(b)) return false;
+  return a.length === b.length ? a > b : a.length > b.length;
+}

@@ -1,0 +1,44 @@
+import { z } from "zod";
+import { formatSchema, objectSchema } from "./format.js";
+
+/** What the API server said about one object: its state, or that the object with this UID is gone. */
+const sightingSchema = z.union([
+  z.object({ id: z.string(), object: objectSchema }),
+  z.object({ id: z.string(), goneUid: z.string() }),
+]);
+export type Sighting = z.infer<typeof sightingSchema>;
+
+const writeResultSchema = z.object({
+  /** `skipped`: an earlier write failed, or the decision was fenced. */
+  status: z.enum(["applied", "conflict", "failed", "skipped"]),
+  message: z.string().optional(),
+  /** The response to an applied write, or the current object after a conflict. */
+  saw: sightingSchema.optional(),
+});
+export type WriteResult = z.infer<typeof writeResultSchema>;
+
+export const resultSchema = z.object({
+  run: z.string(),
+  part: z.int(),
+  key: z.string(),
+  /** `fenced`: the worker no longer held the partition. A failed Event leaves the status at `applied`. */
+  status: z.enum(["applied", "conflict", "failed", "fenced"]),
+  message: z.string().optional(),
+  /** One for each of the decision's writes. */
+  writes: z.array(writeResultSchema),
+});
+export type Result = z.infer<typeof resultSchema>;
+
+/** One message in RESULTS. If redelivery gave a part two results, the first counts. */
+export const resultBatchSchema = z.object({
+  v: formatSchema,
+  controller: z.string(),
+  writer: z.string(),
+  atMs: z.number(),
+  results: z.array(resultSchema),
+});
+export type ResultBatch = z.infer<typeof resultBatchSchema>;
+
+export function partId({ run, part }: { readonly run: string; readonly part: number }): string {
+  return `${run}/${part}`;
+}

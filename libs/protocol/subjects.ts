@@ -1,0 +1,68 @@
+import { createHash } from "node:crypto";
+import { parseKey, partitionOf } from "./key.js";
+
+export const STREAMS = ["events", "decisions", "results", "timers", "state"] as const;
+export type StreamName = (typeof STREAMS)[number];
+
+/** Keeps a subject well inside the server's limit on a protocol line. */
+const LONGEST_TOKEN = 600;
+
+/** Any text as one subject token. Different texts give different tokens; the message holds the real name. */
+export function token(text: string): string {
+  if (text === "") return "~";
+  const escaped = text.replace(/[^A-Za-z0-9_-]/g, (unit) => {
+    const code = unit.charCodeAt(0);
+    return code < 0x100 ? `~${code.toString(16).padStart(2, "0")}` : `~u${code.toString(16).padStart(4, "0")}`;
+  });
+  return escaped.length <= LONGEST_TOKEN ? escaped : `~h${createHash("sha256").update(escaped).digest("hex")}`;
+}
+
+function keyTokens(key: string): string {
+  const { namespace = "", name } = parseKey(key);
+  return `${partitionOf(key)}.${token(namespace)}.${token(name)}`;
+}
+
+/**
+ * Subjects within a stream. The bus puts `reckon.<installation>.<stream>.` before each. Source IDs, controller names,
+ * revisions and member IDs are single tokens by construction.
+ */
+export const subjects = {
+  /** EVENTS: one subject for each object, and one for the source's markers. */
+  event: (source: string, key: string): string => `${source}.${keyTokens(key)}`,
+  marker: (source: string): string => `${source}.marker`,
+  source: (source: string): string => `${source}.>`,
+  sourcePartition: (source: string, partition: number): string => `${source}.${partition}.>`,
+  allMarkers: "*.marker",
+
+  /** DECISIONS: writers consume `write`; `record` holds runs that wrote nothing, and notes. */
+  decisions: (controller: string, revision: string, lane: "write" | "record" | "*"): string =>
+    `${controller}.${revision}.${lane}`,
+  /** RESULTS: addressed to the worker that decided. */
+  results: (controller: string, worker: string): string => `${controller}.${worker}`,
+  /** Everything of one controller in DECISIONS, RESULTS or TIMERS. */
+  controller: (controller: string): string => `${controller}.>`,
+
+  /** TIMERS: one message for each key. */
+  timer: (controller: string, key: string): string => `${controller}.${keyTokens(key)}`,
+  partitionTimers: (controller: string, partition: number): string => `${controller}.${partition}.>`,
+
+  /** STATE: one message for each subject. Everything under `live` is followed by every service. */
+  live: "live.>",
+  installation: "live.installation",
+  member: (id: string): string => `live.member.${id}`,
+  partitionLeases: (controller: string): string => `live.partitions.${controller}`,
+  lease: (name: string): string => `live.lease.${name}`,
+  checkpoint: (controller: string, partition: number | "*"): string => `checkpoint.${controller}.${partition}`,
+  allCheckpoints: "checkpoint.>",
+  retention: "retention",
+
+  /** In any stream: the pieces of a message too large for the server. */
+  chunk: (id: string): string => `~chunk.${id}`,
+  allChunks: "~chunk.*",
+} as const;
+
+/** The partition in an EVENTS or TIMERS subject; `undefined` for a marker. */
+export function partitionIn(subject: string): number | undefined {
+  const partition = Number.parseInt(subject.slice(subject.indexOf(".") + 1), 10);
+  return Number.isNaN(partition) ? undefined : partition;
+}

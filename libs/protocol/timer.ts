@@ -1,0 +1,16 @@
+import { z } from "zod";
+import { causeSchema } from "./decision.js";
+import { formatSchema } from "./format.js";
+
+/** A key's one message in TIMERS: when it runs next, and how it has been failing. */
+export const timerSchema = z.object({
+  v: formatSchema,
+  key: z.string(),
+  /** Absent after a terminal error: the message then only keeps the error. */
+  dueAtMs: z.number().optional(),
+  /** Failures in a row. */
+  attempt: z.int().nonnegative(),
+  cause: causeSchema,
+  error: z.string().optional(),
+});
+export type Timer = z.infer<typeof timerSchema>;

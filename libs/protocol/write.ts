@@ -1,0 +1,72 @@
+import { z } from "zod";
+import { isJsonObject, type JsonObject } from "../sdk/merge-patch.js";
+import { keyOf, objectId } from "./key.js";
+
+/** The API server's own rule for a name that stands in a URL path. */
+export function isPathSegment(name: string): boolean {
+  return name !== "" && name !== "." && name !== ".." && !/[/%]/.test(name);
+}
+
+const segment = z.string().refine(isPathSegment);
+
+const targetSchema = z.object({
+  apiVersion: z.string(),
+  kind: z.string(),
+  plural: z.string(),
+  namespace: segment.optional(),
+  name: segment,
+});
+export type Target = z.infer<typeof targetSchema>;
+
+const jsonObject = z.custom<JsonObject>(isJsonObject);
+const guard = { uid: z.string().optional(), resourceVersion: z.string().optional() };
+
+/** One intended change. Bodies hold no guard; the writer adds `uid` and `resourceVersion` to the request. */
+export const writeSchema = z.discriminatedUnion("verb", [
+  z.object({ verb: z.literal("create"), target: targetSchema, body: jsonObject }),
+  z.object({
+    verb: z.literal("apply"),
+    target: targetSchema,
+    body: jsonObject,
+    ...guard,
+    /** The run saw no such object, so the write must not change one. */
+    absent: z.literal(true).optional(),
+  }),
+  z.object({
+    verb: z.literal("patch"),
+    target: targetSchema,
+    type: z.enum(["merge", "strategic", "json"]),
+    subresource: segment.optional(),
+    body: z.union([jsonObject, z.array(jsonObject)]),
+    ...guard,
+  }),
+  z.object({
+    verb: z.literal("delete"),
+    target: targetSchema,
+    propagationPolicy: z.enum(["Background", "Foreground", "Orphan"]),
+    ...guard,
+  }),
+  z.object({
+    verb: z.literal("event"),
+    /** The object that the Event is about. */
+    target: targetSchema,
+    uid: z.string().optional(),
+    type: z.enum(["Normal", "Warning"]),
+    reason: z.string(),
+    message: z.string(),
+  }),
+]);
+export type Write = z.infer<typeof writeSchema>;
+
+export function targetId(target: Target): string {
+  return objectId(target, keyOf(target));
+}
+
+/** For people: `patch deployment/web status -n shop`. */
+export function describeWrite(write: Write): string {
+  const { kind, name, namespace } = write.target;
+  const detail = write.verb === "patch" ? write.subresource : write.verb === "event" ? write.reason : undefined;
+  return [write.verb, `${kind.toLowerCase()}/${name}`, detail, namespace && `-n ${namespace}`]
+    .filter(Boolean)
+    .join(" ");
+}

@@ -1,0 +1,108 @@
+import type { Condition } from "./conditions.js";
+import type { Kind } from "./kind.js";
+import type { Draft, JsonPatchOperation, KubeObject, MergePatch, ObjectKey } from "./object.js";
+import type { LabelSelector } from "./selector.js";
+
+/** As in pino: `log.info("text")` or `log.info({ field }, "text")`. */
+export interface LogMethod {
+  (message: string): void;
+  (fields: object, message?: string): void;
+}
+
+export interface Log {
+  readonly debug: LogMethod;
+  readonly info: LogMethod;
+  readonly warn: LogMethod;
+  readonly error: LogMethod;
+}
+
+/** Every part that is given must match. */
+export interface ListQuery {
+  readonly namespace?: string;
+  readonly labels?: LabelSelector;
+  /** Objects whose controller owner is this one, by UID. */
+  readonly owner?: KubeObject;
+  /** Values to look up in the input's declared `indexes`, by index name. */
+  readonly index?: Readonly<Record<string, string>>;
+}
+
+/** Synchronous reads of declared inputs. Objects are frozen. Reading anything undeclared throws. */
+export interface Reader {
+  /** The namespace defaults to the one that the input declares, else to that of the object at hand. */
+  get<T extends KubeObject>(kind: Kind<T>, name: string, namespace?: string): T | undefined;
+  /** Sorted by namespace, then name. An object that fails its kind's schema is logged and left out. */
+  list<T extends KubeObject>(kind: Kind<T>, query?: ListQuery): T[];
+}
+
+export interface CreateOptions {
+  /** Becomes the controller owner, and gives the child its default namespace. */
+  readonly owner?: KubeObject;
+}
+
+export interface GuardOptions {
+  /** Whether the write needs the `resourceVersion` that was read to be current. Default: true. */
+  readonly guard?: boolean;
+  /** Sends the write even if it would leave the known object unchanged. */
+  readonly force?: boolean;
+}
+
+export interface PatchOptions extends GuardOptions {
+  /** Default: `merge`. */
+  readonly type?: "merge" | "strategic" | "json";
+  readonly subresource?: string;
+}
+
+export interface DeleteOptions extends GuardOptions {
+  /** Default: `Background`. */
+  readonly propagationPolicy?: "Background" | "Foreground" | "Orphan";
+}
+
+export interface EventDraft {
+  readonly type: "Normal" | "Warning";
+  readonly reason: string;
+  readonly message: string;
+}
+
+/**
+ * Everything a run may read and do. Writes are collected, sent when the run returns or throws, and applied in order
+ * up to the first failure. A conflict runs the key again on fresher state.
+ */
+export interface Context<Settings = unknown> extends Reader {
+  readonly key: ObjectKey;
+  readonly settings: Settings;
+  /** How many runs of this key have failed in a row before this one. */
+  readonly attempt: number;
+  readonly log: Log;
+  /** Aborts at the run's time limit, and when the worker loses or gives up the key's partition. */
+  readonly signal: AbortSignal;
+
+  /** The time, recorded for replay. */
+  now(): Date;
+  /** A number in [0, 1) from the run's recorded seed. */
+  random(): number;
+  /**
+   * Calls the outside world, at least once. The result or error is recorded as JSON, and a replay gets it back
+   * without calling `fn`, so `fn` must hand over what it learns by returning it.
+   */
+  effect<Result>(name: string, fn: (signal: AbortSignal) => Result | Promise<Result>): Promise<Result>;
+
+  /** Server-side apply: makes these fields so, and drops fields that an earlier apply set and this one does not. */
+  apply<T extends KubeObject>(kind: Kind<T>, object: NoInfer<Draft<T>>, options?: CreateOptions & GuardOptions): void;
+  create<T extends KubeObject>(kind: Kind<T>, object: NoInfer<Draft<T>>, options?: CreateOptions): void;
+  patch<T extends KubeObject>(
+    object: T,
+    body: NoInfer<MergePatch<T>> | Readonly<Record<string, unknown>> | readonly JsonPatchOperation[],
+    options?: PatchOptions,
+  ): void;
+  /** An object that is already gone counts as deleted. */
+  delete(object: KubeObject, options?: DeleteOptions): void;
+  /** Merges the condition into `status.conditions` by type. `observedGeneration` defaults to the generation. */
+  setCondition(object: KubeObject, condition: Condition): void;
+  /** Records a Kubernetes Event. Repeats are counted on one Event, and a failure blocks nothing. */
+  event(object: KubeObject, event: EventDraft): void;
+  /**
+   * Sends the writes so far and returns the stored objects, one for each create, apply and patch that was sent.
+   * Throws `ConflictError` on a conflict; reads then give the fresher object.
+   */
+  flush(): Promise<KubeObject[]>;
+}

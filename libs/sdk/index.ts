@@ -1,0 +1,25 @@
+// The public interface of kube-reckon. Everything named here is kept working in every later release.
+export { mergeCondition, type Condition, type StoredCondition } from "./conditions.js";
+export type { Context, ListQuery, Log, Reader } from "./context.js";
+export { defineController, type Controller, type Gone } from "./controller.js";
+export { formatDuration, parseDuration, type Duration } from "./duration.js";
+export { ConflictError, TerminalError } from "./errors.js";
+export type { HandlerContext, TriggerContext } from "./input.js";
+export { defineKind, type Kind, type ObjectOf } from "./kind.js";
+export { kinds } from "./kinds.js";
+export { jsonEqual, mergePatchBetween } from "./merge-patch.js";
+export { moduleSetting } from "./module-setting.js";
+export { controllerOf, timestamp, type Draft, type KubeObject, type ObjectKey } from "./object.js";
+export { requeueAfter, type Outcome } from "./outcome.js";
+export {
+  allOf,
+  annotationsChanged,
+  anyOf,
+  generationChanged,
+  labelsChanged,
+  type Predicate,
+  type WatchEvent,
+} from "./predicate.js";
+export { compareQuantities, parseQuantity, quantitiesEqual, type Quantity } from "./quantity.js";
+export { matchesLabels, type LabelSelector } from "./selector.js";
+export { defineWebhook, refuse, type AdmissionContext, type Webhook } from "./webhook.js";

@@ -1,0 +1,67 @@
+import type { Log, Reader } from "./context.js";
+import type { Duration } from "./duration.js";
+import type { Kind } from "./kind.js";
+import type { KubeObject, ObjectKey } from "./object.js";
+import type { Predicate, WatchEvent } from "./predicate.js";
+import type { LabelSelector } from "./selector.js";
+
+/** A value, or a function that derives it from the controller's settings. */
+export type FromSettings<Value, Settings> = Value | ((settings: Settings) => Value);
+
+/** What a `map` or `handler` gets. It can read the controller's `owns`, `watches` and `reads` inputs. */
+export interface TriggerContext<Settings = unknown> extends Reader {
+  readonly settings: Settings;
+  readonly log: Log;
+  now(): Date;
+  random(): number;
+}
+
+export interface HandlerContext<Settings = unknown> extends TriggerContext<Settings> {
+  enqueue(key: ObjectKey): void;
+  /** A key has one timer: of several delayed triggers, the earliest wins. */
+  enqueueAfter(key: ObjectKey, delay: Duration): void;
+  /** Forgets the key's failures, so its next retry comes after the shortest backoff. */
+  resetBackoff(key: ObjectKey): void;
+}
+
+export type Handler<T extends KubeObject, Settings> = (event: WatchEvent<T>, ctx: HandlerContext<Settings>) => void;
+
+/** The objects of a kind that a controller can read. The API server does the narrowing. */
+export interface ReadInput<T extends KubeObject = KubeObject, Settings = unknown> {
+  readonly kind: Kind<T>;
+  readonly namespace?: FromSettings<string | undefined, Settings>;
+  readonly labels?: FromSettings<LabelSelector | undefined, Settings>;
+  /** Named lookups for `ctx.list(kind, { index })`. Each gives an object's value or values. */
+  readonly indexes?: Readonly<Record<string, (object: T) => string | readonly string[] | undefined>>;
+}
+
+export interface OwnsInput<T extends KubeObject = KubeObject, Settings = unknown> extends ReadInput<T, Settings> {
+  readonly when?: Predicate<T, Settings>;
+}
+
+export interface ForInput<T extends KubeObject = KubeObject, Settings = unknown> extends Omit<
+  OwnsInput<T, Settings>,
+  "indexes"
+> {
+  /** Replaces the default, which enqueues the object's own key at once. It can enqueue no other key. */
+  readonly handler?: Handler<T, Settings>;
+}
+
+/** Needs either `map` or `handler`. */
+export interface WatchInput<T extends KubeObject = KubeObject, Settings = unknown> extends OwnsInput<T, Settings> {
+  /** The keys to run for this object. On an update it is called for the old object and the new. */
+  readonly map?: (object: T, ctx: TriggerContext<Settings>) => ObjectKey | readonly ObjectKey[] | undefined;
+  readonly handler?: Handler<T, Settings>;
+}
+
+export type WriteVerb = "create" | "patch" | "delete";
+
+/** Allows writes to a kind. An entry for the `for` kind or an `owns` kind replaces its default, which allows all. */
+export interface WriteDeclaration<Settings = unknown> {
+  readonly kind: Kind;
+  readonly namespace?: FromSettings<string | undefined, Settings>;
+  /** On the object itself; `apply` needs `create` and `patch`. Default: all three. */
+  readonly verbs?: readonly WriteVerb[];
+  /** Subresources that may be patched. Default: `status`, if the kind has it. */
+  readonly subresources?: readonly string[];
+}

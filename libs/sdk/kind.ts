@@ -1,0 +1,73 @@
+import type { ZodType } from "zod";
+import { DefinitionError } from "./errors.js";
+import type { KubeObject, Stored } from "./object.js";
+
+export interface KindNames {
+  /** `group/version`, or `v1` for the core group. */
+  readonly apiVersion: string;
+  readonly kind: string;
+  /** The resource's name in URLs, such as `websites`. */
+  readonly plural: string;
+  readonly namespaced: boolean;
+  /** Whether status is written through the `status` subresource. Default: true. */
+  readonly statusSubresource?: boolean;
+  /** Someone else installs this kind, so `reckon manifests` prints no CRD for it. Default: false. */
+  readonly external?: boolean;
+}
+
+/** A kind of object, and the type `T` that reads of it have. */
+export interface Kind<T extends KubeObject = KubeObject> extends Required<KindNames> {
+  readonly spec?: ZodType;
+  readonly status?: ZodType;
+  /** Carries the type only. It is never set. */
+  readonly _object?: T;
+}
+
+/** The type of a kind's objects: `ObjectOf<typeof kinds.Pod>`. */
+export type ObjectOf<K> = K extends Kind<infer T> ? T : never;
+
+type Fields = Readonly<Record<string, unknown>>;
+type CustomObject<Spec, Status> = KubeObject & { readonly spec: Stored<Spec>; readonly status?: Stored<Status> };
+
+const NAME_RULES = [
+  ["apiVersion", /^([a-z0-9]([a-z0-9.-]*[a-z0-9])?\/)?[a-z0-9]+$/, '"example.com/v1"'],
+  ["kind", /^[A-Za-z][A-Za-z0-9-]*$/, '"Website"'],
+  ["plural", /^[a-z][a-z0-9-]*$/, '"websites"'],
+] as const;
+
+/**
+ * Describes a kind. With `spec` or `status` schemas, objects are checked against them and typed by them. Without,
+ * nothing is checked, and a type can be given: `defineKind<Website>({ ... })`.
+ */
+export function defineKind<T extends KubeObject = KubeObject & { readonly spec?: Fields; readonly status?: Fields }>(
+  definition: KindNames & { readonly spec?: undefined; readonly status?: undefined },
+): Kind<T>;
+export function defineKind<Spec = Fields | undefined, Status = Fields>(
+  definition: KindNames & { readonly spec?: ZodType<Spec>; readonly status?: ZodType<Status> },
+): Kind<CustomObject<Spec, Status>>;
+export function defineKind(definition: KindNames & { readonly spec?: ZodType; readonly status?: ZodType }): Kind {
+  for (const [field, rule, example] of NAME_RULES) {
+    const value: unknown = definition[field];
+    if (typeof value !== "string" || !rule.test(value)) {
+      throw new DefinitionError(`defineKind: ${field} is ${JSON.stringify(value)}. Use a value such as ${example}.`);
+    }
+  }
+  if (typeof definition.namespaced !== "boolean") {
+    throw new DefinitionError(`defineKind: set namespaced to true or false for ${definition.kind}.`);
+  }
+  for (const field of ["spec", "status"] as const) {
+    if (definition[field] !== undefined && typeof definition[field].safeParse !== "function") {
+      throw new DefinitionError(`defineKind: ${field} of ${definition.kind} must be a zod schema: z.object({ ... }).`);
+    }
+  }
+  return Object.freeze({
+    ...definition,
+    statusSubresource: definition.statusSubresource ?? true,
+    external: definition.external ?? false,
+  });
+}
+
+/** The API group in an `apiVersion`; empty for the core group. */
+export function groupOf(apiVersion: string): string {
+  return apiVersion.slice(0, Math.max(0, apiVersion.indexOf("/")));
+}
