@@ -40,6 +40,8 @@ export const markerSchema = z.object({
   resourceVersion: z.string(),
   /** A hash of the API server's address. A watch is resumed only on the same server. */
   server: z.string(),
+  /** For Secrets: the key that all their latest events are encrypted with. */
+  keyId: z.string().optional(),
 });
 export type Marker = z.infer<typeof markerSchema>;
 

@@ -1,0 +1,30 @@
+import type { Command } from "commander";
+import type { Service } from "../libs/service/service.js";
+import { withServiceFlags, type ServiceFlags } from "./flags.js";
+
+// In the order in which `run` stops them: a draining worker still needs its writer.
+const LOADERS = {
+  reconciler: async (): Promise<Service> => (await import("../services/reconciler/reconciler.js")).reconciler,
+  writer: async (): Promise<Service> => (await import("../services/writer/writer.js")).writer,
+  watcher: async (): Promise<Service> => (await import("../services/watcher/watcher.js")).watcher,
+};
+type Name = keyof typeof LOADERS;
+
+async function start(names: readonly Name[], flags: ServiceFlags): Promise<void> {
+  const { serve } = await import("./serve.js");
+  await serve(flags, async () =>
+    Object.fromEntries(await Promise.all(names.map(async (name) => [name, await LOADERS[name]()] as const))),
+  );
+}
+
+export function addPipelineCommands(program: Command): void {
+  const add = (command: string, port: number, description: string, names: readonly Name[]): Command =>
+    withServiceFlags(program.command(command).description(description), port).action((flags: ServiceFlags) =>
+      start(names, flags),
+    );
+
+  add("run", 8080, "run the watcher, the reconciler and the writer in one process", Object.keys(LOADERS) as Name[]);
+  add("watcher", 8081, "publish the clusters' changes to the log", ["watcher"]);
+  add("reconciler", 8082, "run the controllers on the log; needs no cluster", ["reconciler"]);
+  add("writer", 8083, "apply the controllers' decisions to the clusters", ["writer"]);
+}

@@ -1,0 +1,17 @@
+import { readFileSync } from "node:fs";
+import { Command } from "commander";
+import { addKeygenCommand } from "./keygen.js";
+import { addPipelineCommands } from "./pipeline.js";
+
+/** Each command imports its implementation only when it runs. An action sets `process.exitCode` or throws. */
+export function createProgram(): Command {
+  const manifest = new URL(import.meta.url.endsWith(".ts") ? "../package.json" : "../../package.json", import.meta.url);
+  const { version } = JSON.parse(readFileSync(manifest, "utf8")) as { version: string };
+  const program = new Command("reckon")
+    .description("Kubernetes controllers on an event log")
+    .version(version)
+    .exitOverride();
+  addPipelineCommands(program);
+  addKeygenCommand(program);
+  return program;
+}

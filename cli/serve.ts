@@ -1,0 +1,33 @@
+import { loadConfig, type Config } from "../libs/config/config.js";
+import { UsageError } from "../libs/config/usage-error.js";
+import { hostServices } from "../libs/service/host.js";
+import { createLogger } from "../libs/service/logger.js";
+import type { Service } from "../libs/service/service.js";
+import { addressFrom, keyringFrom } from "./connect.js";
+import type { ServiceFlags } from "./flags.js";
+
+/** Loads the configuration and runs services until they are told to stop. `offBus` ones need no key for Secrets. */
+export async function serve(
+  flags: ServiceFlags,
+  load: (config: Config) => Promise<Record<string, Service>>,
+  { offBus = false } = {},
+): Promise<void> {
+  const [address, keyring] = [addressFrom(flags), keyringFrom(flags)];
+  const config = await loadConfig(flags.config);
+  const sensitive = config.plans.find((plan) => plan.sensitive);
+  if (sensitive && !offBus && keyring.currentId === undefined) {
+    throw new UsageError(
+      `${flags.config}: the controller "${sensitive.name}" touches Secrets, which are stored only encrypted, and there is no key.\n` +
+        "Make one with `reckon keygen > reckon.key`, and give it to every service with --key-file or RECKON_KEY.",
+    );
+  }
+  const services = await load(config);
+  await hostServices(services, {
+    config,
+    address,
+    keyring,
+    host: flags.host,
+    port: flags.port,
+    log: await createLogger(flags.logLevel),
+  });
+}

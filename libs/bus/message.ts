@@ -1,0 +1,62 @@
+import type { Msg } from "nats";
+
+/** The one header of ours: an event's summary, or the subject that a chunk belongs to. */
+export const SUMMARY_HEADER = "Reckon";
+
+/** A message as it is stored, not yet decoded. */
+export interface RawMessage {
+  /** Within its stream: without the installation's prefix. */
+  readonly subject: string;
+  readonly seq: number;
+  /** When the bus stored it, by the bus's clock. */
+  readonly atMs: number;
+  readonly data: Buffer;
+  readonly summary: string | undefined;
+}
+
+/** A message from a consumer. */
+export class Delivery implements RawMessage {
+  readonly subject: string;
+  readonly seq: number;
+  readonly atMs: number;
+  /** 1 on the first delivery. */
+  readonly deliveries: number;
+  readonly consumerSeq: number;
+  /** How many more messages the consumer had waiting. */
+  readonly pending: number;
+  /** Where to acknowledge it. */
+  readonly reply: string;
+
+  constructor(
+    private readonly message: Msg,
+    prefixLength: number,
+  ) {
+    this.subject = message.subject.slice(prefixLength);
+    this.reply = message.reply ?? "";
+    // $JS.ACK[.domain.account].stream.consumer.deliveries.seq.consumerSeq.nanoseconds.pending
+    const parts = this.reply.split(".");
+    const at = parts.length === 9 ? 4 : 6;
+    this.deliveries = Number(parts[at]);
+    this.seq = Number(parts[at + 1]);
+    this.consumerSeq = Number(parts[at + 2]);
+    this.atMs = Math.floor(Number(parts[at + 3]) / 1e6);
+    this.pending = Number(parts[at + 4]);
+  }
+
+  get data(): Buffer {
+    const { buffer, byteOffset, byteLength } = this.message.data;
+    return Buffer.from(buffer, byteOffset, byteLength);
+  }
+
+  get summary(): string | undefined {
+    try {
+      return this.message.headers?.get(SUMMARY_HEADER) || undefined;
+    } catch {
+      return undefined;
+    }
+  }
+}
+
+export function isDelivery(message: Msg): boolean {
+  return message.reply?.startsWith("$JS.ACK.") ?? false;
+}

@@ -1,0 +1,217 @@
+import { randomUUID } from "node:crypto";
+import { headers as newHeaders } from "nats";
+import type { ZodType } from "zod";
+import { FORMAT } from "../protocol/format.js";
+import { subjects, type StreamName } from "../protocol/subjects.js";
+import type { Connection } from "./connection.js";
+import { consume, NS_PER_MS, type ConsumeOptions } from "./consume.js";
+import { hasCode, JETSTREAM_CODES } from "./errors.js";
+import { decodeFrame, encodeFrame, encodeSpill, spilledChunks, UnreadableError } from "./frame.js";
+import type { Keyring } from "./keyring.js";
+import { SUMMARY_HEADER, type Delivery, type RawMessage } from "./message.js";
+
+export interface PublishOptions {
+  /** Compare-and-set: the position of the subject's last message, or 0 for none. */
+  readonly expect?: number;
+  readonly summary?: string;
+  readonly encrypt?: boolean;
+  readonly timeoutMs?: number;
+}
+
+export interface StreamInfo {
+  readonly firstSeq: number;
+  readonly lastSeq: number;
+  readonly messages: number;
+  readonly bytes: number;
+  /** -1 for no limit. */
+  readonly maxBytes: number;
+}
+
+export interface StreamOptions {
+  readonly installation: string;
+  readonly keyring: Keyring;
+  /** Told of each message that `decode` sets aside. */
+  readonly onUnreadable?: (stream: StreamName, message: RawMessage, reason: string) => void;
+}
+
+interface ApiMessage {
+  readonly message: { subject: string; seq: number; time: string; data?: string; hdrs?: string };
+}
+
+/** Leaves room for headers within the server's limit on a message. */
+const HEADER_ROOM = 4096;
+
+/** One stream of one installation. Subjects are given and returned without the installation's prefix. */
+export class Stream {
+  readonly name: string;
+  readonly prefix: string;
+
+  constructor(
+    readonly connection: Connection,
+    readonly role: StreamName,
+    private readonly options: StreamOptions,
+  ) {
+    this.name = `${options.installation}_${role.toUpperCase()}`;
+    this.prefix = `reckon.${options.installation}.${role}.`;
+  }
+
+  /** Resolves to the message's position once it is stored. A value of any size can be published. */
+  async publish(subject: string, value: unknown, options: PublishOptions = {}): Promise<number> {
+    const data = encodeFrame(value, subject, options.encrypt ? this.options.keyring : undefined);
+    const room = this.connection.maxPayloadBytes - HEADER_ROOM;
+    if (data.length <= room) return this.#store(subject, data, options);
+
+    const chunks: number[] = [];
+    try {
+      for (let at = 0; at < data.length; at += room) {
+        const summary = `${FORMAT} ${subject}`;
+        chunks.push(await this.#store(subjects.chunk(randomUUID()), data.subarray(at, at + room), { summary }));
+      }
+      return await this.#store(subject, encodeSpill(chunks), options);
+    } catch (error) {
+      // Only a refusal proves that nothing points at the chunks. Compaction collects the others.
+      if (hasCode(error, ...Object.values(JETSTREAM_CODES))) await Promise.all(chunks.map((seq) => this.remove(seq)));
+      throw error;
+    }
+  }
+
+  /** The whole frame of a message, with its chunks joined if it was stored in pieces. */
+  async frameOf(message: RawMessage): Promise<Buffer> {
+    const chunks = spilledChunks(message.data);
+    if (!chunks) return message.data;
+    const pieces: Buffer[] = [];
+    for (const seq of chunks) pieces.push((await this.get(seq))?.data ?? Buffer.alloc(0));
+    return Buffer.concat(pieces);
+  }
+
+  /** `undefined` for a message that is garbage or from a later release. Throws `MissingKeyError`. */
+  async decode<T>(message: RawMessage, schema: ZodType<T>): Promise<T | undefined> {
+    const { data } = message;
+    try {
+      return decodeFrame(
+        spilledChunks(data) ? await this.frameOf(message) : data,
+        message.subject,
+        schema,
+        this.options.keyring,
+      );
+    } catch (error) {
+      if (!(error instanceof UnreadableError)) throw error;
+      this.setAside(message, error.message);
+      return undefined;
+    }
+  }
+
+  setAside(message: RawMessage, reason: string): void {
+    this.options.onUnreadable?.(this.role, message, reason);
+  }
+
+  get(seq: number): Promise<RawMessage | undefined> {
+    return this.#fetch({ seq });
+  }
+
+  /** The last message that matches a subject or a filter. */
+  last(filter: string): Promise<RawMessage | undefined> {
+    return this.#fetch({ last_by_subj: this.prefix + filter });
+  }
+
+  /** A subject's last value, and the position to expect when replacing it. */
+  async read<T>(subject: string, schema: ZodType<T>): Promise<{ value: T | undefined; seq: number }> {
+    const message = await this.last(subject);
+    return { value: message && (await this.decode(message, schema)), seq: message?.seq ?? 0 };
+  }
+
+  /** Delivers for ever. See `consume`. */
+  follow(options: ConsumeOptions = {}): AsyncGenerator<Delivery[]> {
+    return consume(this.connection, this, options);
+  }
+
+  /** Delivers what is stored now, or up to `untilSeq`, and ends. It may go on a little past the present end. */
+  async *scan(options: ConsumeOptions & { readonly untilSeq?: number } = {}): AsyncGenerator<Delivery[]> {
+    const { filter = ">", from, untilSeq = Infinity } = options;
+    let position = typeof from === "object" && "afterSeq" in from ? from.afterSeq : 0;
+    if (position >= untilSeq) return;
+    const last = await this.last(filter);
+    if (!last || last.seq <= position || (typeof from === "object" && "sinceMs" in from && last.atMs < from.sinceMs))
+      return;
+    let end = Math.min(last.seq, untilSeq);
+    for await (const batch of this.follow(options)) {
+      // The message that was last may have been removed since.
+      if (batch.length === 0) end = Math.min(end, (await this.last(filter))?.seq ?? 0);
+      position = batch.at(-1)?.seq ?? position;
+      const wanted = position > untilSeq ? batch.filter(({ seq }) => seq <= untilSeq) : batch;
+      if (wanted.length > 0) yield wanted;
+      if (position >= end) return;
+    }
+    options.signal?.throwIfAborted();
+  }
+
+  /** Tells of each publish to the filter by another connection, as it is made. It may yet be refused. */
+  overhear(filter: string, listener: () => void, signal: AbortSignal): void {
+    const subscription = this.connection.nats.subscribe(this.prefix + filter, {
+      callback: (error) => void (error ?? listener()),
+    });
+    signal.addEventListener("abort", () => subscription.unsubscribe(), { once: true });
+  }
+
+  /** For a redeliverable message: it will not come again. */
+  acknowledge(reply: string): void {
+    this.connection.send(reply, "+ACK");
+  }
+
+  /** For a redeliverable message: it comes again after the delay. */
+  putBack(reply: string, delayMs: number): void {
+    this.connection.send(reply, `-NAK {"delay":${Math.ceil(delayMs) * NS_PER_MS}}`);
+  }
+
+  /** Removing a message that is already gone is no error. */
+  async remove(seq: number): Promise<void> {
+    try {
+      await this.connection.api(`STREAM.MSG.DELETE.${this.name}`, { seq, no_erase: true });
+    } catch (error) {
+      if (!hasCode(error, JETSTREAM_CODES.deleteFailed, JETSTREAM_CODES.sequenceNotFound)) throw error;
+    }
+  }
+
+  /** Removes the messages up to and including a position, or those that match the filter. */
+  async purge(what: { readonly throughSeq: number } | { readonly filter: string }): Promise<void> {
+    // To the server, a limit of 0 or 1 means everything.
+    if ("throughSeq" in what && what.throughSeq < 1) return;
+    const request = "filter" in what ? { filter: this.prefix + what.filter } : { seq: what.throughSeq + 1 };
+    await this.connection.api(`STREAM.PURGE.${this.name}`, request, 60_000);
+  }
+
+  async info(): Promise<StreamInfo> {
+    const { state, config } = await this.connection.api<{
+      state: { first_seq: number; last_seq: number; messages: number; bytes: number };
+      config: { max_bytes: number };
+    }>(`STREAM.INFO.${this.name}`);
+    const { first_seq: firstSeq, last_seq: lastSeq, messages, bytes } = state;
+    return { firstSeq, lastSeq, messages, bytes, maxBytes: config.max_bytes };
+  }
+
+  async #store(subject: string, data: Uint8Array, { expect, summary, timeoutMs }: PublishOptions): Promise<number> {
+    const headers = expect === undefined && summary === undefined ? undefined : newHeaders();
+    if (expect !== undefined) headers?.append("Nats-Expected-Last-Subject-Sequence", String(expect));
+    if (summary !== undefined) headers?.append(SUMMARY_HEADER, summary);
+    const what = `Publishing to ${this.name}`;
+    return (await this.connection.request<{ seq: number }>(what, this.prefix + subject, data, { headers, timeoutMs }))
+      .seq;
+  }
+
+  async #fetch(request: object): Promise<RawMessage | undefined> {
+    try {
+      const { message } = await this.connection.api<ApiMessage>(`STREAM.MSG.GET.${this.name}`, request);
+      const headers = Buffer.from(message.hdrs ?? "", "base64").toString();
+      return {
+        subject: message.subject.slice(this.prefix.length),
+        seq: message.seq,
+        atMs: Date.parse(message.time),
+        data: Buffer.from(message.data ?? "", "base64"),
+        summary: new RegExp(`^${SUMMARY_HEADER}: (.*)$`, "m").exec(headers)?.[1],
+      };
+    } catch (error) {
+      if (hasCode(error, JETSTREAM_CODES.noMessage)) return undefined;
+      throw error;
+    }
+  }
+}

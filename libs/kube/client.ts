@@ -1,0 +1,165 @@
+import { request as httpRequest, type IncomingMessage } from "node:http";
+import { request as httpsRequest } from "node:https";
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Counter, Registry } from "prom-client";
+import type { ClusterSettings } from "../config/schema.js";
+import { messageOf } from "../service/logger.js";
+import { counter } from "../service/metrics.js";
+import { Credentials } from "./credentials.js";
+import { apiError, hasStatus, UnreachableError } from "./errors.js";
+import { describeAction, pathOf, type Resource } from "./resource.js";
+
+const METHODS = {
+  get: "GET",
+  list: "GET",
+  watch: "GET",
+  create: "POST",
+  update: "PUT",
+  patch: "PATCH",
+  delete: "DELETE",
+} as const;
+
+export interface Call {
+  readonly verb: keyof typeof METHODS;
+  readonly resource: Resource;
+  readonly query?: Readonly<Record<string, string | undefined>>;
+  readonly body?: unknown;
+  readonly contentType?: string;
+  readonly signal?: AbortSignal;
+  /** How long the server may be silent. Default: a little over its own limit of 60 s for a request. */
+  readonly silenceMs?: number;
+  /** Called just before each attempt is sent. It throws to call the request off. */
+  readonly beforeSend?: () => void;
+}
+
+const THROTTLED_RETRIES = 10;
+
+function readBody(response: IncomingMessage): Promise<string> {
+  return new Promise((resolve, reject) => {
+    const chunks: Buffer[] = [];
+    response.on("data", (chunk: Buffer) => chunks.push(chunk));
+    response.on("end", () =>
+      resolve((chunks.length === 1 && chunks[0] ? chunks[0] : Buffer.concat(chunks)).toString()),
+    );
+    response.on("error", reject);
+  });
+}
+
+function parseLeniently(text: string): unknown {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return text;
+  }
+}
+
+/** Calls one API server over kept-alive connections. It waits out a 429 and tries new credentials after a 401. */
+export class KubeClient {
+  readonly #credentials: Credentials;
+  readonly #requests: Counter | undefined;
+
+  /** Throws `UsageError` if there is no usable kubeconfig. */
+  constructor(
+    readonly cluster: string,
+    settings: ClusterSettings,
+    metrics?: Registry,
+  ) {
+    this.#credentials = new Credentials(cluster, settings);
+    this.#requests =
+      metrics &&
+      counter(metrics, "rest_client_requests_total", "Requests to the API server.", ["code", "host", "method"]);
+  }
+
+  get server(): URL {
+    return this.#credentials.server;
+  }
+
+  /** The parsed answer. Throws `ApiError` or `UnreachableError`. */
+  async call<T>(call: Call): Promise<T> {
+    return JSON.parse(await this.text(call)) as T;
+  }
+
+  async text(call: Call): Promise<string> {
+    const response = await this.open(call);
+    try {
+      return await readBody(response);
+    } catch (cause) {
+      throw this.unreachable(call, cause);
+    }
+  }
+
+  /** A successful response, with its body still to read. */
+  async open(call: Call): Promise<IncomingMessage> {
+    for (let attempt = 0; ; attempt++) {
+      const response = await this.#send(call);
+      const status = response.statusCode ?? 0;
+      if (status >= 200 && status < 300) return response;
+      const body = parseLeniently(await readBody(response).catch(() => ""));
+      const error = apiError(describeAction(call.verb, call.resource), status, body, response.headers["retry-after"]);
+      if (status === 401 && attempt === 0) this.#credentials.reload();
+      else if (hasStatus(error, 429) && attempt < THROTTLED_RETRIES) {
+        await sleep(Math.min(error.retryAfterMs ?? 1000, 60_000), undefined, { signal: call.signal });
+      } else throw error;
+    }
+  }
+
+  unreachable(call: Call, cause: unknown): UnreachableError {
+    const action = describeAction(call.verb, call.resource);
+    return new UnreachableError(
+      `Could not ${action}: no answer from the API server at ${this.server.origin} (${messageOf(cause)})`,
+      { cause },
+    );
+  }
+
+  async #send(call: Call): Promise<IncomingMessage> {
+    const { server } = this;
+    const { agent, authorization } = await this.#credentials.get().catch((cause: unknown) => {
+      throw new UnreachableError(
+        `Could not get credentials for cluster "${this.cluster}": ${messageOf(cause).trim()}`,
+        { cause },
+      );
+    });
+    const method = METHODS[call.verb];
+    const query = Object.entries(call.query ?? {}).flatMap(([name, value]) =>
+      value === undefined ? [] : [`${name}=${encodeURIComponent(value)}`],
+    );
+    const body = call.body === undefined ? undefined : JSON.stringify(call.body);
+    const headers: Record<string, string | number> = { accept: "application/json", "user-agent": "reckon" };
+    if (authorization) headers.authorization = authorization;
+    if (body !== undefined) {
+      headers["content-type"] = call.contentType ?? "application/json";
+      headers["content-length"] = Buffer.byteLength(body);
+    }
+    const count = (code: string | number): void => this.#requests?.inc({ code, host: server.host, method });
+
+    call.beforeSend?.();
+    return new Promise((resolve, reject) => {
+      const request = (server.protocol === "http:" ? httpRequest : httpsRequest)({
+        agent,
+        method,
+        headers,
+        host: server.hostname.replace(/^\[|\]$/g, ""),
+        port: server.port,
+        path:
+          server.pathname.replace(/\/$/, "") + pathOf(call.resource) + (query.length > 0 ? `?${query.join("&")}` : ""),
+        signal: call.signal,
+        timeout: call.silenceMs ?? 65_000,
+      });
+      let response: IncomingMessage | undefined;
+      request.on("response", (arrived) => {
+        count(arrived.statusCode ?? 0);
+        resolve((response = arrived));
+      });
+      request.on("timeout", () => {
+        this.#credentials.dropIdleConnections();
+        (response ?? request).destroy(new Error("the connection went silent"));
+      });
+      request.on("error", (cause) => {
+        if (response) return;
+        count("<error>");
+        reject(this.unreachable(call, cause));
+      });
+      request.end(body);
+    });
+  }
+}

@@ -1,0 +1,122 @@
+import type { Source } from "../protocol/source.js";
+import { fieldOf } from "../sdk/merge-patch.js";
+import type { KubeObject } from "../sdk/object.js";
+import type { Call, KubeClient } from "./client.js";
+import { apiError } from "./errors.js";
+import { describeAction } from "./resource.js";
+
+export interface Page {
+  readonly objects: readonly KubeObject[];
+  /** The same on every page: the version to watch from. */
+  readonly resourceVersion: string;
+}
+
+export interface WatchNotice {
+  readonly type: "ADDED" | "MODIFIED" | "DELETED" | "BOOKMARK";
+  readonly object: KubeObject;
+}
+
+interface ListBody {
+  readonly items: readonly KubeObject[] | null;
+  readonly metadata: { readonly resourceVersion: string; readonly continue?: string };
+}
+
+/** Pages are sized in bytes, so that memory does not depend on how large the objects are. */
+const PAGE_BYTES = 2 * 1024 * 1024;
+const [FIRST_PAGE, LARGEST_PAGE] = [16, 500];
+/** The server ends a watch at its timeout. If even that does not arrive, the connection is dead. */
+const SILENCE_GRACE_MS = 2000;
+
+/** Items in lists of built-in kinds come without `apiVersion` and `kind`. */
+function withType({ apiVersion, kind }: Source, item: KubeObject): KubeObject {
+  return Object.assign({ apiVersion, kind }, item);
+}
+
+export async function* listPages(
+  client: KubeClient,
+  source: Source,
+  silenceMs: number,
+  signal: AbortSignal,
+): AsyncGenerator<Page> {
+  let limit = FIRST_PAGE;
+  let next: string | undefined;
+  do {
+    const query = { limit: String(limit), continue: next, labelSelector: source.selector };
+    const text = await client.text({ verb: "list", resource: source, query, signal, silenceMs });
+    const { items, metadata } = JSON.parse(text) as ListBody;
+    if (items?.length)
+      limit = Math.max(1, Math.min(LARGEST_PAGE, Math.floor((PAGE_BYTES * items.length) / text.length)));
+    next = metadata.continue || undefined;
+    yield { objects: (items ?? []).map((item) => withType(source, item)), resourceVersion: metadata.resourceVersion };
+  } while (next);
+}
+
+/** One object, whatever its labels. It lists by name, so that a watcher needs no `get` permission. */
+export async function findObject(
+  client: KubeClient,
+  source: Source,
+  { name, namespace }: KubeObject["metadata"],
+  signal: AbortSignal,
+): Promise<KubeObject | undefined> {
+  const fieldSelector = `metadata.name=${name.replace(/[\\,=]/g, "\\$&")}`;
+  const { items } = await client.call<ListBody>({
+    verb: "list",
+    resource: { ...source, namespace },
+    query: { fieldSelector },
+    signal,
+  });
+  return items?.[0] && withType(source, items[0]);
+}
+
+/**
+ * The changes after a version, in batches, until the server ends the watch. The first batch is empty, and says that
+ * the watch is open. The socket is read only as fast as the caller iterates. An ERROR event throws `ApiError`.
+ */
+export async function* watch(
+  client: KubeClient,
+  source: Source,
+  resourceVersion: string,
+  timeoutMs: number,
+  signal: AbortSignal,
+): AsyncGenerator<WatchNotice[]> {
+  const timeoutSeconds = Math.ceil(timeoutMs / 1000);
+  const call: Call = {
+    verb: "watch",
+    resource: source,
+    query: {
+      watch: "true",
+      resourceVersion,
+      allowWatchBookmarks: "true",
+      timeoutSeconds: String(timeoutSeconds),
+      labelSelector: source.selector,
+    },
+    signal,
+    silenceMs: timeoutSeconds * 1000 + SILENCE_GRACE_MS,
+  };
+  const response = await client.open(call);
+  try {
+    const chunks = response.setEncoding("utf8")[Symbol.asyncIterator]() as AsyncIterator<string>;
+    response.on("error", () => undefined);
+    yield [];
+    let partial = "";
+    for (;;) {
+      const chunk = await chunks.next().catch((cause: unknown) => Promise.reject(client.unreachable(call, cause)));
+      if (chunk.done) return;
+      const lines = chunk.value.split("\n");
+      lines[0] = partial + (lines[0] ?? "");
+      partial = lines.pop() ?? "";
+      const notices: WatchNotice[] = [];
+      for (const line of lines) {
+        const notice = JSON.parse(line) as WatchNotice | { type: "ERROR"; object: unknown };
+        if (notice.type !== "ERROR") notices.push(notice);
+        else {
+          yield notices;
+          throw apiError(describeAction("watch", source), Number(fieldOf(notice.object, "code") ?? 500), notice.object);
+        }
+      }
+      if (notices.length > 0) yield notices;
+    }
+  } finally {
+    response.destroy();
+  }
+}

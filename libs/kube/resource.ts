@@ -1,0 +1,22 @@
+import { groupOf } from "../sdk/kind.js";
+
+export interface Resource {
+  readonly apiVersion: string;
+  readonly plural: string;
+  readonly namespace?: string;
+  readonly name?: string;
+  readonly subresource?: string;
+}
+
+export function pathOf({ apiVersion, plural, namespace, name, subresource }: Resource): string {
+  const parts = [...(namespace === undefined ? [] : ["namespaces", namespace]), plural, name, subresource];
+  const rest = parts.flatMap((part) => (part === undefined ? [] : [encodeURIComponent(part)])).join("/");
+  return `/${apiVersion.includes("/") ? "apis" : "api"}/${apiVersion}/${rest}`;
+}
+
+/** In RBAC's words: `patch deployments/status (apps) "web" in shop`. */
+export function describeAction(verb: string, { apiVersion, plural, namespace, name, subresource }: Resource): string {
+  const group = groupOf(apiVersion);
+  const resource = `${plural}${subresource ? `/${subresource}` : ""}${group ? ` (${group})` : ""}`;
+  return [verb, resource, name && JSON.stringify(name), namespace && `in ${namespace}`].filter(Boolean).join(" ");
+}

@@ -1,0 +1,38 @@
+import type { Logger } from "./logger.js";
+
+const REMIND_MS = 30_000;
+
+/** What keeps one service from doing its job. Each problem is logged when it appears, now and then, and when it ends. */
+export class Readiness {
+  readonly #problems = new Map<string, { message: string; loggedAtMs: number }>();
+
+  constructor(private readonly log: Logger) {}
+
+  get problems(): string[] {
+    return [...this.#problems.values()].map(({ message }) => message);
+  }
+
+  /** A step that is expected and usually short. It is logged only if it lasts. */
+  pending(topic: string, message: string): void {
+    const known = this.#problems.get(topic);
+    if (!known) this.#problems.set(topic, { message, loggedAtMs: -Date.now() });
+    else if (known.loggedAtMs > 0 || Date.now() + known.loggedAtMs > 2000) this.fail(topic, message);
+  }
+
+  fail(topic: string, message: string): void {
+    const known = this.#problems.get(topic);
+    if (known?.message === message && Date.now() - known.loggedAtMs < REMIND_MS) return;
+    this.#problems.set(topic, { message, loggedAtMs: Date.now() });
+    this.log.warn(message);
+  }
+
+  clear(topic: string): void {
+    if ((this.#problems.get(topic)?.loggedAtMs ?? 0) > 0) this.log.info(`No longer waiting for ${topic}`);
+    this.#problems.delete(topic);
+  }
+
+  /** Forgets everything without a word, when a service starts again. */
+  reset(keep: string): void {
+    for (const topic of this.#problems.keys()) if (topic !== keep) this.#problems.delete(topic);
+  }
+}
