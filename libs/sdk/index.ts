@@ -1,7 +1,9 @@
 // The public interface of kube-reckon. Everything named here is kept working in every later release.
 export { mergeCondition, type Condition, type StoredCondition } from "./conditions.js";
 export type { Context, ListQuery, Log, Reader } from "./context.js";
+export { controlFunction, controlLoop, type ControlFunction, type ControlLoop } from "./control-loop.js";
 export { defineController, type Controller, type Gone } from "./controller.js";
+export { durationSetting } from "./duration-setting.js";
 export { formatDuration, parseDuration, type Duration } from "./duration.js";
 export { ConflictError, TerminalError } from "./errors.js";
 export type { HandlerContext, TriggerContext } from "./input.js";
