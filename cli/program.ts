@@ -2,6 +2,7 @@ import { readFileSync } from "node:fs";
 import { Command } from "commander";
 import { addKeygenCommand } from "./keygen.js";
 import { addPipelineCommands } from "./pipeline.js";
+import { addWebhookCommand } from "./webhook.js";
 
 /** Each command imports its implementation only when it runs. An action sets `process.exitCode` or throws. */
 export function createProgram(): Command {
@@ -12,6 +13,7 @@ export function createProgram(): Command {
     .version(version)
     .exitOverride();
   addPipelineCommands(program);
+  addWebhookCommand(program);
   addKeygenCommand(program);
   return program;
 }

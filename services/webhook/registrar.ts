@@ -1,0 +1,110 @@
+import type { KubeClient } from "../../libs/kube/client.js";
+import { hasStatus } from "../../libs/kube/errors.js";
+import { installationLabels } from "../../libs/manifests/labels.js";
+import {
+  REGISTRATION_TYPES,
+  registrationFor,
+  registrationName,
+  type Endpoint,
+  type Registration,
+  type RegistrationType,
+  type WebhookAddress,
+} from "../../libs/manifests/registration.js";
+import { jsonEqual } from "../../libs/sdk/merge-patch.js";
+import { meetsAll, parseSelector } from "../../libs/sdk/selector.js";
+import { messageOf, type Logger } from "../../libs/service/logger.js";
+import { pause } from "../../libs/service/pause.js";
+import { bundleWith } from "./certificate.js";
+
+export interface RegistrarOptions {
+  readonly installation: string;
+  readonly client: KubeClient;
+  /** This cluster's webhooks. With none, the installation's registrations are removed. */
+  readonly endpoints: readonly Endpoint[];
+  readonly address: WebhookAddress;
+  readonly log: Logger;
+  readonly signal: AbortSignal;
+}
+
+const CHECK_EVERY_MS = 10_000;
+const TICK_MS = 1000;
+
+/** Keeps one cluster's registrations as the configuration wants them. */
+export class Registrar {
+  /** What the cluster was last seen to trust; absent until the first success. */
+  trusted: readonly string[] | undefined;
+  /** Why the latest attempt failed. */
+  problem: string | undefined;
+
+  constructor(readonly options: RegistrarOptions) {}
+
+  /** Registers, and repairs, until the signal aborts. */
+  async keep(trust: () => readonly string[], onAttempt: () => void): Promise<void> {
+    const { client, log, signal } = this.options;
+    let dueAtMs = 0;
+    while (!signal.aborted) {
+      const wanted = trust();
+      if (performance.now() >= dueAtMs || !jsonEqual(wanted, this.trusted)) {
+        try {
+          await this.sync(wanted);
+          [this.trusted, this.problem] = [wanted, undefined];
+          dueAtMs = performance.now() + CHECK_EVERY_MS;
+        } catch (error) {
+          if (signal.aborted) return;
+          const problem = `Cannot register with cluster "${client.cluster}": ${messageOf(error)}`;
+          if (problem !== this.problem) log.warn(problem);
+          this.problem = problem;
+        }
+        onAttempt();
+      }
+      await pause(TICK_MS, signal);
+    }
+  }
+
+  async sync(trust: readonly string[], { mustSee = false } = {}): Promise<void> {
+    for (const type of REGISTRATION_TYPES) {
+      // A conflict means that another replica wrote first, probably the same.
+      await this.#syncOne(type, trust, mustSee).catch((error: unknown) => {
+        if (hasStatus(error, 409)) return this.#syncOne(type, trust, mustSee);
+        throw error;
+      });
+    }
+  }
+
+  async #syncOne(type: RegistrationType, trust: readonly string[], mustSee: boolean): Promise<void> {
+    const { installation, client, endpoints, address, log, signal } = this.options;
+    const name = registrationName(installation);
+    const resource = { apiVersion: "admissionregistration.k8s.io/v1", plural: type.plural, name };
+    const call = { resource, signal, silenceMs: 10_000 };
+    const fields = { cluster: client.cluster, kind: type.kind, name };
+
+    const wanted = registrationFor(installation, type, endpoints, address);
+    const stored = await client.call<Registration>({ ...call, verb: "get" }).catch((error: unknown) => {
+      // A cluster that needs no registration need not grant the right to look for one.
+      if (!hasStatus(error, 404) && !(hasStatus(error, 403) && !wanted && !mustSee)) throw error;
+    });
+    if (!wanted) {
+      if (!stored || !meetsAll(parseSelector(installationLabels(installation)), stored.metadata.labels)) return;
+      await client.call({ ...call, verb: "delete" }).catch((error: unknown) => {
+        if (!hasStatus(error, 404)) throw error;
+      });
+      log.info(fields, "Removed the registration");
+      return;
+    }
+
+    // What a definition cannot say, such as `matchConditions`, stays as the cluster's owner set it.
+    const webhooks = wanted.webhooks?.map((entry) => {
+      const before = stored?.webhooks?.find((other) => other.name === entry.name);
+      const caBundle = bundleWith(trust, before?.clientConfig.caBundle, Date.now());
+      return { ...before, ...entry, clientConfig: { ...entry.clientConfig, ...(caBundle && { caBundle }) } };
+    });
+    if (!stored) {
+      const collection = { ...resource, name: undefined };
+      await client.call({ ...call, verb: "create", resource: collection, body: { ...wanted, webhooks } });
+    } else if (!jsonEqual(webhooks, stored.webhooks)) {
+      const metadata = { ...stored.metadata, labels: { ...stored.metadata.labels, ...wanted.metadata.labels } };
+      await client.call({ ...call, verb: "update", body: { ...stored, metadata, webhooks } });
+    } else return;
+    log.info({ ...fields, webhooks: webhooks?.map((entry) => entry.name) }, "Registered");
+  }
+}

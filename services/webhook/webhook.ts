@@ -1,0 +1,137 @@
+import type { Server } from "node:https";
+import type { Config } from "../../libs/config/config.js";
+import { KubeClient } from "../../libs/kube/client.js";
+import { endpointsOf } from "../../libs/manifests/registration.js";
+import { jsonEqual } from "../../libs/sdk/merge-patch.js";
+import { messageOf, type Logger } from "../../libs/service/logger.js";
+import { sampledGauge, type Sample } from "../../libs/service/metrics.js";
+import { pause } from "../../libs/service/pause.js";
+import { listen } from "../../libs/service/probes.js";
+import type { Service, ServiceContext } from "../../libs/service/service.js";
+import { addressFor, hostsOf, localUrl, type AddressOptions } from "./address.js";
+import { readIdentity, type CertificateFiles } from "./certificate-files.js";
+import { expiryMs, issuedBy, ownAuthority, type Identity, type IdentitySource } from "./certificate.js";
+import { Registrar } from "./registrar.js";
+import { createReviewServer } from "./server.js";
+import { sharedAuthority, type SecretRef } from "./shared-authority.js";
+
+export interface WebhookOptions extends AddressOptions {
+  readonly tlsPort: number;
+  readonly register: boolean;
+  readonly files?: CertificateFiles;
+  readonly secret?: SecretRef;
+}
+
+const TICK_MS = 1000;
+/** How long a certificate of a new authority waits for a cluster that cannot be told of it. */
+const TRUST_WAIT_MS = 30_000;
+/** A Service keeps sending calls to a Pod for a moment after its SIGTERM. */
+const ENDPOINT_REMOVAL_MS = 5000;
+const LAST_REVIEWS_MS = 4000;
+
+const inPod = (): boolean => Boolean(process.env.KUBERNETES_SERVICE_HOST);
+
+function identitySource(options: WebhookOptions, { config, metrics, stopping }: ServiceContext): IdentitySource {
+  const { files, secret } = options;
+  if (files) {
+    // Bad files end the start. Later they only keep the last good certificate in use.
+    readIdentity(files);
+    return async () => readIdentity(files);
+  }
+  if (!secret) return issuedBy(ownAuthority(), hostsOf(options));
+  const home = new KubeClient("default", (!inPod() && config.clusters.get("default")) || {}, metrics);
+  return issuedBy(sharedAuthority(home, config.name, secret, stopping), hostsOf(options));
+}
+
+function registrarsFor(options: WebhookOptions, port: number, context: ServiceContext): Registrar[] {
+  const { config, log, metrics, stopping: signal } = context;
+  return [...config.clusters].map(([name, settings]) => {
+    const client = new KubeClient(name, settings, metrics);
+    const endpoints = endpointsOf(config.plans).filter(({ plan }) => plan.cluster === name);
+    const cluster = { name, server: client.server, remote: settings.kubeconfig !== undefined };
+    const address = endpoints.length > 0 ? addressFor(cluster, options, port) : { url: "" };
+    return new Registrar({ installation: config.name, client, endpoints, address, log, signal });
+  });
+}
+
+async function drain(server: Server): Promise<void> {
+  if (inPod()) await pause(ENDPOINT_REMOVAL_MS, new AbortController().signal);
+  const cut = setTimeout(() => server.closeAllConnections(), LAST_REVIEWS_MS);
+  await new Promise((resolve) => server.close(resolve));
+  clearTimeout(cut);
+}
+
+/** Serves and registers the configuration's admission webhooks. It never touches the bus. */
+export function webhook(options: WebhookOptions): Service {
+  return async (context) => {
+    const { config, log, metrics, readiness, stopping } = context;
+    const endpoints = endpointsOf(config.plans);
+    const source = identitySource(options, context);
+    const server = createReviewServer(endpoints, context);
+    const tlsPort = await listen(server, options.host, options.tlsPort, "--tls-port");
+    const registrars = options.register ? registrarsFor(options, tlsPort, context) : [];
+    const needed = registrars.filter((registrar) => registrar.options.endpoints.length > 0);
+    let served: Identity | undefined;
+    let latest: { identity: Identity; sinceMs: number } | undefined;
+
+    // Once ready it stays so: leaving the Service over one cluster's outage would fail the others' calls.
+    function updateReadiness(): void {
+      if (needed.length === 0 || needed.some(({ trusted }) => trusted)) readiness.clear("registration");
+      else readiness.pending("registration", needed.find(({ problem }) => problem)?.problem ?? "Registering");
+    }
+    const expiry = "reckon_webhook_certificate_expiry_timestamp_seconds";
+    sampledGauge(metrics, expiry, "When the served certificate expires.", [], () =>
+      served ? [[{}, expiryMs(served.cert) / 1000]] : [],
+    );
+    sampledGauge(metrics, "reckon_webhook_registered", "1 if the last check succeeded.", ["cluster"], () =>
+      needed.map((one): Sample => [{ cluster: one.options.client.cluster }, one.trusted && !one.problem ? 1 : 0]),
+    );
+
+    async function refreshCertificate(): Promise<void> {
+      const identity = await source();
+      if (!latest || !jsonEqual(latest.identity, identity)) latest = { identity, sinceMs: performance.now() };
+      if (jsonEqual(served, identity)) return;
+      // The API servers learn of a new authority first, so that no call fails in between.
+      const trusted = needed.every((registrar) => jsonEqual(registrar.trusted, identity.trust));
+      if (served && !trusted && performance.now() - latest.sinceMs < TRUST_WAIT_MS) return;
+      if (served && needed.length > 0 && !jsonEqual(served.trust, identity.trust)) await pause(TICK_MS, stopping);
+      server.setSecureContext({ cert: identity.cert, key: identity.key });
+      served = identity;
+      log.info({ expires: new Date(expiryMs(identity.cert)) }, "Loaded the certificate");
+    }
+
+    updateReadiness();
+    let registering: Promise<unknown> | undefined;
+    let problem: string | undefined;
+    while (!stopping.aborted) {
+      try {
+        await refreshCertificate();
+        problem = undefined;
+      } catch (error) {
+        if (stopping.aborted) break;
+        if (!served) readiness.fail("start", `No certificate yet: ${messageOf(error)}`);
+        else if (problem !== messageOf(error)) log.warn(`Keeping the certificate in use: ${messageOf(error)}`);
+        problem = messageOf(error);
+      }
+      if (served && !registering) {
+        const trust = (): readonly string[] => latest?.identity.trust ?? [];
+        registering = Promise.all(registrars.map((registrar) => registrar.keep(trust, updateReadiness)));
+        const paths = endpoints.map(({ path }) => path);
+        log.info({ tlsPort, url: localUrl(options.host, tlsPort), paths }, "Serving admission reviews");
+        readiness.clear("start");
+      }
+      await pause(TICK_MS, stopping);
+    }
+    await Promise.all([registering, drain(server)]);
+  };
+}
+
+/** Removes the installation's registrations from the clusters that its controllers use. */
+export async function unregister({ name: installation, clusters }: Config, log: Logger): Promise<void> {
+  const none = { installation, endpoints: [], address: { url: "" }, log, signal: new AbortController().signal };
+  const registrars = [...clusters].map(
+    ([name, settings]) => new Registrar({ ...none, client: new KubeClient(name, settings) }),
+  );
+  const outcomes = await Promise.allSettled(registrars.map((registrar) => registrar.sync([], { mustSee: true })));
+  for (const outcome of outcomes) if (outcome.status === "rejected") throw outcome.reason;
+}

@@ -1,0 +1,242 @@
+import { mkdirSync, renameSync, symlinkSync, writeFileSync } from "node:fs";
+import { request } from "node:https";
+import { join } from "node:path";
+import { afterAll, afterEach, beforeAll, expect, test } from "vitest";
+import {
+  createCertificateAuthority,
+  freePort,
+  scratchFolder,
+  startKube,
+  startReckon,
+  waitFor,
+} from "../../libs/stack/index.js";
+import { certificatesIn, createAuthority } from "../../services/webhook/certificate.js";
+
+const MODULE = `
+import { defineController, defineWebhook, kinds, refuse } from "kube-reckon";
+const shared = { kind: kinds.ConfigMap, rules: [{ operations: ["CREATE"] }] };
+const hang = () => new Promise(() => {});
+export default (names) => defineController({
+  name: "maps", for: kinds.ConfigMap, reconcile() {},
+  webhooks: [
+    defineWebhook({ ...shared, name: "stamp.example.com", path: "/stamp", labels: { test: "stamp" },
+      async admit(map, ctx) {
+        if (map.data?.slow) { ctx.log.info("Admitting slowly"); await new Promise((done) => setTimeout(done, 500)); }
+        return { ...map, data: { ...map.data, stamped: "yes" } };
+      } }),
+    defineWebhook({ ...shared, name: "deny.example.com", type: "validating", labels: "test in (deny,never)", admit: () => refuse("No maps today.") }),
+    defineWebhook({ ...shared, name: "hang.example.com", labels: { test: "hang" }, timeoutSeconds: 3, admit: hang }),
+    defineWebhook({ ...shared, name: "lax.example.com", labels: { test: "lax" }, timeoutSeconds: 1, failurePolicy: "Ignore", admit: hang }),
+  ].filter(({ name }) => !names || names.includes(name)),
+});`;
+
+let kube, folder;
+const running = [];
+const registration = (kind = "Mutating") => ({
+  apiVersion: "admissionregistration.k8s.io/v1",
+  kind: `${kind}WebhookConfiguration`,
+  metadata: { name: "demo-webhook" },
+});
+const file = (name, text) => (writeFileSync(join(folder.path, name), text), join(folder.path, name));
+
+function launch(args = [], module = "all") {
+  const config = file(`${module}.yaml`, `name: demo\ncontrollers:\n  - use: ./${module}.js\n`);
+  const flags = ["--config", config, "--port", "0", "--tls-port", "0", ...args];
+  running.push(startReckon(["webhook", ...flags], { env: { KUBECONFIG: kube.kubeconfig } }));
+  return running.at(-1);
+}
+async function start(args?, module?) {
+  const process = launch(args, module);
+  const { port } = await process.waitForLog(/Serving \/healthz/);
+  const { tlsPort } = await process.waitForLog(/Serving admission reviews/);
+  const probe = (path) => fetch(`http://127.0.0.1:${port}${path}`);
+  const ready = () => waitFor("readiness", async () => (await probe("/readyz")).ok);
+  return { process, tlsPort, probe, ready };
+}
+
+const map = (test, data = {}) => ({
+  apiVersion: "v1",
+  kind: "ConfigMap",
+  metadata: { generateName: "m", labels: { test } },
+  data,
+});
+const stamped = () => waitFor("a stamped ConfigMap", async () => (await kube.api.create(map("stamp"))).data?.stamped);
+const bundle = async () => atob((await kube.api.get(registration())).webhooks[0].clientConfig.caBundle);
+const review = (apiVersion = "admission.k8s.io/v1", data = {}) =>
+  JSON.stringify({
+    apiVersion,
+    kind: "AdmissionReview",
+    request: {
+      uid: "u1",
+      kind: { group: "", version: "v1", kind: "ConfigMap" },
+      operation: "CREATE",
+      object: map("stamp", data),
+    },
+  });
+
+function post(port, ca, body, { path = "/stamp", method = "POST", headers = {} } = {}): Promise<{ status; body }> {
+  return new Promise((resolve, reject) => {
+    const options = {
+      host: "127.0.0.1",
+      port,
+      ca,
+      path,
+      method,
+      headers: { "content-type": "application/json", ...headers },
+    };
+    request(options, async (response) =>
+      resolve({ status: response.statusCode, body: JSON.parse((await response.toArray()).join("")) }),
+    )
+      .on("error", reject)
+      .end(body);
+  });
+}
+
+beforeAll(async () => {
+  folder = scratchFolder("reckon-webhook");
+  file("maps.js", MODULE);
+  file("all.js", 'import maps from "./maps.js"; export default maps();');
+  file("one.js", 'import maps from "./maps.js"; export default maps(["stamp.example.com"]);');
+  kube = await startKube();
+});
+afterEach(async () => {
+  await Promise.all(running.splice(0).map((process) => process.kill()));
+  for (const kind of ["Mutating", "Validating"]) await kube.api.delete(registration(kind));
+});
+afterAll(() => Promise.all([kube?.stop(), folder?.remove()]));
+
+test("with no flags and no bus, the API server gets patches and refusals, and a hang follows the failure policy", async () => {
+  const { ready, probe } = await start();
+  await ready();
+  await stamped();
+  await expect.poll(() => kube.api.create(map("deny")).catch(String)).toMatch(/403.*No maps today/);
+  await Promise.all([
+    expect(kube.api.create(map("hang"))).rejects.toThrow(/gave no answer within 2700 ms/),
+    expect(kube.api.create(map("lax"))).resolves.toMatchObject({ kind: "ConfigMap" }),
+  ]);
+  const metrics = await (await probe("/metrics")).text();
+  expect(metrics).toContain('reckon_webhook_reviews_total{webhook="/hang.example.com",result="timeout"} 1');
+  expect(metrics).toContain('controller_runtime_webhook_requests_in_flight{webhook="/hang.example.com"} 0');
+  expect(metrics).toContain('reckon_webhook_registered{cluster="default"} 1');
+});
+
+test("a review is answered in its own version, what is no review is refused, and SIGTERM lets a review finish", async () => {
+  const { ready, tlsPort, process } = await start();
+  await ready();
+  const ca = await bundle();
+  for (const apiVersion of ["admission.k8s.io/v1", "admission.k8s.io/v1beta1"]) {
+    const { body } = await post(tlsPort, ca, review(apiVersion));
+    expect(body).toMatchObject({ apiVersion, response: { uid: "u1", allowed: true, patchType: "JSONPatch" } });
+    expect(JSON.parse(atob(body.response.patch))).toEqual([{ op: "add", path: "/data/stamped", value: "yes" }]);
+  }
+  const huge = " ".repeat(7 * 1024 * 1024 + 1);
+  for (const [code, message, text, options] of [
+    [400, /not JSON/, "{"],
+    [400, /not an AdmissionReview/, "null"],
+    [400, /apiVersion/, review("admission.k8s.io/v2")],
+    [400, /request/, '{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview"}'],
+    [404, /There are: \/stamp/, review(), { path: "/other" }],
+    [405, /POST/, undefined, { method: "GET" }],
+    [413, /7 MiB/, huge],
+    [413, /7 MiB/, huge, { headers: { "transfer-encoding": "chunked" } }],
+    [415, /application\/json/, review(), { headers: { "content-type": "text/plain" } }],
+  ] as const) {
+    const { status, body } = await post(tlsPort, ca, text, options);
+    expect([status, body.response]).toMatchObject([
+      code,
+      { allowed: false, status: { code, message: expect.stringMatching(message) } },
+    ]);
+  }
+
+  const slow = post(tlsPort, ca, review(undefined, { slow: "yes" }));
+  await process.waitForLog(/Admitting slowly/);
+  process.signal("SIGTERM");
+  expect((await slow).body.response.allowed).toBe(true);
+  expect((await process.exited).code).toBe(0);
+});
+
+test("registration waits for the API server, is repaired, and follows the configuration", async () => {
+  await kube.stopApiServer();
+  const first = await start();
+  await expect.poll(async () => (await first.probe("/readyz")).text()).toMatch(/Cannot register.*no answer/);
+  await kube.startApiServer();
+  await first.ready();
+
+  const untouched = await kube.api.get(registration("Validating"));
+  const broken = await kube.api.get(registration());
+  const matchConditions = [{ name: "mine", expression: "true" }];
+  Object.assign(broken.webhooks[0], { clientConfig: { url: "https://127.0.0.1:1" }, matchConditions });
+  await kube.api.patch(registration(), { webhooks: broken.webhooks });
+  await waitFor("the repair", bundle);
+  await stamped();
+  expect((await kube.api.get(registration())).webhooks[0].matchConditions).toEqual(matchConditions);
+  expect(await kube.api.get(registration("Validating"))).toEqual(untouched);
+  expect(first.process.logs.filter(({ msg }) => msg === "Registered")).toHaveLength(3);
+  await first.process.stop();
+
+  const second = await start([], "one");
+  await second.ready();
+  await stamped();
+  expect((await kube.api.get(registration())).webhooks).toHaveLength(1);
+  expect(await kube.api.get(registration("Validating"))).toBeUndefined();
+  await second.process.stop();
+  expect((await launch(["--unregister"]).exited).code).toBe(0);
+  expect(await kube.api.get(registration())).toBeUndefined();
+});
+
+test("replicas behind a Service share one authority, and an ageing one is replaced without a failed call", async () => {
+  const port = await freePort();
+  const spec = { type: "ExternalName", externalName: "localhost" };
+  await kube.api.apply({ apiVersion: "v1", kind: "Service", metadata: { name: "hooks" }, spec });
+  const flags = ["--service", `default/hooks:${port}`, "--tls-secret", "default/hooks-ca"];
+  const replicas = await Promise.all([start([...flags, "--tls-port", String(port)]), start(flags)]);
+  await Promise.all(replicas.map(({ ready }) => ready()));
+  await stamped();
+  const ca = await bundle();
+  expect(certificatesIn(ca)).toHaveLength(1);
+  for (const { tlsPort } of replicas) expect((await post(tlsPort, ca, review())).status).toBe(200);
+
+  const secret = { apiVersion: "v1", kind: "Secret", metadata: { name: "hooks-ca" } };
+  const old = await createAuthority(Date.now() - 9 * 365 * 86_400_000);
+  await kube.api.patch(secret, { data: { "ca.crt": btoa(old.cert), "ca.key": btoa(old.key) } });
+  const loads = ({ process }) => process.logs.filter(({ msg }) => msg === "Loaded the certificate").length;
+  while (replicas.some((replica) => loads(replica) < 2)) {
+    expect((await kube.api.create(map("stamp"))).data.stamped).toBe("yes");
+    for (const { tlsPort } of replicas)
+      await post(tlsPort, await bundle(), review(), { headers: { connection: "close" } });
+  }
+  const renewed = atob((await kube.api.get(secret)).data["ca.crt"]);
+  expect([old.cert, ca]).not.toContain(renewed);
+  for (const { tlsPort } of replicas) expect((await post(tlsPort, renewed, review())).status).toBe(200);
+});
+
+test("certificate files are reloaded after a symlink swap, and a broken pair keeps the old one in use", async () => {
+  const path = (...parts) => join(folder.path, ...parts);
+  function mount(version, ca, { cert, key }) {
+    mkdirSync(path(version));
+    for (const [name, text] of Object.entries({ ca, cert, key }))
+      file(`${version}/${name}`, `\uFEFF${text.replaceAll("\n", "\r\n")}`);
+    symlinkSync(version, path("next"));
+    renameSync(path("next"), path("data"));
+  }
+  const [a, b] = [await createCertificateAuthority(), await createCertificateAuthority()];
+  const [pairA, pairB] = [await a.issueServer(), await b.issueServer()];
+  const flags = ["ca", "cert", "key"].flatMap((name) => [`--tls-${name}`, path("data", name)]);
+  mount("v1", a.caPem, pairA);
+  const { process, tlsPort } = await start(flags);
+  await stamped();
+
+  mount("v2", b.caPem, { ...pairB, key: pairA.key });
+  await process.waitForLog(/Keeping the certificate in use: .* is not the key of/);
+  expect((await post(tlsPort, a.caPem, review())).status).toBe(200);
+  expect((await launch(flags).exited).code).toBe(2);
+
+  mount("v3", b.caPem, pairB);
+  await waitFor("the new certificate", () => post(tlsPort, b.caPem, review()));
+  expect(certificatesIn(await bundle())).toEqual(certificatesIn(b.caPem + a.caPem));
+});
+
+test("--no-register leaves the cluster alone", async () => {
+  await (await start(["--no-register"])).ready();
+  expect(await kube.api.get(registration())).toBeUndefined();
+});
