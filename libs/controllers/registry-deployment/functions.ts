@@ -46,7 +46,8 @@ const deployment = controlFunction({
   sense: (copy: WorkingCopy) => copy.deployment,
   compare: (current) => current === undefined,
   respond(copy) {
-    copy.deployment = structuredClone(copy.observed ?? newDeployment(copy.registry, copy.settings)) as Editable;
+    const start: object = copy.observed ?? newDeployment(copy.registry, copy.settings);
+    copy.deployment = structuredClone(start) as Editable;
   },
   cleanup(copy) {
     copy.released = copy.observed;

@@ -47,7 +47,7 @@ export default defineController({
     const copy: WorkingCopy = { registry, settings, observed: found };
     loop.run(copy, log);
 
-    const wanted = copy.deployment as Draft<Deployment>;
+    const wanted = copy.deployment as unknown as Draft<Deployment>;
     const patch = mergePatchBetween(found ?? {}, wanted);
     const hasImage = imageOf(registry, settings) !== undefined;
     const writes = found ? Object.keys(patch).length > 0 : hasImage;

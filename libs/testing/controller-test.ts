@@ -1,0 +1,58 @@
+import type { Duration } from "../sdk/duration.js";
+import type { Kind } from "../sdk/kind.js";
+import type { KubeObject, ObjectKey } from "../sdk/object.js";
+import type { TestObject } from "./memory-cluster.js";
+import type { TestEvent, TestLog, TestRun, TestTimer, Triggered, WriteFault } from "./records.js";
+import type { AdmitOptions, TestAdmission } from "./webhooks.js";
+
+/** Lets an object literal have any fields besides its type and metadata. */
+export type Given = TestObject | (TestObject & Readonly<Record<string, unknown>>);
+
+export interface TestOptions {
+  /** What the cluster holds at the start. Each is stored as it is given, status included. */
+  readonly objects?: readonly Given[];
+  /** As in the configuration file. For a `moduleSetting`, give the function. */
+  readonly settings?: Readonly<Record<string, unknown>>;
+  /** Where the virtual clock starts. Default: 2025-01-01T00:00:00Z. */
+  readonly now?: Date | string;
+  /** Fixes every random number and generated name. Default: 1. */
+  readonly seed?: number;
+  /** As after a restart of unchanged code: `objects` trigger nothing. By default each arrives as a create. */
+  readonly resumed?: boolean;
+}
+
+/** One controller on a cluster in memory. Nothing runs until `step`, `settle` or `advance` is called. */
+export interface ControllerTest {
+  /** Adds an object, status included. It must not exist yet. */
+  create(object: Given): Triggered;
+  /** Edits any part of an object, status included, with a merge patch. */
+  update(object: Given, patch: object): Triggered;
+  /** Adds or replaces an object exactly as it is given, even its generation and `deletionTimestamp`. */
+  put(object: Given): Triggered;
+  /** An object with finalizers is only marked, unless `force` is set. */
+  delete(object: Given, options?: { readonly force?: boolean }): Triggered;
+  /** Queues a key, whatever the triggers would say. */
+  enqueue(key: ObjectKey): void;
+  /** Makes the next matching write fail. */
+  failWrite(fault?: WriteFault): void;
+
+  /** Makes one run, if a key is queued or due. */
+  step(): Promise<TestRun | undefined>;
+  /** Runs until no key is queued or due, and gives those runs. The clock stands still. It throws on a busy loop. */
+  settle(): Promise<TestRun[]>;
+  /** Moves the clock on, settling at each timer on the way, and gives those runs. */
+  advance(duration: Duration): Promise<TestRun[]>;
+  /** Passes an object through the controller's webhooks. Nothing is stored. */
+  admit<T extends Given>(object: T, options?: AdmitOptions): Promise<TestAdmission<T>>;
+
+  /** A copy of the stored object. The namespace defaults to `default`. */
+  get<T extends KubeObject>(kind: Kind<T>, name: string, namespace?: string): T | undefined;
+  list<T extends KubeObject>(kind: Kind<T>): T[];
+  readonly now: Date;
+  readonly runs: readonly TestRun[];
+  readonly events: readonly TestEvent[];
+  /** Of runs, triggers and webhooks. */
+  readonly logs: readonly TestLog[];
+  /** Soonest first. */
+  readonly timers: readonly TestTimer[];
+}

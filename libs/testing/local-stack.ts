@@ -1,0 +1,66 @@
+import type { Kind } from "../sdk/kind.js";
+import type { KubeObject } from "../sdk/object.js";
+import type { ReckonProcess } from "../stack/index.js";
+import type { Given } from "./controller-test.js";
+
+/** Objects, YAML text, or the path of a file or of a folder of such files. */
+type Manifests = Given | string | URL | readonly (Given | string | URL)[];
+
+export interface RunningReckon {
+  /** Its latest log records, parsed. */
+  readonly logs: readonly Readonly<Record<string, unknown>>[];
+  stop(): Promise<void>;
+}
+
+/** A real etcd, kube-apiserver and nats-server on loopback ports. No controller manager, scheduler or kubelet runs. */
+export interface TestStack {
+  /** For kubectl, a client library or a `reckon` command of your own. */
+  readonly env: { readonly KUBECONFIG: string; readonly NATS_URL: string };
+  /** Server-side apply, in order. A CRD is served when this resolves. */
+  apply(manifests: Manifests): Promise<void>;
+  /** A merge patch. */
+  patch(object: Given, patch: object, options?: { readonly subresource?: string }): Promise<void>;
+  delete(object: Given): Promise<void>;
+  /** The namespace defaults to `default`. */
+  get<T extends KubeObject>(kind: Kind<T>, name: string, namespace?: string): Promise<T | undefined>;
+  list<T extends KubeObject>(kind: Kind<T>): Promise<T[]>;
+  /** Starts `reckon run` with this configuration file, and resolves once it is ready. */
+  run(configFile: string): Promise<RunningReckon>;
+  /** Stops everything that was started, and removes its data. */
+  stop(): Promise<void>;
+}
+
+/** Starts the local stack. The first call on a machine may have to install the three servers. */
+export async function startTestStack(options: { readonly crds?: Manifests } = {}): Promise<TestStack> {
+  // Loaded here, so that tests with no servers do not pay for it.
+  const { freePort, startReckon, startStack, waitFor } = await import("../stack/index.js");
+  const stack = await startStack({ kube: { crds: options.crds } });
+  const { api } = stack.kube;
+  const started: ReckonProcess[] = [];
+
+  return {
+    env: stack.env,
+    apply: async (manifests) => void (await api.apply([manifests].flat())),
+    patch: async (object, patch, patchOptions) => void (await api.patch(object, patch, patchOptions)),
+    delete: (object) => api.delete(object),
+    get: ({ apiVersion, kind }, name, namespace) => api.get({ apiVersion, kind, metadata: { name, namespace } }),
+    list: ({ apiVersion, kind }) => api.list(apiVersion, kind),
+    async run(configFile) {
+      const port = await freePort();
+      const reckon = startReckon(["run", "--config", configFile, "--port", String(port)], { env: stack.env });
+      started.push(reckon);
+      const exit = new AbortController();
+      void reckon.exited.then(() => exit.abort(new Error("It has exited.")));
+      const isReady = async (): Promise<boolean> => (await fetch(`http://127.0.0.1:${port}/readyz`)).ok;
+      await waitFor("readiness", isReady, { signal: exit.signal }).catch(async (cause: unknown) => {
+        await reckon.stop();
+        throw new Error(`reckon run did not become ready:\n${reckon.lines.slice(-20).join("\n")}`, { cause });
+      });
+      return { logs: reckon.logs, stop: async () => void (await reckon.stop()) };
+    },
+    async stop() {
+      await Promise.all(started.map((reckon) => reckon.stop()));
+      await stack.stop();
+    },
+  };
+}

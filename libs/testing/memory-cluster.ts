@@ -1,0 +1,117 @@
+import { keyOf, objectId } from "../protocol/key.js";
+import type { Kind } from "../sdk/kind.js";
+import { jsonEqual } from "../sdk/merge-patch.js";
+import { timestamp, type KubeObject, type ObjectMeta } from "../sdk/object.js";
+
+/** An object as a test writes it: what the API server would assign can be left out. */
+export interface TestObject {
+  readonly apiVersion: string;
+  readonly kind: string;
+  readonly metadata: Partial<ObjectMeta>;
+}
+
+export interface MemoryClusterOptions {
+  /** The kinds whose scope and status subresource are known. */
+  readonly kinds: readonly Kind[];
+  readonly nowMs: () => number;
+  /** `after` is absent once the object is gone; `before` is then its last state. */
+  readonly onChange: (before: KubeObject | undefined, after: KubeObject | undefined) => void;
+}
+
+const asJson = <T>(value: T): T => JSON.parse(JSON.stringify(value)) as T;
+const isEmpty = (value: unknown): boolean => typeof value === "object" && Object.keys(value ?? {}).length === 0;
+
+/** Objects in memory, with the API server's rules for versions, generations, finalizers and deletion. */
+export class MemoryCluster {
+  readonly #objects = new Map<string, KubeObject>();
+  #version = 0;
+  #created = 0;
+
+  constructor(private readonly options: MemoryClusterOptions) {}
+
+  all(): KubeObject[] {
+    return [...this.#objects.values()];
+  }
+
+  get(ref: TestObject): KubeObject | undefined {
+    return this.#objects.get(this.idOf(ref));
+  }
+
+  idOf(ref: TestObject): string {
+    if (typeof ref?.apiVersion !== "string" || typeof ref.kind !== "string" || !ref.metadata?.name) {
+      throw new TypeError("An object needs apiVersion, kind and metadata.name.");
+    }
+    return objectId(ref, keyOf({ name: ref.metadata.name, namespace: this.#namespaceOf(ref) }));
+  }
+
+  hasStatusSubresource(ref: TestObject): boolean {
+    return this.#kindOf(ref)?.statusSubresource ?? true;
+  }
+
+  /** Stores the object as it is given, and fills in only the metadata that it lacks. */
+  put(given: TestObject): KubeObject {
+    const before = this.get(given);
+    const kept = (given.metadata.uid ?? before?.metadata.uid) === before?.metadata.uid ? before : undefined;
+    if (before && !kept) this.remove(before);
+    const version = given.metadata.resourceVersion;
+    this.#version = Math.max(this.#version + 1, Number(version) || 0);
+    const metadata = {
+      uid: kept?.metadata.uid ?? `${(++this.#created).toString(16).padStart(8, "0")}-0000-4000-8000-000000000000`,
+      creationTimestamp: kept?.metadata.creationTimestamp ?? this.#timestamp(),
+      generation: kept ? this.#generationAfter(kept, given) : 1,
+      resourceVersion: String(this.#version),
+      ...asJson(given.metadata),
+      namespace: this.#namespaceOf(given),
+    };
+    const after = asJson({ ...given, metadata }) as KubeObject;
+    this.#objects.set(this.idOf(after), after);
+    this.options.onChange(kept, after);
+    return after;
+  }
+
+  /** Stores an edit. One that changes nothing is no event, and one that ends a deletion removes the object. */
+  edit(before: KubeObject, edited: TestObject): KubeObject {
+    const { name, namespace, uid, creationTimestamp, deletionTimestamp, generation, resourceVersion } = before.metadata;
+    const given = Object.entries(edited.metadata ?? {}).filter(([, value]) => !isEmpty(value));
+    const metadata = { ...Object.fromEntries(given), name, namespace, uid, creationTimestamp, deletionTimestamp };
+    const { apiVersion, kind } = before;
+    const after = { ...edited, apiVersion, kind, metadata: { ...metadata, generation, resourceVersion } } as KubeObject;
+    if (jsonEqual(before, after)) return before;
+    if (deletionTimestamp === undefined || after.metadata.finalizers) return this.put({ ...after, metadata });
+    this.remove(before);
+    return after;
+  }
+
+  /** Removes the object, or marks it while it has finalizers. Returns what is left of it. */
+  delete(object: KubeObject): KubeObject | undefined {
+    const { resourceVersion, generation = 0, ...metadata } = object.metadata;
+    if (!metadata.finalizers?.length) return void this.remove(object);
+    if (metadata.deletionTimestamp !== undefined) return object;
+    const marked = { ...metadata, generation: generation + 1, deletionTimestamp: this.#timestamp() };
+    return this.put({ ...object, metadata: marked });
+  }
+
+  remove(object: KubeObject): void {
+    this.#objects.delete(this.idOf(object));
+    this.options.onChange(object, undefined);
+  }
+
+  #generationAfter(before: KubeObject, after: TestObject): number {
+    const ignored = this.hasStatusSubresource(before) ? { metadata: null, status: null } : { metadata: null };
+    return (before.metadata.generation ?? 0) + (jsonEqual({ ...before, ...ignored }, { ...after, ...ignored }) ? 0 : 1);
+  }
+
+  #kindOf(ref: TestObject): Kind | undefined {
+    return this.options.kinds.find(({ apiVersion, kind }) => apiVersion === ref.apiVersion && kind === ref.kind);
+  }
+
+  #namespaceOf(ref: TestObject): string | undefined {
+    const kind = this.#kindOf(ref);
+    if (!kind) return ref.metadata.namespace;
+    return kind.namespaced ? (ref.metadata.namespace ?? "default") : undefined;
+  }
+
+  #timestamp(): string {
+    return timestamp(new Date(this.options.nowMs()));
+  }
+}

@@ -1,0 +1,142 @@
+import { planController, sameKind } from "../engine/plan.js";
+import { seededRandom } from "../engine/random.js";
+import type { Routing } from "../engine/triggers.js";
+import { keyOf } from "../protocol/key.js";
+import type { Controller } from "../sdk/controller.js";
+import { delayMs } from "../sdk/duration.js";
+import type { Kind } from "../sdk/kind.js";
+import { applyMergePatch } from "../sdk/merge-patch.js";
+import type { KubeObject } from "../sdk/object.js";
+import type { ControllerTest, TestOptions } from "./controller-test.js";
+import { MemoryCluster, type TestObject } from "./memory-cluster.js";
+import { MemoryWorker } from "./memory-worker.js";
+import { MemoryWriter } from "./memory-writer.js";
+import { recordingLog, type TestLog, type TestRun, type TestTimer, type Triggered } from "./records.js";
+import { callWebhooks } from "./webhooks.js";
+
+/** More runs of one key than this at one instant are a busy loop. */
+const MOST_RUNS_OF_A_KEY = 1000;
+
+function showRoutings(routings: readonly Routing[]): Triggered {
+  const delays = new Map<string, number>();
+  const backoffReset: string[] = [];
+  for (const request of routings.flatMap(({ requests }) => requests)) {
+    const { key } = request;
+    if (request.type === "reset-backoff") backoffReset.push(key);
+    else delays.set(key, Math.min(delays.get(key) ?? Infinity, request.type === "after" ? request.delayMs : 0));
+  }
+  const enqueued = [...delays].map(([key, delayMs]) => ({ key, delayMs }));
+  return { enqueued, backoffReset, dropped: routings.flatMap(({ dropped }) => dropped) };
+}
+
+/** Runs a controller on the real engine, with a virtual clock and no servers. Bad settings throw at once. */
+export function testController(controller: Controller, options: TestOptions = {}): ControllerTest {
+  const plan = planController(controller, { settings: options.settings });
+  let clockMs = new Date(options.now ?? "2025-01-01T00:00:00Z").getTime();
+  if (Number.isNaN(clockMs))
+    throw new RangeError(`now is not a time. Use a Date, or text like "2025-01-01T00:00:00Z".`);
+  const [runs, logs]: [TestRun[], TestLog[]] = [[], []];
+  const [nowMs, log] = [(): number => clockMs, (line: TestLog): void => void logs.push(line)];
+
+  const random = seededRandom(options.seed ?? 1);
+  const worker = new MemoryWorker(plan, { nowMs, random, log, send: (writes) => writer.send(writes) });
+  const untriggered: ReturnType<MemoryWorker["fold"]> = [];
+  let routings: Routing[] | undefined;
+  const trigger = (): void => {
+    for (const [source, event] of untriggered.splice(0)) routings?.push(worker.trigger(source, event));
+  };
+  const cluster = new MemoryCluster({
+    kinds: [...plan.inputs, ...plan.grants].map(({ kind }) => kind),
+    nowMs,
+    onChange(before, after) {
+      for (const change of worker.fold(before, after)) untriggered.push(change);
+      if (routings) trigger();
+    },
+  });
+  const writer = new MemoryWriter(cluster);
+
+  // As in production, no trigger sees a partial view: everything is folded first.
+  for (const object of options.objects ?? []) cluster.put(object);
+  if (options.resumed) untriggered.length = 0;
+  routings = [];
+  trigger();
+
+  const change = (make: () => unknown): Triggered => {
+    routings = [];
+    make();
+    return showRoutings(routings);
+  };
+  const existing = (ref: TestObject): KubeObject => {
+    const object = cluster.get(ref);
+    if (!object) throw new Error(`There is no ${cluster.idOf(ref)}. Create it first.`);
+    return object;
+  };
+  const timers = (): TestTimer[] =>
+    [...worker.timers.values()]
+      .flatMap(({ key, dueAtMs, attempt }) =>
+        dueAtMs === undefined ? [] : [{ key, dueAt: new Date(dueAtMs), attempt }],
+      )
+      .sort((a, b) => a.dueAt.getTime() - b.dueAt.getTime());
+
+  async function step(): Promise<TestRun | undefined> {
+    const run = await worker.step();
+    if (run) runs.push(run);
+    return run;
+  }
+
+  async function settle(): Promise<TestRun[]> {
+    const [first, counts] = [runs.length, new Map<string, number>()];
+    for (let run = await step(); run; run = await step()) {
+      const count = (counts.get(run.key) ?? 0) + 1;
+      counts.set(run.key, count);
+      if (count < MOST_RUNS_OF_A_KEY) continue;
+      const last = JSON.stringify({ outcome: run.outcome, writes: run.writes });
+      throw new Error(`${plan.name} never comes to rest: ${run.key} ran ${count} times. The last run: ${last}`);
+    }
+    return runs.slice(first);
+  }
+
+  return {
+    create: (object) =>
+      change(() => {
+        if (cluster.get(object)) throw new Error(`${cluster.idOf(object)} already exists. Use update or put.`);
+        cluster.put(object);
+      }),
+    update: (ref, patch) =>
+      change(() => cluster.edit(existing(ref), applyMergePatch(existing(ref), patch) as KubeObject)),
+    put: (object) => change(() => cluster.put(object)),
+    delete: (ref, { force } = {}) =>
+      change(() => (force ? cluster.remove(existing(ref)) : cluster.delete(existing(ref)))),
+    enqueue({ name, namespace = "default" }) {
+      worker.request({ type: "now", key: keyOf(plan.primary.kind.namespaced ? { name, namespace } : { name }) });
+    },
+    failWrite: (fault = {}) => writer.inject(fault),
+    step,
+    settle,
+    async advance(duration) {
+      const [first, endMs] = [runs.length, clockMs + Math.ceil(delayMs(duration))];
+      for (await settle(); clockMs < endMs; await settle()) {
+        clockMs = Math.min(endMs, timers()[0]?.dueAt.getTime() ?? endMs);
+      }
+      return runs.slice(first);
+    },
+    admit: (object, admitOptions = {}) => callWebhooks(plan, recordingLog(log), object, admitOptions),
+    get<T extends KubeObject>({ apiVersion, kind, namespaced }: Kind<T>, name: string, namespace = "default") {
+      const metadata = namespaced ? { name, namespace } : { name };
+      return structuredClone(cluster.get({ apiVersion, kind, metadata })) as T | undefined;
+    },
+    list: <T extends KubeObject>(kind: Kind<T>) =>
+      structuredClone(cluster.all().filter((object) => sameKind(kind, object))) as T[],
+    get now() {
+      return new Date(clockMs);
+    },
+    runs,
+    logs,
+    get events() {
+      return runs.flatMap(({ events }) => events);
+    },
+    get timers() {
+      return timers();
+    },
+  };
+}

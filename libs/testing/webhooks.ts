@@ -1,0 +1,58 @@
+import jsonPatch, { type Operation } from "fast-json-patch";
+import { admit } from "../engine/admission.js";
+import { fromSettings, sameKind, type Plan } from "../engine/plan.js";
+import type { Log } from "../sdk/context.js";
+import { groupOf } from "../sdk/kind.js";
+import type { JsonPatchOperation } from "../sdk/object.js";
+import { matchesLabels } from "../sdk/selector.js";
+import type { AdmissionOperation, Webhook } from "../sdk/webhook.js";
+import type { TestObject } from "./memory-cluster.js";
+
+export interface AdmitOptions {
+  /** Default: `UPDATE` if `old` or `subresource` is given, else `CREATE`. */
+  readonly operation?: AdmissionOperation;
+  readonly subresource?: string;
+  readonly old?: TestObject;
+  readonly user?: { readonly username: string; readonly groups?: readonly string[] };
+  readonly dryRun?: boolean;
+}
+
+export interface TestAdmission<T = TestObject> {
+  /** The names of the webhooks whose rules and selector matched, in the order called. */
+  readonly called: readonly string[];
+  readonly allowed: boolean;
+  readonly code?: number;
+  readonly message?: string;
+  readonly patch: readonly JsonPatchOperation[];
+  /** With the patch applied. */
+  readonly object: T;
+}
+
+/** Calls the webhooks that the API server would: the mutating ones in turn, then the validating ones. */
+export async function callWebhooks<T extends TestObject>(
+  plan: Plan,
+  log: Log,
+  given: T,
+  { subresource, old, user, dryRun, operation = old || subresource ? "UPDATE" : "CREATE" }: AdmitOptions,
+): Promise<TestAdmission<T>> {
+  let object = structuredClone(given);
+  const [called, patch]: [string[], JsonPatchOperation[]] = [[], []];
+  const matches = ({ kind, rules, labels }: Webhook): boolean =>
+    sameKind(kind, object) &&
+    rules.some((rule) => rule.subresource === subresource && rule.operations.includes(operation)) &&
+    [object, old].some((one) => one && matchesLabels(fromSettings(labels, plan.settings) ?? "", one.metadata.labels));
+
+  const isValidating = (webhook: Webhook): number => Number(webhook.type === "validating");
+  for (const webhook of (plan.definition.webhooks ?? []).toSorted((a, b) => isValidating(a) - isValidating(b))) {
+    if (!matches(webhook)) continue;
+    called.push(webhook.name);
+    const kind = { group: groupOf(object.apiVersion), version: object.apiVersion.split("/").at(-1), kind: object.kind };
+    const objects = structuredClone(operation === "DELETE" ? { oldObject: object } : { object, oldObject: old });
+    const request = { kind, operation, subResource: subresource, userInfo: user, dryRun, ...objects };
+    const { patch: operations = [], ...verdict } = await admit(plan, webhook, request, log);
+    if (!verdict.allowed) return { ...verdict, called, patch, object };
+    patch.push(...operations);
+    object = jsonPatch.applyPatch(object, structuredClone(operations) as Operation[], true).newDocument;
+  }
+  return { called, allowed: true, patch, object };
+}
