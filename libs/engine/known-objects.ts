@@ -20,6 +20,8 @@ export class KnownObjects {
   readonly #unsent = new Map<string, Known>();
   /** Flushed objects, with the versions that this run's own writes replaced. */
   readonly #stored = new Map<string, { object: KubeObject; replaces: Set<string> }>();
+  /** The version that each unguarded write was based on. It moves the version too, and later writes must follow. */
+  readonly #bases = new WeakMap<Write, string>();
 
   constructor(private readonly reader: StateReader) {}
 
@@ -53,6 +55,7 @@ export class KnownObjects {
   /** Notes an unsent write. `before` is what it was based on. */
   wrote(write: Write, before: Known | undefined): void {
     if (write.verb === "event") return;
+    if (before?.resourceVersion) this.#bases.set(write, before.resourceVersion);
     const after = write.verb === "patch" && before ? afterPatch(before.object, write) : undefined;
     const object = after ?? before?.object ?? ("body" in write ? (write.body as unknown as KubeObject) : undefined);
     if (object)
@@ -65,8 +68,12 @@ export class KnownObjects {
       if (!stillUnsent.some((later) => targetId(later.target) === id)) this.#unsent.delete(id);
       const { status, saw } = result.writes[index] ?? {};
       if (status !== "applied" || !saw || !("object" in saw)) continue;
-      const replaces = this.#stored.get(id)?.replaces ?? new Set<string>();
-      if ("resourceVersion" in write && write.resourceVersion) replaces.add(write.resourceVersion);
+      const guard = "resourceVersion" in write ? write.resourceVersion : undefined;
+      const earlier = this.#stored.get(id)?.replaces;
+      // A guard that this run did not make means that someone else wrote in between: older reads are stale for good.
+      const replaces = earlier && (guard === undefined || earlier.has(guard)) ? earlier : new Set<string>();
+      const base = guard ?? this.#bases.get(write);
+      if (base !== undefined) replaces.add(base);
       this.#stored.set(id, { object: saw.object, replaces: replaces.add(saw.object.metadata.resourceVersion) });
     }
   }
@@ -77,13 +84,5 @@ export class KnownObjects {
     return stored && "resourceVersion" in write && write.resourceVersion && stored.replaces.has(write.resourceVersion)
       ? { ...write, resourceVersion: stored.object.metadata.resourceVersion }
       : write;
-  }
-
-  /** An unguarded write moves the version too, and later guarded writes of this run must follow it. */
-  replacing(id: string, known: Known): void {
-    if (known.resourceVersion === undefined) return;
-    const stored = this.#stored.get(id);
-    if (stored) stored.replaces.add(known.resourceVersion);
-    else this.#stored.set(id, { object: known.object, replaces: new Set([known.resourceVersion]) });
   }
 }

@@ -29,7 +29,6 @@ export class Outbox {
     if (replaces) this.#unsent.pop();
     this.#lastCondition = isCondition ? write : undefined;
     this.#unsent.push(write);
-    if (before) this.known.replacing(id, before);
     this.known.wrote(write, before);
   }
 

@@ -73,11 +73,13 @@ export class MemoryCluster {
   edit(before: KubeObject, edited: TestObject): KubeObject {
     const { name, namespace, uid, creationTimestamp, deletionTimestamp, generation, resourceVersion } = before.metadata;
     const given = Object.entries(edited.metadata ?? {}).filter(([, value]) => !isEmpty(value));
-    const metadata = { ...Object.fromEntries(given), name, namespace, uid, creationTimestamp, deletionTimestamp };
-    const { apiVersion, kind } = before;
-    const after = { ...edited, apiVersion, kind, metadata: { ...metadata, generation, resourceVersion } } as KubeObject;
+    const fixed = { name, namespace, uid, creationTimestamp, deletionTimestamp, generation, resourceVersion };
+    const metadata: ObjectMeta = { ...Object.fromEntries(given), ...fixed };
+    const after = { ...edited, apiVersion: before.apiVersion, kind: before.kind, metadata };
     if (jsonEqual(before, after)) return before;
-    if (deletionTimestamp === undefined || after.metadata.finalizers) return this.put({ ...after, metadata });
+    if (deletionTimestamp === undefined || metadata.finalizers) {
+      return this.put({ ...after, metadata: { ...metadata, generation: undefined, resourceVersion: undefined } });
+    }
     this.remove(before);
     return after;
   }

@@ -1,0 +1,73 @@
+import { dirname, relative, resolve } from "node:path";
+import ts from "typescript";
+import { expect, test } from "vitest";
+
+const root = resolve(import.meta.dirname, "../../..");
+const ENTRY_POINTS = { "kube-reckon": "libs/sdk/index.ts", "kube-reckon/testing": "libs/testing/index.ts" };
+const EXAMPLE = "examples/website/website.ts";
+
+const { config } = ts.readConfigFile(resolve(root, "tsconfig.json"), ts.sys.readFile);
+const { options } = ts.parseJsonConfigFileContent(config, ts.sys, root);
+const files = [...Object.values(ENTRY_POINTS), EXAMPLE].map((file) => resolve(root, file));
+const program = ts.createProgram(files, { ...options, removeComments: true });
+const checker = program.getTypeChecker();
+const printer = ts.createPrinter({ removeComments: true });
+
+const walk = (node, visit) => (visit(node), node.forEachChild((child) => void walk(child, visit)));
+const resolved = (symbol) => (symbol.flags & ts.SymbolFlags.Alias ? checker.getAliasedSymbol(symbol) : symbol);
+const isOurs = (node) => ["libs/sdk", "libs/testing"].includes(dirname(relative(root, node.getSourceFile().fileName)));
+const isType = (node) => ts.isInterfaceDeclaration(node) || ts.isTypeAliasDeclaration(node);
+
+/** The declaration of an export, and of every type of ours that it names: those are promises too. */
+function describe(symbol, found) {
+  for (const node of symbol.declarations) {
+    if (!isOurs(node) || found.has(node)) continue;
+    const type = checker.getTypeOfSymbol(symbol);
+    if (isType(node) || ts.isClassDeclaration(node)) {
+      const text = printer.printNode(ts.EmitHint.Unspecified, node, node.getSourceFile()).replace(/^export /, "");
+      found.set(node, isType(node) ? text : text.slice(0, text.indexOf(" {")));
+    } else found.set(node, `${symbol.name}: ${checker.typeToString(type, undefined, ts.TypeFormatFlags.NoTruncation)}`);
+    const parts = ts.isFunctionDeclaration(node)
+      ? [...(node.typeParameters ?? []), ...node.parameters, node.type]
+      : [node];
+    for (const part of parts) {
+      walk(part, (child) => {
+        const named = ts.isIdentifier(child) && checker.getSymbolAtLocation(child);
+        if (named && resolved(named).declarations?.some(isType)) describe(resolved(named), found);
+      });
+    }
+  }
+}
+
+test("the exported names and types change only on purpose", async () => {
+  const found = new Map();
+  const sections = Object.entries(ENTRY_POINTS).map(([name, file]) => {
+    const exported = checker.getExportsOfModule(
+      checker.getSymbolAtLocation(program.getSourceFile(resolve(root, file))),
+    );
+    const known = found.size;
+    for (const symbol of exported) describe(resolved(symbol), found);
+    const declarations = [...new Set([...found.values()].slice(known))].sort();
+    return [
+      `# ${name}`,
+      exported
+        .map((symbol) => symbol.name)
+        .sort()
+        .join("\n"),
+      ...declarations,
+    ].join("\n\n");
+  });
+  await expect(`${sections.join("\n\n")}\n`).toMatchFileSnapshot("public-interface.txt");
+});
+
+test("the website example compiles, with site.spec.html typed as a string", () => {
+  const source = program.getSourceFile(resolve(root, EXAMPLE));
+  const types = [];
+  walk(source, (node) => {
+    if (ts.isPropertyAccessExpression(node) && node.getText() === "site.spec.html") {
+      types.push(checker.typeToString(checker.getTypeAtLocation(node)));
+    }
+  });
+  expect(types).toEqual(["string"]);
+  expect(program.getSemanticDiagnostics(source).map(({ messageText }) => messageText)).toEqual([]);
+});
