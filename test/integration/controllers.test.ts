@@ -74,11 +74,16 @@ test("a tainted Node is freed only after its last critical Pod is ready, and rep
   const taintKeys = async () => (await stack.get(kinds.Node, "new")).spec.taints.map(({ key }) => key);
   const waitingFor = async (list) => (await eventsAbout("new")).filter(({ message }) => message.endsWith(`: ${list}`));
 
-  // Pods and Nodes arrive on separate watches. A restart, which lists both in full, is not needed if the Node that
-  // only waits for the DaemonSet shows that the Pods have been seen.
-  await stack.apply(pods);
-  await reckon.stop();
-  reckon = await stack.run(config);
+  // Pods and Nodes arrive on separate watches. Once a later Pod holds a Node back, these two have arrived as well.
+  await stack.apply([...pods, make.criticalPod("probe", "probe", false)]);
+  const registerProbe = async () => {
+    const probe = make.node("probe", { taints: [make.TAINT] });
+    await stack.delete(probe);
+    await stack.apply(probe);
+    return eventsAbout("probe");
+  };
+  await expect.poll(registerProbe).toContainEqual(expect.objectContaining({ type: "Warning" }));
+
   await stack.apply(make.node("new", { taints: [make.TAINT, { key: "theirs", effect: "NoSchedule" }] }));
   await expect.poll(() => waitingFor("kube-system/first, kube-system/last")).toHaveLength(1);
 
