@@ -75,6 +75,22 @@ export class SharedConsumer {
     return { stop: () => void subscription.drain().catch(() => undefined) };
   }
 
+  /** Whether writers may yet answer the decision at this position. They publish results before they acknowledge. */
+  async mayAnswer(seq: number): Promise<boolean> {
+    const { connection, name } = this.decisions;
+    try {
+      const info = await connection.api<{
+        num_pending: number;
+        num_ack_pending: number;
+        ack_floor: { stream_seq: number };
+      }>(`CONSUMER.INFO.${name}.${this.name}`);
+      return info.num_pending + info.num_ack_pending > 0 && info.ack_floor.stream_seq < seq;
+    } catch (error) {
+      if (hasCode(error, JETSTREAM_CODES.consumerNotFound)) return false;
+      throw error;
+    }
+  }
+
   /** Call it at least once a second. */
   pull(): void {
     const { connection, name } = this.decisions;

@@ -160,7 +160,7 @@ export class Stream {
 
   /** For a redeliverable message: it comes again after the delay. */
   putBack(reply: string, delayMs: number): void {
-    this.connection.send(reply, `-NAK {"delay":${Math.ceil(delayMs) * NS_PER_MS}}`);
+    this.connection.send(reply, delayMs > 0 ? `-NAK {"delay":${Math.ceil(delayMs) * NS_PER_MS}}` : "-NAK");
   }
 
   /** Removing a message that is already gone is no error. */

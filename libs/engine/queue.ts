@@ -57,6 +57,11 @@ export class WorkQueue {
     return this.#running.has(key);
   }
 
+  /** The work that waits for this key, if any. */
+  peek(key: string): Work | undefined {
+    return this.#waiting.get(key);
+  }
+
   add(key: string, cause: Cause, backlog: boolean, nowMs: number): void {
     let work = this.#waiting.get(key);
     if (work) {

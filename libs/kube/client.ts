@@ -21,7 +21,8 @@ const METHODS = {
 
 export interface Call {
   readonly verb: keyof typeof METHODS;
-  readonly resource: Resource;
+  /** Absent for the discovery document, which any accepted user may read. */
+  readonly resource?: Resource;
   readonly query?: Readonly<Record<string, string | undefined>>;
   readonly body?: unknown;
   readonly contentType?: string;

@@ -8,14 +8,18 @@ export interface Resource {
   readonly subresource?: string;
 }
 
-export function pathOf({ apiVersion, plural, namespace, name, subresource }: Resource): string {
+export function pathOf(resource: Resource | undefined): string {
+  if (!resource) return "/api";
+  const { apiVersion, plural, namespace, name, subresource } = resource;
   const parts = [...(namespace === undefined ? [] : ["namespaces", namespace]), plural, name, subresource];
   const rest = parts.flatMap((part) => (part === undefined ? [] : [encodeURIComponent(part)])).join("/");
   return `/${apiVersion.includes("/") ? "apis" : "api"}/${apiVersion}/${rest}`;
 }
 
 /** In RBAC's words: `patch deployments/status (apps) "web" in shop`. */
-export function describeAction(verb: string, { apiVersion, plural, namespace, name, subresource }: Resource): string {
+export function describeAction(verb: string, target: Resource | undefined): string {
+  if (!target) return "reach the cluster";
+  const { apiVersion, plural, namespace, name, subresource } = target;
   const group = groupOf(apiVersion);
   const resource = `${plural}${subresource ? `/${subresource}` : ""}${group ? ` (${group})` : ""}`;
   return [verb, resource, name && JSON.stringify(name), namespace && `in ${namespace}`].filter(Boolean).join(" ");

@@ -52,6 +52,7 @@ export type LogEntry = z.infer<typeof logEntrySchema>;
 export interface EntrySummary {
   readonly type: LogEntry["type"];
   readonly prev: number;
+  readonly epoch: number;
   readonly uid: string;
   readonly resourceVersion: string;
 }
@@ -59,18 +60,19 @@ export interface EntrySummary {
 export function formatSummary(entry: LogEntry): string {
   const { uid, resourceVersion } =
     entry.type === "marker" ? { uid: "", resourceVersion: entry.resourceVersion } : entry.object.metadata;
-  return `${FORMAT} ${entry.type} ${entry.prev} ${encodeURIComponent(uid)} ${encodeURIComponent(resourceVersion)} .`;
+  return `${FORMAT} ${entry.type} ${entry.prev} ${entry.epoch} ${encodeURIComponent(uid)} ${encodeURIComponent(resourceVersion)} .`;
 }
 
-const SUMMARY = new RegExp(`^${FORMAT} (create|update|delete|marker) (\\d+) (\\S*) (\\S*) \\.$`);
+const SUMMARY = new RegExp(`^${FORMAT} (create|update|delete|marker) (\\d+) (\\d+) (\\S*) (\\S*) \\.$`);
 
 export function parseSummary(text: string | undefined): EntrySummary | undefined {
-  const [, type, prev, uid = "", resourceVersion = ""] = SUMMARY.exec(text ?? "") ?? [];
+  const [, type, prev, epoch, uid = "", resourceVersion = ""] = SUMMARY.exec(text ?? "") ?? [];
   if (type === undefined) return undefined;
   try {
     return {
       type: type as LogEntry["type"],
       prev: Number(prev),
+      epoch: Number(epoch),
       uid: decodeURIComponent(uid),
       resourceVersion: decodeURIComponent(resourceVersion),
     };

@@ -70,6 +70,8 @@ export const partitionLeasesSchema = z.object({
   v: formatSchema,
   /** Oldest first, in order of first appearance. */
   revisions: z.array(z.string()),
+  /** The revision that last took partitions. */
+  serving: z.string().optional(),
   partitions: z.array(z.object(leaseFields)).length(PARTITIONS),
 });
 export type PartitionLeases = z.infer<typeof partitionLeasesSchema>;

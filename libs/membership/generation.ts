@@ -1,0 +1,52 @@
+import { randomBytes } from "node:crypto";
+import type { Bus } from "../bus/bus.js";
+import { WrongSequenceError } from "../bus/errors.js";
+import { FORMAT } from "../protocol/format.js";
+import { installationSchema, memberSchema, type Installation } from "../protocol/state.js";
+import { subjects } from "../protocol/subjects.js";
+import type { Logger } from "../service/logger.js";
+
+/** What a process remembers of its last membership. */
+export interface Memory {
+  readonly installation: Installation;
+  readonly memberId: string;
+  /** The last heartbeat that the bus confirmed. */
+  readonly beat: number;
+}
+
+/**
+ * Finds the installation's generation, and starts a new one if the bus has lost data. A store restored from an older
+ * disk looks sound by itself; what gives it away is that it lacks a heartbeat that it once confirmed.
+ */
+export async function settleGeneration(
+  bus: Bus,
+  streams: string,
+  memory: Memory | undefined,
+  log: Logger,
+): Promise<Installation> {
+  const remembered = memory && (await bus.state.read(subjects.member(memory.memberId), memberSchema)).value;
+  const wentBack = memory !== undefined && (remembered?.beat ?? 0) < memory.beat;
+  for (;;) {
+    const { value: stored, seq } = await bus.state.read(subjects.installation, installationSchema);
+    // If it is newer than what this process knew, another service has already noticed.
+    const sound = stored?.streams === streams && !(wentBack && stored.atMs <= memory.installation.atMs);
+    if (!sound) {
+      const atMs = Math.max(Date.now(), (memory?.installation.atMs ?? 0) + 1, (stored?.atMs ?? 0) + 1);
+      const fresh: Installation = { v: FORMAT, generation: randomBytes(6).toString("hex"), streams, atMs };
+      await bus.state.publish(subjects.installation, fresh, { expect: seq }).catch(ignoreLostRace);
+      continue;
+    }
+    if (memory && memory.installation.generation !== stored.generation) {
+      log.warn(
+        "The bus has lost data. Starting afresh: every source is listed again and every object arrives as a create",
+      );
+    }
+    return stored;
+  }
+}
+
+/** For a compare-and-set whose loser only needs to look again. */
+export function ignoreLostRace(error: unknown): undefined {
+  if (error instanceof WrongSequenceError) return undefined;
+  throw error;
+}

@@ -1,0 +1,136 @@
+import type { Plan } from "../../libs/engine/plan.js";
+import type { Work } from "../../libs/engine/queue.js";
+import type { RunHost } from "../../libs/engine/run-context.js";
+import { Run, type AbortReason, type RunReport } from "../../libs/engine/run.js";
+import type { ViewProvider } from "../../libs/engine/reader.js";
+import type { Decision, ResultRef } from "../../libs/protocol/decision.js";
+import type { ObjectEvent } from "../../libs/protocol/event.js";
+import type { Result, Sighting } from "../../libs/protocol/result.js";
+import type { Write } from "../../libs/protocol/write.js";
+import type { Log } from "../../libs/sdk/context.js";
+import type { Logger } from "../../libs/service/logger.js";
+import type { Ledger } from "./ledger.js";
+import type { ActiveRun, Partition } from "./partition.js";
+
+export interface RunEnvironment {
+  readonly plan: Plan;
+  readonly ledger: Ledger;
+  readonly log: Logger;
+  readonly view: ViewProvider;
+  positions(): Record<string, number>;
+}
+
+export interface Tombstone {
+  readonly event: ObjectEvent;
+  readonly seq: number;
+}
+
+/** Most runs log nothing, so the child logger is made on first use. */
+function lazyLog(make: () => Logger): Log {
+  let logger: Logger | undefined;
+  const at =
+    (level: keyof Log) =>
+    (first: string | object, message?: string): void =>
+      typeof first === "string" ? (logger ??= make())[level](first) : (logger ??= make())[level](first, message);
+  return { debug: at("debug"), info: at("info"), warn: at("warn"), error: at("error") };
+}
+
+/** One run on a worker: the engine's host, and the parts that it sends to the writers. */
+export class LiveRun implements RunHost, ActiveRun {
+  readonly key: string;
+  readonly change: string | undefined;
+  readonly attempt: number;
+  readonly seed = (Math.random() * 2 ** 32) | 0;
+  readonly startedAtMs = Date.now();
+  readonly positions: Record<string, number>;
+  readonly overlay: Sighting[];
+  readonly tombstone: ObjectEvent | undefined;
+  readonly view: ViewProvider;
+  readonly log: Log;
+  readonly run: Run;
+  /** In all parts so far. */
+  writes = 0;
+  readonly #overlayRefs: ResultRef[];
+  #parts = 0;
+  #abort: AbortController | undefined;
+
+  constructor(
+    readonly id: string,
+    readonly work: Work,
+    readonly partition: Partition,
+    private readonly environment: RunEnvironment,
+    private readonly lastEvent?: Tombstone,
+  ) {
+    const { key, causes } = work;
+    const { plan, log } = environment;
+    const laid = partition.overlays.of(key);
+    this.key = key;
+    this.change = causes.map((cause) => ("change" in cause ? cause.change : undefined)).findLast(Boolean);
+    this.attempt = partition.timers.attemptOf(key);
+    this.positions = environment.positions();
+    this.overlay = laid.map(({ sighting }) => sighting);
+    this.#overlayRefs = laid.map(({ ref }) => ref);
+    this.tombstone = lastEvent?.event;
+    this.view = environment.view;
+    this.log = lazyLog(() => log.child({ change: this.change, controller: plan.name, key, run: id }));
+    this.run = new Run(plan, this);
+  }
+
+  signal(): AbortSignal {
+    return (this.#abort ??= new AbortController()).signal;
+  }
+
+  nowMs(): number {
+    return Date.now();
+  }
+
+  flush(writes: Write[]): Promise<Result> {
+    return this.environment.ledger.decide(this.partition, this.#part(writes));
+  }
+
+  abort(reason: AbortReason, message: string): void {
+    if (this.run.ended) return;
+    this.run.abort(reason, message);
+    (this.#abort ??= new AbortController()).abort(new Error(message));
+  }
+
+  handOver(message: string): void {
+    this.abort("handover", message);
+  }
+
+  /** Sends the last part, with the record. Resolves with its result if it has writes. */
+  commit({ writes, phase, reads, clock, effects, outcome }: RunReport): Promise<Result> | undefined {
+    const { startedAtMs, attempt, seed, positions } = this;
+    const decision = this.#part(writes);
+    decision.record = {
+      startedAtMs,
+      durationMs: Date.now() - startedAtMs,
+      phase,
+      causes: this.work.causes,
+      attempt,
+      seed,
+      positions,
+      overlay: this.#overlayRefs,
+      tombstone: this.lastEvent?.seq,
+      reads,
+      clock,
+      effects,
+      outcome,
+    };
+    if (writes.length > 0) return this.environment.ledger.decide(this.partition, decision);
+    this.environment.ledger.record(decision);
+    return undefined;
+  }
+
+  #part(writes: Write[]): Decision {
+    this.writes += writes.length;
+    return {
+      run: this.id,
+      part: this.#parts++,
+      key: this.key,
+      token: this.partition.token,
+      change: this.change,
+      writes,
+    };
+  }
+}

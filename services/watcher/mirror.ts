@@ -1,0 +1,122 @@
+import type { KubeClient } from "../../libs/kube/client.js";
+import { findObject, listPages, watch, type WatchNotice } from "../../libs/kube/list-watch.js";
+import { isSecret, type Source } from "../../libs/protocol/source.js";
+import type { KubeObject } from "../../libs/sdk/object.js";
+import type { SourceLog, Stamp } from "./source-log.js";
+
+export interface MirrorOptions {
+  readonly client: KubeClient;
+  readonly source: Source;
+  readonly log: SourceLog;
+  readonly stamp: Stamp;
+  readonly watchTimeoutMs: number;
+  readonly signal: AbortSignal;
+  /** The API server has sent something on an open watch. */
+  readonly onHeard: () => void;
+  readonly onFailure: (error: unknown) => void;
+}
+
+const MARKER_EVERY_MS = 1000;
+const DELETES_AT_ONCE = 16;
+
+/** Lets one batch be stored while the next is fetched, and no more, which bounds the memory. */
+class Pipeline {
+  #storing: Promise<unknown> = Promise.resolve();
+
+  async push(publishes: Promise<void>[], then?: () => void): Promise<void> {
+    const before = this.#storing;
+    this.#storing = Promise.all([before, ...publishes]).then(then);
+    this.#storing.catch(() => undefined);
+    await before;
+  }
+
+  async finish(): Promise<void> {
+    await this.#storing;
+  }
+}
+
+/** The two ways of bringing a source's log up to date with the cluster: one list, or one watch. */
+export class Mirror {
+  /** Every change up to this version is in the log. Absent if only a list can tell. */
+  version: string | undefined;
+  #markerTimer: NodeJS.Timeout | undefined;
+
+  constructor(private readonly options: MirrorOptions) {}
+
+  /** Publishes the differences between the cluster and the log, then a marker. */
+  async list(): Promise<void> {
+    const { client, source, log, stamp, signal } = this.options;
+    const seen = isSecret(source) && log.marker?.keyId !== stamp.keyId ? "rewrite" : "list";
+    const missing = log.occupied();
+    const pipeline = new Pipeline();
+    let version = "";
+    for await (const { objects, resourceVersion } of listPages(client, source, this.options.watchTimeoutMs, signal)) {
+      version = resourceVersion;
+      if (missing.size > 0) for (const object of objects) missing.delete(log.subjectOf(object));
+      await pipeline.push(objects.map((object) => log.put(object, seen)));
+    }
+    const gone = [...missing];
+    for (let at = 0; at < gone.length; at += DELETES_AT_ONCE) {
+      const some = gone.slice(at, at + DELETES_AT_ONCE);
+      await pipeline.push(
+        some.map((subject) => log.removeMissing(subject, version, (last) => this.#stillExists(last))),
+      );
+    }
+    await pipeline.finish();
+    await log.mark(stamp, true, version);
+    this.version = version;
+  }
+
+  /** Publishes changes until the server ends the watch. */
+  async watch(from: string): Promise<void> {
+    const { client, source, watchTimeoutMs, signal, onHeard, onFailure } = this.options;
+    const pipeline = new Pipeline();
+    try {
+      for await (const notices of watch(client, source, from, watchTimeoutMs, signal)) {
+        onHeard();
+        const version = notices.at(-1)?.object.metadata.resourceVersion;
+        if (version === undefined) continue;
+        const publishes: Promise<void>[] = [];
+        for (const notice of notices) {
+          const unselected =
+            notice.type === "DELETED" && source.selector !== undefined && (await this.#stillExists(notice.object));
+          const publish = this.#publish(notice, unselected);
+          // The watch may stay quiet for a long time, and a failure must not wait for its next batch.
+          publish.catch(onFailure);
+          publishes.push(publish);
+        }
+        await pipeline.push(publishes, () => this.#advance(version));
+      }
+    } finally {
+      await pipeline.finish();
+    }
+  }
+
+  /** Records where the watch has got to, if the last marker does not say so. */
+  async mark(): Promise<void> {
+    const { log, stamp } = this.options;
+    clearTimeout(this.#markerTimer);
+    this.#markerTimer = undefined;
+    if (this.version !== undefined && this.version !== log.marker?.resourceVersion)
+      await log.mark(stamp, true, this.version);
+  }
+
+  #advance(version: string): void {
+    this.version = version;
+    this.#markerTimer ??= setTimeout(() => void this.mark().catch(this.options.onFailure), MARKER_EVERY_MS);
+  }
+
+  #publish({ type, object }: WatchNotice, unselected: boolean): Promise<void> {
+    if (type === "BOOKMARK") return Promise.resolve();
+    return type === "DELETED" ? this.options.log.remove(object, unselected) : this.options.log.put(object, "watch");
+  }
+
+  /** A watch reports leaving its selector exactly as it reports a deletion. */
+  async #stillExists({ metadata }: KubeObject): Promise<boolean> {
+    const { client, source, signal } = this.options;
+    return (
+      source.selector !== undefined &&
+      (await findObject(client, source, metadata, signal))?.metadata.uid === metadata.uid
+    );
+  }
+}

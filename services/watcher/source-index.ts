@@ -1,0 +1,60 @@
+import type { RawMessage } from "../../libs/bus/message.js";
+import { MissingKeyError } from "../../libs/bus/keyring.js";
+import type { Stream } from "../../libs/bus/stream.js";
+import { markerSchema, parseSummary, type Marker } from "../../libs/protocol/event.js";
+import { partitionIn, subjects } from "../../libs/protocol/subjects.js";
+
+/** What the log last said on one object's subject. Bodies stay in the log. */
+export interface Logged {
+  readonly seq: number;
+  readonly state: "present" | "deleted" | "garbage";
+  readonly uid: string;
+  readonly resourceVersion: string;
+}
+
+export interface SourceIndex {
+  /** By subject. Objects that were deleted before the last marker are left out. */
+  readonly objects: Map<string, Logged>;
+  readonly marker?: Marker;
+  readonly markerSeq: number;
+  /** Something other than the lease's holder has written, so only a list can tell what is true. */
+  readonly suspect: boolean;
+}
+
+/** Substrings would keep the whole message's text alive. */
+export const detached = (text: string): string => Buffer.from(text).toString();
+
+export function loggedFrom(message: RawMessage): Logged & { readonly epoch: number } {
+  const { seq } = message;
+  const summary = parseSummary(message.summary);
+  if (!summary || summary.type === "marker") return { seq, state: "garbage", uid: "", resourceVersion: "", epoch: 0 };
+  const { type, uid, resourceVersion, epoch } = summary;
+  return { seq, state: type === "delete" ? "deleted" : "present", uid: detached(uid), resourceVersion, epoch };
+}
+
+export async function loadSourceIndex(events: Stream, sourceId: string): Promise<SourceIndex> {
+  const { value: marker, seq: markerSeq } = await events.read(subjects.marker(sourceId), markerSchema);
+  const objects = new Map<string, Logged>();
+  let suspect = false;
+  for await (const batch of events.scan({
+    filter: subjects.source(sourceId),
+    from: "last-per-subject",
+    headersOnly: true,
+  })) {
+    for (const message of batch) {
+      if (partitionIn(message.subject) === undefined) continue;
+      const logged = loggedFrom(message);
+      if (logged.state === "garbage") events.setAside(message, "it is not an event that this release can read");
+      suspect ||= logged.state === "garbage" || (logged.seq > markerSeq && logged.epoch < (marker?.epoch ?? 0));
+      if (logged.state === "deleted" && logged.seq < markerSeq) objects.delete(message.subject);
+      else objects.set(message.subject, logged);
+    }
+  }
+  return { objects, marker, markerSeq, suspect };
+}
+
+/** A missing key must not keep the watcher from replacing what it can no longer read. */
+export function ignoreMissingKey(error: unknown): undefined {
+  if (error instanceof MissingKeyError) return undefined;
+  throw error;
+}

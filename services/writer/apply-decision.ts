@@ -1,0 +1,102 @@
+import { refusalOf } from "../../libs/engine/permissions.js";
+import type { Plan } from "../../libs/engine/plan.js";
+import type { Decision } from "../../libs/protocol/decision.js";
+import type { Result, WriteResult } from "../../libs/protocol/result.js";
+import { targetId, type Write } from "../../libs/protocol/write.js";
+import { fieldOf } from "../../libs/sdk/merge-patch.js";
+import { messageOf } from "../../libs/service/logger.js";
+import { recordEvent } from "./events.js";
+import { observe, writeObject, type WriteAccess } from "./object-writer.js";
+import type { Guard, ObjectWrite } from "./requests.js";
+
+/** `beforeSend` throws this once the deciding worker no longer holds the partition. */
+export class FencedError extends Error {
+  override readonly name = "FencedError";
+}
+
+/** The URL decides what is written, except in a create, where the body does. */
+function mismatchOf(write: Write): string | undefined {
+  if (write.verb !== "create") return undefined;
+  return fieldOf(write.body.metadata, "name") === write.target.name
+    ? undefined
+    : "The create's body does not match its target.";
+}
+
+const versionOf = (write: Write): string | undefined =>
+  "resourceVersion" in write ? write.resourceVersion : undefined;
+
+/** Gives each write its guard. Later writes to an object follow the version that the earlier ones made. */
+class Guards {
+  readonly #written = new Map<string, Guard>();
+
+  constructor(private readonly writes: readonly Write[]) {}
+
+  of(write: ObjectWrite): Guard {
+    if (write.verb === "create") return {};
+    const id = targetId(write.target);
+    const own = this.#written.get(id);
+    if (own)
+      return versionOf(write) !== undefined || (write.verb === "apply" && write.absent) ? own : { uid: write.uid };
+    // If an unguarded write went first as it is, its response would vouch for changes that the run never read.
+    const resourceVersion =
+      versionOf(write) ??
+      this.writes.map((other) => (targetId(other.target) === id ? versionOf(other) : undefined)).find(Boolean);
+    return { uid: write.uid, resourceVersion };
+  }
+
+  follow({ saw }: WriteResult): void {
+    if (saw && "object" in saw)
+      this.#written.set(saw.id, { uid: saw.object.metadata.uid, resourceVersion: saw.object.metadata.resourceVersion });
+  }
+}
+
+/** Applies a decision's writes in order, up to the first failure. `redelivered`: another writer may have begun. */
+export async function applyDecision(
+  plan: Plan,
+  access: WriteAccess,
+  decision: Decision,
+  redelivered: boolean,
+): Promise<Result> {
+  const { run, part, key } = decision;
+  const guards = new Guards(decision.writes);
+  const writes: WriteResult[] = [];
+  let ending: Pick<Result, "status" | "message"> = { status: "applied" };
+
+  for (const write of decision.writes) {
+    const refusal = refusalOf(plan, write) ?? mismatchOf(write);
+    let result: WriteResult = { status: "skipped" };
+    let sent = false;
+    if (ending.status === "applied") {
+      const beforeSend = (): void => {
+        access.beforeSend();
+        sent = true;
+      };
+      try {
+        if (refusal) result = { status: "failed", message: `Refused: ${refusal}` };
+        else if (write.verb === "event") {
+          await recordEvent(access.client, write, plan.eventSource ?? plan.name, beforeSend);
+          result = { status: "applied" };
+        } else {
+          const { repeat, ...written } = await writeObject(
+            { ...access, beforeSend },
+            write,
+            guards.of(write),
+            redelivered,
+          );
+          if (!repeat || write.verb === "create") guards.follow(written);
+          result = written;
+        }
+      } catch (error) {
+        access.signal.throwIfAborted();
+        if (error instanceof FencedError) ending = { status: "fenced", message: error.message };
+        else result = { status: "failed", message: messageOf(error) };
+      }
+      if (write.verb !== "event" && (result.status === "failed" || result.status === "conflict"))
+        ending = { status: result.status, message: result.message };
+    }
+    if (result.status === "skipped" && (redelivered || sent) && write.verb !== "event" && !refusal)
+      result = { ...result, saw: await observe(access, write) };
+    writes.push(result);
+  }
+  return { run, part, key, ...ending, writes };
+}

@@ -1,0 +1,137 @@
+import { BusError } from "../../libs/bus/errors.js";
+import type { Delivery } from "../../libs/bus/message.js";
+import { SharedConsumer } from "../../libs/bus/shared-consumer.js";
+import type { Plan } from "../../libs/engine/plan.js";
+import type { KubeClient } from "../../libs/kube/client.js";
+import type { Membership } from "../../libs/membership/membership.js";
+import { decisionBatchSchema, type Decision, type DecisionBatch } from "../../libs/protocol/decision.js";
+import { partId, resultBatchSchema, type Result } from "../../libs/protocol/result.js";
+import { HEARTBEAT_MS } from "../../libs/protocol/state.js";
+import { subjects } from "../../libs/protocol/subjects.js";
+import type { Readiness } from "../../libs/service/readiness.js";
+import { applyDecision, FencedError } from "./apply-decision.js";
+import { Fence } from "./fence.js";
+import { ResultOutbox } from "./result-outbox.js";
+
+export interface DecisionTakerOptions {
+  readonly plan: Plan;
+  readonly client: KubeClient;
+  readonly membership: Membership;
+  readonly readiness: Readiness;
+  readonly onResult: (decision: Decision, result: Result) => void;
+}
+
+/** Every pull is answered within a second, so this many heartbeats without an answer mean that the consumer is gone. */
+const SILENT_BEATS = 16;
+
+/** Takes one controller revision's decisions from the writers' shared consumer, applies them and answers. */
+export class DecisionTaker {
+  readonly #consumer: SharedConsumer;
+  readonly #fence: Fence;
+  readonly #outbox: ResultOutbox;
+  readonly #underWay = new Map<Delivery, Promise<void>>();
+  #listener: { stop(): void } | undefined;
+  #silentBeats = 0;
+  #reachable = true;
+
+  constructor(private readonly options: DecisionTakerOptions) {
+    const { plan, membership, readiness } = options;
+    this.#consumer = new SharedConsumer(membership.bus.decisions, plan.name, plan.revision);
+    this.#fence = new Fence(membership, plan.name);
+    this.#outbox = new ResultOutbox(membership, plan, readiness);
+  }
+
+  get idle(): boolean {
+    return this.#underWay.size === 0;
+  }
+
+  async start(): Promise<void> {
+    const { membership } = this.options;
+    await this.#consumer.ensure();
+    this.#listener = this.#consumer.listen(
+      (delivery) => {
+        if (!this.#reachable) return membership.bus.decisions.putBack(delivery.reply, HEARTBEAT_MS);
+        const task = this.#take(delivery).finally(() => this.#underWay.delete(delivery));
+        this.#underWay.set(delivery, task);
+        membership.attend(task);
+      },
+      () => (this.#silentBeats = 0),
+    );
+    // These go out just before the heartbeat, so a fresh membership also means that no delivery has timed out.
+    membership.on("beat", () => {
+      this.#requireFresh();
+      for (const delivery of this.#underWay.keys()) this.#consumer.keep(delivery);
+      if (!this.#listener || !this.#reachable) return;
+      this.#consumer.pull();
+      if (++this.#silentBeats > SILENT_BEATS) membership.fail(new BusError("The writers' consumer went silent."));
+    });
+  }
+
+  /** A writer that is cut off from the cluster leaves the decisions to those that may not be. */
+  setReachable(reachable: boolean): void {
+    if (reachable && !this.#reachable && this.#listener) this.#consumer.pull();
+    this.#reachable = reachable;
+    if (!reachable) this.handBack();
+  }
+
+  stopTaking(): void {
+    this.#listener?.stop();
+    this.#listener = undefined;
+  }
+
+  /** Lets another writer have what is unfinished, without waiting for its deadline. */
+  handBack(): void {
+    for (const { reply } of this.#underWay.keys()) this.options.membership.bus.decisions.putBack(reply, 0);
+    this.#underWay.clear();
+  }
+
+  #requireFresh(): void {
+    const { membership } = this.options;
+    if (!membership.isFresh())
+      membership.fail(new BusError("This writer was stalled, and others may have its decisions by now."));
+    membership.signal.throwIfAborted();
+  }
+
+  async #take(delivery: Delivery): Promise<void> {
+    const { plan, client, membership, onResult } = this.options;
+    const { decisions } = membership.bus;
+    const [batch] = await Promise.all([decisions.decode(delivery, decisionBatchSchema), this.#fence.refresh()]);
+    if (batch && /^[\w-]+$/.test(batch.worker)) {
+      const redelivered = delivery.deliveries > 1;
+      const answered = redelivered ? await this.#answered(batch) : undefined;
+      const open = batch.decisions.filter((decision) => decision.writes.length > 0 && !answered?.has(partId(decision)));
+      await Promise.all(
+        open.map(async (decision) => {
+          const beforeSend = (): void => {
+            this.#requireFresh();
+            if (!this.#underWay.has(delivery)) throw new BusError("This writer has handed the decision back.");
+            if (!this.#fence.holds(batch, decision)) throw new FencedError("The worker has lost this key's partition.");
+          };
+          const access = { client, fieldManager: `reckon/${plan.name}`, signal: membership.signal, beforeSend };
+          const result = await applyDecision(plan, access, decision, redelivered);
+          if (!this.#underWay.has(delivery)) return;
+          this.#requireFresh();
+          await this.#outbox.send(batch.worker, result);
+          onResult(decision, result);
+        }),
+      );
+    }
+    if (this.#underWay.has(delivery)) decisions.acknowledge(delivery.reply);
+  }
+
+  /** The parts of a redelivered batch that already have results. Their keys have moved on, so they must not be redone. */
+  async #answered({ worker, resultsAfter }: DecisionBatch): Promise<Set<string>> {
+    const { results } = this.options.membership.bus;
+    const answered = new Set<string>();
+    for await (const messages of results.scan({
+      filter: subjects.results(this.options.plan.name, worker),
+      from: { afterSeq: resultsAfter },
+    })) {
+      for (const message of messages) {
+        for (const result of (await results.decode(message, resultBatchSchema))?.results ?? [])
+          answered.add(partId(result));
+      }
+    }
+    return answered;
+  }
+}

@@ -1,0 +1,34 @@
+import type { Membership } from "../../libs/membership/membership.js";
+import type { Decision, DecisionBatch } from "../../libs/protocol/decision.js";
+import { partitionOf } from "../../libs/protocol/key.js";
+import { partitionLeasesSchema, type PartitionLeases } from "../../libs/protocol/state.js";
+import { subjects } from "../../libs/protocol/subjects.js";
+
+/** Tells whether a decision's worker still holds the key's partition. */
+export class Fence {
+  #leases: { readonly value?: PartitionLeases; readonly seq: number } = { seq: 0 };
+
+  constructor(
+    private readonly membership: Membership,
+    private readonly controller: string,
+  ) {}
+
+  /**
+   * Call it after a batch arrives and before its first write. A successor takes the lease and then looks for open
+   * decisions, so every decision is either refused here or waited for there. A cached lease could miss both.
+   */
+  async refresh(): Promise<void> {
+    const { state } = this.membership.bus;
+    const message = await state.last(subjects.partitionLeases(this.controller));
+    if (!message || message.seq <= this.#leases.seq) return;
+    const value = await state.decode(message, partitionLeasesSchema);
+    if (message.seq > this.#leases.seq) this.#leases = { value, seq: message.seq };
+  }
+
+  holds(batch: DecisionBatch, { key, token }: Decision): boolean {
+    const followed = this.membership.live.partitions.get(this.controller);
+    const { value } = followed && followed.seq > this.#leases.seq ? followed : this.#leases;
+    const lease = value?.partitions[partitionOf(key)];
+    return batch.generation === this.membership.generation && lease?.holder === batch.worker && lease.token === token;
+  }
+}

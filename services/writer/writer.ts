@@ -1,0 +1,84 @@
+import type { Plan } from "../../libs/engine/plan.js";
+import { KubeClient } from "../../libs/kube/client.js";
+import { hasStatus } from "../../libs/kube/errors.js";
+import { supervise } from "../../libs/membership/supervise.js";
+import type { Decision } from "../../libs/protocol/decision.js";
+import type { Result } from "../../libs/protocol/result.js";
+import { describeWrite } from "../../libs/protocol/write.js";
+import { messageOf } from "../../libs/service/logger.js";
+import { counter } from "../../libs/service/metrics.js";
+import { aborted, linkedAbort, pause } from "../../libs/service/pause.js";
+import type { ServiceContext } from "../../libs/service/service.js";
+import { DecisionTaker } from "./decision-taker.js";
+
+const [PROBE_WHILE_UP_MS, PROBE_WHILE_DOWN_MS] = [5000, 500];
+
+function resultReporter(
+  { log, metrics }: ServiceContext,
+  { name: controller }: Plan,
+): (decision: Decision, result: Result) => void {
+  const total = counter(metrics, "reckon_writes_total", "Writes, by how they ended.", ["controller", "verb", "result"]);
+  return ({ change, key, run, writes }, result) => {
+    for (const [index, write] of writes.entries()) {
+      const { status = "skipped", message } = result.writes[index] ?? {};
+      total.inc({ controller, verb: write.verb, result: status });
+      const fields = { change, controller, key, run, write: describeWrite(write) };
+      if (status === "applied") log.info(fields, "Wrote");
+      else if (status === "failed") log.warn(fields, message);
+      else log.info(fields, message ?? `Skipped: ${result.message}`);
+    }
+  };
+}
+
+/** Keeps readiness true to whether the cluster can be reached, also while there is nothing to write. */
+async function probe(
+  client: KubeClient,
+  { readiness }: ServiceContext,
+  signal: AbortSignal,
+  onChange: (up: boolean) => void,
+): Promise<void> {
+  const topic = `the API server of cluster ${client.cluster}`;
+  readiness.pending(topic, `Reaching ${topic}`);
+  while (!signal.aborted) {
+    const problem = await client.text({ verb: "get", signal, silenceMs: PROBE_WHILE_UP_MS }).then(
+      () => undefined,
+      (error: unknown) => (hasStatus(error, 403, 429) ? undefined : messageOf(error)),
+    );
+    if (signal.aborted) return;
+    if (problem === undefined) readiness.clear(topic);
+    else readiness.fail(topic, `Waiting for ${topic}. ${problem}`);
+    onChange(problem === undefined);
+    await pause(problem === undefined ? PROBE_WHILE_UP_MS : PROBE_WHILE_DOWN_MS, signal);
+  }
+}
+
+/** Applies the controllers' decisions to the clusters, and publishes what the API servers answered. */
+export async function writer(context: ServiceContext): Promise<void> {
+  const { config, metrics, readiness, stopping } = context;
+  const clients = [...config.clusters].map(([name, settings]) => new KubeClient(name, settings, metrics));
+  const controllers = Object.fromEntries(config.plans.map(({ name, revision }) => [name, { revision }]));
+
+  await supervise(context, "writer", async (membership) => {
+    const { signal } = linkedAbort(membership.signal, stopping);
+    const takers = clients.flatMap((client) => {
+      const own = config.plans
+        .filter(({ cluster }) => cluster === client.cluster)
+        .map(
+          (plan) => new DecisionTaker({ plan, client, membership, readiness, onResult: resultReporter(context, plan) }),
+        );
+      membership.attend(probe(client, context, signal, (up) => own.forEach((taker) => taker.setReachable(up))));
+      return own;
+    });
+    await Promise.all(takers.map((taker) => taker.start()));
+    membership.describe = () => ({ controllers, sources: [] });
+    membership.announce();
+
+    await aborted(signal);
+    membership.drain();
+    for (const taker of takers) taker.stopTaking();
+    const deadlineMs = Date.now() + config.drainTimeoutMs;
+    do await pause(10, membership.signal);
+    while (takers.some((taker) => !taker.idle) && Date.now() < deadlineMs && !membership.signal.aborted);
+    for (const taker of takers) taker.handBack();
+  });
+}
