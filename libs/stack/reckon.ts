@@ -1,6 +1,8 @@
 import { devNull } from "node:os";
 import { fileURLToPath } from "node:url";
+import { LOOPBACK } from "./ports.js";
 import { type LocalProcess, type ProcessOptions, startProcess } from "./process.js";
+import { waitFor } from "./wait.js";
 
 export interface LogRecord {
   level?: number | string;
@@ -13,6 +15,14 @@ export interface ReckonProcess extends LocalProcess {
   readonly logs: readonly LogRecord[];
   /** The first record, past or future, whose `msg` matches or that the predicate accepts. */
   waitForLog(match: RegExp | ((record: LogRecord) => boolean), options?: { timeoutMs?: number }): Promise<LogRecord>;
+  /** Where a service serves its probes. */
+  url(): Promise<string>;
+  /** What `/readyz` lists; empty when the service is ready. */
+  problems(): Promise<string[]>;
+  /** Waits until the service is ready. Fails with the end of its output if it exits or takes too long. */
+  ready(options?: { timeoutMs?: number }): Promise<void>;
+  /** The sum of the samples of one metric that have these labels. */
+  metric(name: string, labels?: Readonly<Record<string, string>>): Promise<number>;
 }
 
 export interface ReckonOptions extends ProcessOptions {
@@ -35,6 +45,14 @@ function parseLog(line: string): LogRecord | undefined {
   } catch {
     return undefined;
   }
+}
+
+function sumOfSamples(text: string, name: string, labels: Readonly<Record<string, string>>): number {
+  const wanted = Object.entries(labels).map(([label, value]) => `${label}=${JSON.stringify(value)}`);
+  return text
+    .split("\n")
+    .filter((line) => line.split(/[{ ]/, 1)[0] === name && wanted.every((pair) => line.includes(pair)))
+    .reduce((sum, line) => sum + Number(line.slice(line.lastIndexOf(" "))), 0);
 }
 
 /** Runs the `reckon` command. It inherits neither the user's cluster nor their bus: pass both in `env`. */
@@ -62,5 +80,23 @@ export function startReckon(args: readonly string[], options: ReckonOptions = {}
     matches.toString = () => String(match);
     return JSON.parse(await child.waitForLine(matches, waitOptions)) as LogRecord;
   };
-  return Object.assign(child, { logs, waitForLog });
+  let address: Promise<string> | undefined;
+  const url = (): Promise<string> =>
+    (address ??= waitForLog(/^Serving .*\/readyz/).then(({ port }) => `http://${LOOPBACK}:${Number(port)}`));
+  const problems = async (): Promise<string[]> => {
+    const response = await fetch(`${await url()}/readyz`);
+    const text = await response.text();
+    return response.ok ? [] : text.trimEnd().split("\n");
+  };
+  const ready: ReckonProcess["ready"] = async (waitOptions) => {
+    const exit = new AbortController();
+    void child.exited.then(() => exit.abort(new Error("It has exited.")));
+    const isReady = async (): Promise<boolean> => (await problems()).length === 0;
+    await waitFor("readiness", isReady, { ...waitOptions, signal: exit.signal }).catch((cause: unknown) => {
+      throw new Error(`reckon ${args[0]} did not become ready:\n${child.tail(20)}`, { cause });
+    });
+  };
+  const metric: ReckonProcess["metric"] = async (name, labels = {}) =>
+    sumOfSamples(await (await fetch(`${await url()}/metrics`)).text(), name, labels);
+  return Object.assign(child, { logs, waitForLog, url, problems, ready, metric });
 }

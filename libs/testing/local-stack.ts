@@ -33,7 +33,7 @@ export interface TestStack {
 /** Starts the local stack. The first call on a machine may have to install the three servers. */
 export async function startTestStack(options: { readonly crds?: Manifests } = {}): Promise<TestStack> {
   // Loaded here, so that tests with no servers do not pay for it.
-  const { freePort, startReckon, startStack, waitFor } = await import("../stack/index.js");
+  const { startReckon, startStack } = await import("../stack/index.js");
   const stack = await startStack({ kube: { crds: options.crds } });
   const { api } = stack.kube;
   const started: ReckonProcess[] = [];
@@ -46,15 +46,11 @@ export async function startTestStack(options: { readonly crds?: Manifests } = {}
     get: ({ apiVersion, kind }, name, namespace) => api.get({ apiVersion, kind, metadata: { name, namespace } }),
     list: ({ apiVersion, kind }) => api.list(apiVersion, kind),
     async run(configFile) {
-      const port = await freePort();
-      const reckon = startReckon(["run", "--config", configFile, "--port", String(port)], { env: stack.env });
+      const reckon = startReckon(["run", "--config", configFile, "--port", "0"], { env: stack.env });
       started.push(reckon);
-      const exit = new AbortController();
-      void reckon.exited.then(() => exit.abort(new Error("It has exited.")));
-      const isReady = async (): Promise<boolean> => (await fetch(`http://127.0.0.1:${port}/readyz`)).ok;
-      await waitFor("readiness", isReady, { signal: exit.signal }).catch(async (cause: unknown) => {
+      await reckon.ready().catch(async (error: unknown) => {
         await reckon.stop();
-        throw new Error(`reckon run did not become ready:\n${reckon.lines.slice(-20).join("\n")}`, { cause });
+        throw error;
       });
       return { logs: reckon.logs, stop: async () => void (await reckon.stop()) };
     },

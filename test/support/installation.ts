@@ -1,0 +1,78 @@
+import { mkdirSync, writeFileSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { afterAll, beforeAll, onTestFailed, onTestFinished } from "vitest";
+import { Bus } from "../../libs/bus/bus.js";
+import { Keyring } from "../../libs/bus/keyring.js";
+import { type LocalStack, type StackOptions, scratchFolder, startReckon, startStack } from "../../libs/stack/index.js";
+
+/** One stack for all the tests of a file. The returned object is filled in before the first of them. */
+export function useStack(options: StackOptions = {}): LocalStack {
+  const stack = {} as LocalStack;
+  beforeAll(async () => void Object.assign(stack, await startStack(options)));
+  afterAll(() => stack.stop?.());
+  return stack;
+}
+
+/** Runs a command to its end. */
+export async function runReckon(args: string[], options: Parameters<typeof startReckon>[1] = {}) {
+  const output = { stdout: "", stderr: "" };
+  const child = startReckon(args, { ...options, onLine: (line, stream) => void (output[stream] += `${line}\n`) });
+  return { code: (await child.exited).code, ...output };
+}
+
+let installations = 0;
+
+/**
+ * An installation of its own for the current test, with a folder for its files. When the test ends its processes are
+ * killed, and if it failed their logs are printed.
+ */
+export function installationOn({ env }: { env: Record<string, string> }) {
+  const name = `test-${++installations}`;
+  const folder = scratchFolder("reckon-test");
+  const config = join(folder.path, "reckon.yaml");
+  const started: [string, ReturnType<typeof startReckon>][] = [];
+  onTestFailed(() => started.forEach(([command, child]) => console.log(`--- ${command}\n${child.tail(25)}`)));
+  onTestFinished(async () => {
+    await Promise.all(started.map(([, child]) => child.kill()));
+    await folder.remove();
+  });
+
+  function file(path: string, text: string) {
+    mkdirSync(dirname(join(folder.path, path)), { recursive: true });
+    writeFileSync(join(folder.path, path), text);
+    return join(folder.path, path);
+  }
+  /** Starts a service without waiting for it. */
+  function launch(command: string, options: { config?: string; args?: string[]; env?: object } = {}) {
+    const args = [command, "--config", options.config ?? config, "--port", "0", ...(options.args ?? [])];
+    const child = startReckon(args, { env: { ...env, ...options.env } });
+    started.push([command, child]);
+    return child;
+  }
+
+  return {
+    name,
+    dir: folder.path,
+    config,
+    file,
+    launch,
+    /** Writes a configuration file, by default the one that services start with. */
+    configure: (values: object, path = "reckon.yaml") =>
+      file(path, JSON.stringify({ name, bus: { maxBytes: "64Mi" }, ...values })),
+    /** Starts services, and waits until all are ready. */
+    async start(...commands: string[]) {
+      const children = commands.map((command) => launch(command));
+      await Promise.all(children.map((child) => child.ready()));
+      return children;
+    },
+    /** Runs a command to its end, in the installation's folder. */
+    run: (...args: string[]) => runReckon(args, { env, cwd: folder.path }),
+    /** A connection to the installation's streams, for looking at them or planting messages. */
+    async bus() {
+      const options = { address: { url: env.NATS_URL }, keyring: new Keyring(env.RECKON_KEY), installation: name };
+      const bus = await Bus.open({ ...options, clientName: "test" });
+      onTestFinished(() => bus.close());
+      return bus;
+    },
+  };
+}
