@@ -11,8 +11,11 @@ import { compileQuery } from "./query.js";
 import type { SourceView } from "./store.js";
 import { InvalidObjectError, typed, typedOrThrow } from "./typed.js";
 
-/** Gives the state for one read. `what` is the read as it is recorded, so that a replay can find its position. */
-export type ViewProvider = (source: Source, what: string) => SourceView;
+/**
+ * Gives the state for one read. `what` is the read as it is recorded, so that a replay can find its position.
+ * `unrecorded` marks a read that a replay makes in place of an effect, which matches none in the record.
+ */
+export type ViewProvider = (source: Source, what: string, unrecorded?: boolean) => SourceView;
 
 export interface ReaderOptions {
   readonly plan: Plan;

@@ -48,6 +48,7 @@ export class RunContext {
   readonly overlay: Overlay;
   readonly ctx: Context;
   #closed = false;
+  #reenacting = false;
 
   constructor(
     private readonly plan: Plan,
@@ -61,7 +62,7 @@ export class RunContext {
     const effects = (this.effects = new Effects(snapshots));
     const reader = (this.reader = new StateReader({
       plan,
-      view: host.view,
+      view: (source, what) => host.view(source, what, this.#reenacting),
       log: host.log,
       namespace: key.namespace,
       ownKey: host.key,
@@ -148,7 +149,12 @@ export class RunContext {
     if (!host.recordedEffect) return effects.run(name, () => fn(host.signal()));
     return effects.reenact(host.recordedEffect(name), (step) => {
       if (step === "flush") return outbox.flush().catch(() => undefined);
-      return outbox.add(step, step.verb === "create" || step.verb === "event" ? undefined : this.known.behind(step));
+      this.#reenacting = true;
+      try {
+        return outbox.add(step, step.verb === "create" || step.verb === "event" ? undefined : this.known.behind(step));
+      } finally {
+        this.#reenacting = false;
+      }
     });
   }
 }
