@@ -1,6 +1,7 @@
 import { readFileSync } from "node:fs";
 import { Command } from "commander";
 import { addKeygenCommand } from "./keygen.js";
+import { addManifestsCommand } from "./manifests.js";
 import { addPipelineCommands } from "./pipeline.js";
 import { addWebhookCommand } from "./webhook.js";
 
@@ -14,6 +15,7 @@ export function createProgram(): Command {
     .exitOverride();
   addPipelineCommands(program);
   addWebhookCommand(program);
+  addManifestsCommand(program);
   addKeygenCommand(program);
   return program;
 }

@@ -8,8 +8,8 @@ export interface KeyPair {
 
 export interface CertificateAuthority {
   readonly caPem: string;
-  /** A certificate for 127.0.0.1 and localhost. */
-  issueServer(): Promise<KeyPair>;
+  /** A certificate for 127.0.0.1, localhost and any further DNS names. */
+  issueServer(hosts?: readonly string[]): Promise<KeyPair>;
   /** A certificate that Kubernetes reads as this user, in these groups. */
   issueClient(user: string, groups?: readonly string[]): Promise<KeyPair>;
 }
@@ -28,7 +28,12 @@ export async function createCertificateAuthority(): Promise<CertificateAuthority
     ],
   });
 
-  async function issue(name: string, groups: readonly string[], use: "serverAuth" | "clientAuth"): Promise<KeyPair> {
+  async function issue(
+    name: string,
+    groups: readonly string[],
+    use: "serverAuth" | "clientAuth",
+    hosts: readonly string[] = [],
+  ): Promise<KeyPair> {
     const subject = [{ name: "commonName", value: name }, ...groups.map((value) => ({ shortName: "O", value }))];
     const issued = await generate(subject, {
       ...shared,
@@ -41,7 +46,7 @@ export async function createCertificateAuthority(): Promise<CertificateAuthority
           name: "subjectAltName",
           altNames: [
             { type: 7, ip: LOOPBACK },
-            { type: 2, value: "localhost" },
+            ...["localhost", ...hosts].map((value) => ({ type: 2 as const, value })),
           ],
         },
       ],
@@ -51,7 +56,7 @@ export async function createCertificateAuthority(): Promise<CertificateAuthority
 
   return {
     caPem: root.cert,
-    issueServer: () => issue("localhost", [], "serverAuth"),
+    issueServer: (hosts) => issue("localhost", [], "serverAuth", hosts),
     issueClient: (user, groups = []) => issue(user, groups, "clientAuth"),
   };
 }

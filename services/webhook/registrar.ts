@@ -85,10 +85,16 @@ export class Registrar {
     });
     if (!wanted) {
       if (!stored || !meetsAll(parseSelector(installationLabels(installation)), stored.metadata.labels)) return;
-      await client.call({ ...call, verb: "delete" }).catch((error: unknown) => {
-        if (!hasStatus(error, 404)) throw error;
-      });
-      log.info(fields, "Removed the registration");
+      try {
+        await client.call({ ...call, verb: "delete" });
+        log.info(fields, "Removed the registration");
+      } catch (error) {
+        if (!hasStatus(error, 403, 404)) throw error;
+        if (error.status === 404 || !stored.webhooks?.length) return;
+        // The manifests grant neither delete nor create. An empty registration is as harmless, and can be filled again.
+        await client.call({ ...call, verb: "update", body: { ...stored, webhooks: [] } });
+        log.info(fields, "Emptied the registration");
+      }
       return;
     }
 
@@ -100,7 +106,13 @@ export class Registrar {
     });
     if (!stored) {
       const collection = { ...resource, name: undefined };
-      await client.call({ ...call, verb: "create", resource: collection, body: { ...wanted, webhooks } });
+      await client
+        .call({ ...call, verb: "create", resource: collection, body: { ...wanted, webhooks } })
+        .catch((cause: unknown) => {
+          if (!hasStatus(cause, 403)) throw cause;
+          const fix = "Apply the output of `reckon manifests`, which holds it";
+          throw new Error(`There is no ${type.kind} "${name}", and this account may not create it. ${fix}.`, { cause });
+        });
     } else if (!jsonEqual(webhooks, stored.webhooks)) {
       const metadata = { ...stored.metadata, labels: { ...stored.metadata.labels, ...wanted.metadata.labels } };
       await client.call({ ...call, verb: "update", body: { ...stored, metadata, webhooks } });

@@ -45,9 +45,16 @@ function identitySource(options: WebhookOptions, { config, metrics, stopping }: 
 
 function registrarsFor(options: WebhookOptions, port: number, context: ServiceContext): Registrar[] {
   const { config, log, metrics, stopping: signal } = context;
-  return [...config.clusters].map(([name, settings]) => {
-    const client = new KubeClient(name, settings, metrics);
+  return [...config.clusters].flatMap(([name, settings]) => {
     const endpoints = endpointsOf(config.plans).filter(({ plan }) => plan.cluster === name);
+    let client: KubeClient;
+    try {
+      client = new KubeClient(name, settings, metrics);
+    } catch (error) {
+      // A cluster without webhooks is only cleaned up, so it need not hand over credentials.
+      if (endpoints.length > 0) throw error;
+      return [];
+    }
     const cluster = { name, server: client.server, remote: settings.kubeconfig !== undefined };
     const address = endpoints.length > 0 ? addressFor(cluster, options, port) : { url: "" };
     return new Registrar({ installation: config.name, client, endpoints, address, log, signal });

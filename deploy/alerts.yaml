@@ -1,0 +1,105 @@
+# Prometheus rules. For the Prometheus Operator, put `groups` under the `spec` of a PrometheusRule.
+# They expect `namespace` and `job` labels, with "reckon" in the job's name, as deploy/pod-monitor.yaml gives. That keeps
+# them off other controllers, which use some of the same metric names.
+groups:
+  - name: reckon
+    rules:
+      - alert: ReckonTargetDown
+        expr: up{job=~".*reckon.*"} == 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} does not answer on /metrics."
+      - alert: ReckonAbsent
+        expr: absent(reckon_owned_partitions) or absent(reckon_watch_age_seconds)
+        for: 10m
+        labels: { severity: critical }
+        annotations:
+          summary: No reconciler, or no watcher, reports. Read their /readyz.
+      - alert: ReckonPartitionsUnowned
+        expr: sum by (namespace, controller) (reckon_owned_partitions) < 32
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "Only {{ $value }} of the 32 partitions of {{ $labels.controller }} have a worker."
+      - alert: ReckonWatchStale
+        expr: min by (namespace, source) (reckon_watch_age_seconds) > 300
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "The watch of {{ $labels.source }} has been silent for {{ $value | humanizeDuration }}."
+      - alert: ReckonLagging
+        expr: sum by (namespace, controller) (reckon_lag_events) > 1000
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.controller }} is {{ $value }} events behind the log. Add reconcilers."
+      - alert: ReckonQueueSlow
+        expr: >-
+          histogram_quantile(0.99, sum by (namespace, controller, le)
+          (rate(workqueue_queue_duration_seconds_bucket{job=~".*reckon.*"}[10m]))) > 5
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Keys of {{ $labels.controller }} wait long for a run. Add reconcilers, or raise its concurrency."
+      - alert: ReckonReconcileErrors
+        expr: >-
+          sum by (namespace, controller) (rate(controller_runtime_reconcile_errors_total{job=~".*reckon.*"}[10m]))
+          / sum by (namespace, controller) (rate(controller_runtime_reconcile_total{job=~".*reckon.*"}[10m])) > 0.1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the runs of {{ $labels.controller }} fail."
+      - alert: ReckonKeysFailing
+        expr: sum by (namespace, controller) (reckon_failing_keys) > 0
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.controller }} has had failing keys for an hour."
+      - alert: ReckonApiErrors
+        expr: >-
+          sum by (namespace, host) (rate(rest_client_requests_total{job=~".*reckon.*", code=~"401|403|5..|<error>"}[10m]))
+          / sum by (namespace, host) (rate(rest_client_requests_total{job=~".*reckon.*"}[10m])) > 0.1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the requests to {{ $labels.host }} fail or are not allowed."
+      - alert: ReckonStreamNearlyFull
+        expr: >-
+          max by (namespace, stream) (reckon_stream_bytes)
+          / max by (namespace, stream) (reckon_stream_max_bytes > 0) > 0.9
+        for: 10m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.stream }} is {{ $value | humanizePercentage }} full, and takes nothing when full. Raise bus.maxBytes."
+      - alert: ReckonUnreadableMessages
+        # The second half catches the first message, which starts the series.
+        expr: >-
+          increase(reckon_unreadable_messages_total[15m]) > 0
+          or (reckon_unreadable_messages_total > 0 unless reckon_unreadable_messages_total offset 15m)
+        labels: { severity: warning }
+        annotations:
+          summary: "The {{ $labels.service }} cannot read messages in {{ $labels.stream }}. Its log says why."
+      - alert: ReckonBusUnstable
+        expr: increase(reckon_bus_joins_total[15m]) > 5
+        labels: { severity: warning }
+        annotations:
+          summary: "The {{ $labels.service }} keeps losing its connection to NATS."
+      - alert: ReckonWebhookFailing
+        expr: sum by (namespace, webhook) (rate(reckon_webhook_reviews_total{result=~"error|timeout"}[5m])) > 0
+        for: 10m
+        labels: { severity: critical }
+        annotations:
+          summary: "The webhook at {{ $labels.webhook }} throws or times out."
+      - alert: ReckonWebhookUnregistered
+        expr: max by (namespace, cluster) (reckon_webhook_registered) == 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "No replica can check the webhooks' registration in cluster {{ $labels.cluster }}."
+      - alert: ReckonWebhookCertificateExpiring
+        expr: reckon_webhook_certificate_expiry_timestamp_seconds - time() < 7 * 86400
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "The webhook's certificate expires in {{ $value | humanizeDuration }}."

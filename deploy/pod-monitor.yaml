@@ -1,0 +1,13 @@
+# For the Prometheus Operator: scrapes every Reckon service in the namespace, as the job "reckon".
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: reckon
+  namespace: reckon
+spec:
+  jobLabel: app.kubernetes.io/name
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: reckon
+  podMetricsEndpoints:
+    - port: metrics
