@@ -1,5 +1,6 @@
 import { readFileSync } from "node:fs";
 import { Command } from "commander";
+import { addHistoryCommands } from "./history/commands.js";
 import { addKeygenCommand } from "./keygen.js";
 import { addManifestsCommand } from "./manifests.js";
 import { addPipelineCommands } from "./pipeline.js";
@@ -16,6 +17,7 @@ export function createProgram(): Command {
   addPipelineCommands(program);
   addWebhookCommand(program);
   addManifestsCommand(program);
+  addHistoryCommands(program);
   addKeygenCommand(program);
   return program;
 }

@@ -50,6 +50,10 @@ export function sameResource(a: Pick<Source, "apiVersion" | "kind">, b: Pick<Sou
   return a.kind === b.kind && groupOf(a.apiVersion) === groupOf(b.apiVersion);
 }
 
+export function sameObject(a: ObjectRef, b: ObjectRef): boolean {
+  return a.cluster === b.cluster && sameResource(a, b) && keyOf(a) === keyOf(b);
+}
+
 /** The sources that could hold the object. */
 export function sourcesOf(sources: ReadonlyMap<string, Source>, ref: ObjectRef): Source[] {
   return [...sources.values()].filter(

@@ -20,6 +20,8 @@ export type TailEntry =
 
 export interface TailOptions extends TimeRange {
   readonly signal?: AbortSignal;
+  /** Called once what was stored has been told, and nothing that arrives can be missed. */
+  readonly onFollowing?: () => void;
 }
 
 const TAILED = ["events", "decisions", "results"] as const;
@@ -56,6 +58,7 @@ async function* messages({ log }: History, options: TailOptions): AsyncGenerator
       yield first;
     }
     if (!log.events.follow || (options.untilMs ?? Infinity) <= Date.now()) return;
+    options.onFollowing?.();
 
     // One pull is open for each stream, and each wakes the loop; racing long-lived promises would leak.
     const arrived: (() => { name: Tailed; batch?: readonly RawMessage[]; pull: () => void })[] = [];

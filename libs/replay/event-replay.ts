@@ -10,6 +10,8 @@ export interface EventReplayOptions {
   /** The controllers start here, and see what exists by then as creates. Not before the history window. */
   readonly sinceMs: number;
   readonly wantsKey?: (key: string) => boolean;
+  /** Told the position of each event as it is reached. */
+  readonly onProgress?: (seq: number) => void;
 }
 
 /** Why the log cannot drive this controller, if it cannot. */
@@ -25,15 +27,13 @@ export class EventReplay {
   readonly #simulations: Simulation[];
   readonly #sources = new Set<string>();
   readonly #cursor: Cursor;
-  /** The last event that was looked at. */
-  position = 0;
 
   /** The plans must have no `obstacleTo` them. */
   constructor(
     private readonly history: History,
     plans: readonly Plan[],
     recorded: ReadonlyMap<string, Source>,
-    options: EventReplayOptions,
+    private readonly options: EventReplayOptions,
   ) {
     const from = (source: Source): string => {
       const id = coversOf(source, recorded.values())[0]?.id ?? source.id;
@@ -53,14 +53,20 @@ export class EventReplay {
   async *runUntil(untilMs: number): AsyncGenerator<SimulatedRun> {
     const cursor = this.#cursor;
     cursor.resume();
-    for (let message = await cursor.fill(); message && message.atMs <= untilMs; message = cursor.next ?? (await cursor.fill())) {
+    for (
+      let message = await cursor.fill();
+      message && message.atMs <= untilMs;
+      message = cursor.next ?? (await cursor.fill())
+    ) {
       cursor.pass();
-      this.position = message.seq;
+      this.options.onProgress?.(message.seq);
       const source = ownerOf(message);
       if (!this.#sources.has(source)) continue;
       const entry = (await this.history.decode("events", message, logEntrySchema))?.value;
       // No verdict on a partial view: a source with an event that cannot be decrypted drives nothing further.
-      const locked = entry ? undefined : this.history.leftOut.find(({ name, why }) => name === source && why === "encrypted");
+      const locked = entry
+        ? undefined
+        : this.history.leftOut.find(({ name, why }) => name === source && why === "encrypted");
       if (locked) throw new Error(locked.detail);
       if (!entry) continue;
       for (const simulation of this.#simulations) {

@@ -1,0 +1,74 @@
+import { loadConfig } from "../../libs/config/config.js";
+import { UsageError } from "../../libs/config/usage-error.js";
+import type { Plan } from "../../libs/engine/plan.js";
+import { describeObject, findObject, sameResource } from "../../libs/history/object-name.js";
+import type { History } from "../../libs/history/history.js";
+import { keyOf } from "../../libs/protocol/key.js";
+import { replay } from "../../libs/replay/replay.js";
+import { DEFAULT_CONFIG } from "../flags.js";
+import type { ViewFlags } from "./flags.js";
+import { withLog } from "./open-log.js";
+import { Progress } from "./progress.js";
+import { replayEvents, type Selection } from "./replay-events.js";
+import { counted, print, printJson } from "./text/lines.js";
+import { reportLines } from "./text/replay-report.js";
+
+export interface ReplayFlags extends ViewFlags {
+  readonly controller?: string[];
+  readonly revision?: string;
+  readonly events?: boolean;
+}
+
+function plansNamed(plans: readonly Plan[], names: readonly string[] | undefined, file: string): readonly Plan[] {
+  const unknown = names?.find((name) => plans.every((plan) => plan.name !== name));
+  if (unknown !== undefined)
+    throw new UsageError(
+      `${file} has no controller "${unknown}". It has: ${plans.map(({ name }) => name).join(", ")}.`,
+    );
+  return plans.filter(({ name }) => names?.includes(name) !== false);
+}
+
+async function select(
+  history: History,
+  all: readonly Plan[],
+  name: string | undefined,
+  flags: ReplayFlags,
+): Promise<Selection> {
+  const { namespace } = flags;
+  if (name === undefined) {
+    const plans = all.filter(({ cluster }) => cluster === (flags.cluster ?? cluster));
+    if (plans.length === 0) throw new UsageError(`No controller is on the cluster "${flags.cluster}".`);
+    return { plans, wantsKey: namespace === undefined ? undefined : (key) => key.startsWith(`${namespace}/`) };
+  }
+  const object = await findObject(history, { ...flags, object: name });
+  const plans = all.filter(
+    ({ cluster, primary }) => cluster === object.cluster && sameResource(primary.source, object),
+  );
+  if (plans.length === 0)
+    throw new UsageError(
+      `No chosen controller has ${describeObject(object)} as its \`for\` object. Name its owner instead.`,
+    );
+  return { plans, wantsKey: (key) => key === keyOf(object) };
+}
+
+export async function runReplay(name: string | undefined, flags: ReplayFlags): Promise<void> {
+  const file = flags.config ?? DEFAULT_CONFIG;
+  const named = plansNamed((await loadConfig(file)).plans, flags.controller, file);
+  // A run that the record cannot answer is cut off, and the promises that it leaves behind may reject.
+  process.on("unhandledRejection", () => undefined);
+  await withLog(flags, async (log) => {
+    const selection = await select(log.history, named, name, flags);
+    if (flags.events) return replayEvents(log, selection, flags);
+    const progress = new Progress();
+    const report = await replay(log.history, selection.plans, {
+      ...log.range,
+      wantsKey: selection.wantsKey,
+      revision: flags.revision,
+      onProgress: ({ runs, different, fraction }) =>
+        progress.update(fraction, () => `${counted(runs, "run")} replayed, ${different} different`),
+    }).finally(() => progress.clear());
+    if (flags.json) printJson(report);
+    else print(reportLines(report, flags));
+    if (!report.ok) process.exitCode = 1;
+  });
+}

@@ -1,0 +1,159 @@
+// How one change and one run read, in every command.
+import type { LeftOut } from "../../../libs/history/history.js";
+import type { Change } from "../../../libs/history/object-events.js";
+import { describeObject, type ObjectRef } from "../../../libs/history/object-name.js";
+import type { RunSummary, WriteSummary } from "../../../libs/history/run-summary.js";
+import type { ExplainedChange } from "../../../libs/history/story.js";
+import type { Cause, RunOutcome } from "../../../libs/protocol/decision.js";
+import { diffWrite } from "../../../libs/replay/compare.js";
+import { formatDuration } from "../../../libs/sdk/duration.js";
+import { fieldLines, firstOf, valueText, type Detail } from "./fields.js";
+import { bold, cyan, dim, green, indent, magenta, red, yellow, type Line, type Span } from "./lines.js";
+import { roughly } from "./times.js";
+
+const VERBS = { create: "created", update: "updated", delete: "deleted", unselected: "left the watched selector" };
+const MOST_WRITES = 10;
+
+export function changeLines(change: Change & Partial<ExplainedChange>, detail: Detail, object?: ObjectRef): Line[] {
+  const { type, listed, baseline, by, manager } = change;
+  const verb = baseline
+    ? "as the history begins, last written"
+    : listed && type === "create"
+      ? "first seen, last written"
+      : VERBS[type];
+  const author: Line = by ? [" by ", magenta(by.controller)] : manager ? [" by ", bold(manager)] : [];
+  return [
+    [
+      (type === "delete" ? red : cyan)("● "),
+      ...(object ? [cyan(describeObject(object)), " "] : []),
+      author.length > 0 ? verb : verb.replace(", last written", ""),
+      ...author,
+      listed && type !== "create" && dim(" while no watch was open"),
+      dim(`  ${change.change}`),
+    ],
+    ...indent(4, fieldLines(change.fields, detail)),
+  ];
+}
+
+export function noteLines({ notes }: ExplainedChange): Line[] {
+  return notes.map(({ controller, verdict, detail }) => [
+    dim(verdict === "dropped" ? `no run of ${controller}: dropped by ${detail}` : `${controller} delayed ${detail}`),
+  ]);
+}
+
+/** Finishes the sentence "it ran …". `objects` names what the events were about, by position. */
+export function causeText(cause: Cause, objects?: ReadonlyMap<number, string>): string {
+  switch (cause.type) {
+    case "event":
+      return `after a change to ${objects?.get(cause.seq) ?? `one of the ${cause.source.replace(/-\w+$/, "")}`}`;
+    case "start":
+      return "on a first start or new code";
+    case "requeue":
+      return "on its requeue";
+    case "retry":
+      return "as a retry";
+    case "conflict":
+      return "again after a conflict";
+    case "manual":
+      return "on `reckon requeue`";
+  }
+}
+
+export function outcomeText(outcome: RunOutcome): Span {
+  switch (outcome.type) {
+    case "done":
+      return dim("done");
+    case "requeue":
+      return dim(outcome.afterMs > 0 ? `requeue after ${delayText(outcome.afterMs)}` : "requeue at once");
+    case "conflict":
+      return yellow(`conflict: ${outcome.message}`);
+    case "error":
+      return red(`error: ${outcome.message}`);
+    case "terminal":
+      return red(`terminal error: ${outcome.message}`);
+    case "aborted":
+      return yellow(`stopped (${outcome.reason}): ${outcome.message}`);
+  }
+}
+
+/** Exact, since a replay may differ by little: `10m`, `1h0m5s`. */
+const delayText = (ms: number): string =>
+  formatDuration(ms)
+    .replace(/(?<=m)0s$/, "")
+    .replace(/(?<=h)0m$/, "");
+
+const STATUSES: Record<WriteSummary["status"], [mark: Span, words?: string]> = {
+  applied: [green("✓ ")],
+  conflict: [yellow("✗ "), "conflict"],
+  failed: [red("✗ "), "failed"],
+  skipped: [dim("· "), "not sent, after an earlier failure"],
+  fenced: [dim("· "), "not sent: the worker had lost the key"],
+  pending: [dim("… "), "no result"],
+};
+
+function writeLines({ description, write, status, message }: WriteSummary, detail: Detail): Line[] {
+  const [mark, words] = STATUSES[status];
+  const result = words && { ...mark, text: `  ${words}${message ? `: ${message}` : ""}` };
+  const isEvent = write.verb === "event";
+  return [
+    [mark, description, isEvent && dim(`  ${valueText(write.message, detail)}`), result],
+    ...(detail.full && !isEvent ? indent(4, fieldLines(diffWrite(undefined, write, false), detail)) : []),
+  ];
+}
+
+export function runHeading(run: RunSummary, object?: ObjectRef): Line {
+  const { controller, phase, attempt } = run;
+  const verb = phase === "cleanup" ? "cleaned up" : phase === "add-finalizer" ? "added its finalizer" : "ran";
+  return [
+    magenta(`▶ ${controller}`),
+    ` ${verb}`,
+    ...(object ? [" for ", cyan(describeObject(object))] : []),
+    !!attempt && yellow(` (attempt ${attempt + 1})`),
+  ];
+}
+
+/** A run's effects, writes and outcome. */
+export function runBody({ effects, writes, outcome, durationMs = 0 }: RunSummary, detail: Detail): Line[] {
+  return [
+    ...effects.map(({ name, ended, value }): Line => {
+      const told = ended === "returned" && value === undefined ? "" : ` ${ended} ${valueText(value, detail)}`;
+      return [
+        dim("ƒ "),
+        `effect ${name}`,
+        (ended === "threw" ? red : dim)(ended === "unfinished" ? " did not end" : told),
+      ];
+    }),
+    ...firstOf(
+      writes.map((write) => writeLines(write, detail)),
+      MOST_WRITES,
+      "write",
+      detail,
+    ),
+    outcome
+      ? [
+          dim(`→ ${writes.length === 0 ? "wrote nothing, " : ""}`),
+          outcomeText(outcome),
+          durationMs >= 100 && dim(` (took ${roughly(durationMs)})`),
+        ]
+      : [yellow("→ no end recorded: it is still going, or its worker died")],
+  ];
+}
+
+export function runLines(
+  run: RunSummary,
+  detail: Detail,
+  objects: ReadonlyMap<number, string>,
+  object?: ObjectRef,
+): Line[] {
+  const causes = [...new Set(run.causes.map((cause) => causeText(cause, objects)))];
+  const told = causes.length > 2 ? [...causes.slice(0, 2), `${causes.length - 2} more`] : causes;
+  return [[...runHeading(run, object), dim(` ${told.join(", and ")}`)], ...indent(4, runBody(run, detail))];
+}
+
+export function leftOutLines(leftOut: readonly LeftOut[]): Line[] {
+  return leftOut.map(({ stream, name, why, detail }) => [
+    yellow("! "),
+    `Some ${stream} of ${stream === "events" ? name.replace(/-\w+$/, "") : name} are left out`,
+    why === "encrypted" ? `. ${detail}` : `: ${detail}.`,
+  ]);
+}

@@ -1,0 +1,77 @@
+import type { FieldChange } from "../../../libs/history/diff.js";
+import { MASK } from "../../../libs/history/mask.js";
+import { counted, dim, green, red, yellow, type Line } from "./lines.js";
+
+export interface Detail {
+  /** Nothing is shortened or left out. */
+  readonly full?: boolean;
+}
+
+const [MOST_FIELDS, MOST_TEXT_LINES, LONGEST_VALUE, CONTEXT] = [8, 6, 100, 20];
+/** A change that is longer than this gets a line for each side. */
+const ONE_LINE = 96;
+
+function shorten(text: string, { full }: Detail, from = 0): string {
+  if (full || text.length <= LONGEST_VALUE) return text;
+  return `${from > 0 ? "…" : ""}${text.slice(from, from + LONGEST_VALUE)}${from + LONGEST_VALUE < text.length ? "…" : ""}`;
+}
+
+export function valueText(value: unknown, detail: Detail = {}): string {
+  return value === MASK ? MASK : shorten(JSON.stringify(value) ?? "nothing", detail);
+}
+
+/** The first few, and how many more there are. */
+export function firstOf(items: readonly Line[][], most: number, noun: string, { full }: Detail): Line[] {
+  if (full || items.length <= most + 1) return items.flat();
+  return [...items.slice(0, most).flat(), [dim(`… and ${counted(items.length - most, `more ${noun}`)} (--full)`)]];
+}
+
+function sharedStart(a: ArrayLike<string>, b: ArrayLike<string>): number {
+  let count = 0;
+  while (count < a.length && a[count] === b[count]) count++;
+  return count;
+}
+
+/** The lines of two texts, from the first that differs to the last. */
+function textLines(field: string, before: string, after: string, detail: Detail): Line[] {
+  const [old, now] = [before.split("\n"), after.split("\n")];
+  const start = sharedStart(old, now);
+  const end = sharedStart(old.slice(start).reverse(), now.slice(start).reverse());
+  const from = Math.max(0, sharedStart(old[start] ?? "", now[start] ?? "") - CONTEXT);
+  const side = (lines: string[], sign: string, paint: typeof red): Line[] =>
+    firstOf(
+      lines
+        .slice(start, lines.length - end)
+        .map((one, at) => [[paint(`${sign} ${shorten(one, detail, at ? 0 : from)}`)]]),
+      MOST_TEXT_LINES,
+      "line",
+      detail,
+    ).map((line) => ["    ", ...line]);
+  return [[yellow("~ "), field, dim(`, from line ${start + 1}`)], ...side(old, "-", red), ...side(now, "+", green)];
+}
+
+function linesOf({ field: path, before, after, masked }: FieldChange, detail: Detail): Line[] {
+  const field = path || "(all)";
+  if (before === undefined) return [[green("+ "), `${field}: `, green(valueText(after, detail))]];
+  if (after === undefined) return [[red("- "), `${field}: `, red(valueText(before, detail))]];
+  if (masked) return [[yellow("~ "), `${field}: `, dim(`changed ${MASK}`)]];
+  if (typeof before === "string" && typeof after === "string" && (before + after).includes("\n"))
+    return textLines(field, before, after, detail);
+  const [old, now] = [JSON.stringify(before), JSON.stringify(after)];
+  if (field.length + old.length + now.length <= ONE_LINE)
+    return [[yellow("~ "), `${field}: `, red(old), " → ", green(now)]];
+  const from = Math.max(0, sharedStart(old, now) - CONTEXT);
+  return [
+    [yellow("~ "), field],
+    ["    ", red(`- ${shorten(old, detail, from)}`)],
+    ["    ", green(`+ ${shorten(now, detail, from)}`)],
+  ];
+}
+
+/** Bookkeeping says least, so it is the first to be left out. */
+const rank = ({ field }: FieldChange): number => Number(/^metadata\.ownerReferences|Time(stamp)?$/.test(field));
+
+export function fieldLines(fields: readonly FieldChange[], detail: Detail): Line[] {
+  const items = fields.toSorted((a, b) => rank(a) - rank(b)).map((field) => linesOf(field, detail));
+  return firstOf(items, MOST_FIELDS, "field", detail);
+}

@@ -1,0 +1,17 @@
+import { findObject } from "../../libs/history/object-name.js";
+import { explain } from "../../libs/history/why.js";
+import type { ViewFlags } from "./flags.js";
+import { withLog } from "./open-log.js";
+import { explanationLines } from "./text/explanation.js";
+import { print, printJson } from "./text/lines.js";
+
+export function showWhy(name: string, field: string | undefined, flags: ViewFlags): Promise<void> {
+  return withLog(flags, async ({ history, range, nowMs }) => {
+    const explanation = await explain(history, await findObject(history, { ...flags, object: name }), {
+      ...range,
+      field,
+    });
+    if (flags.json) printJson(explanation);
+    else print(explanationLines(explanation, nowMs, flags));
+  });
+}
