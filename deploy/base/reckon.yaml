@@ -25,7 +25,7 @@ automountServiceAccountToken: false
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: reckon-watcher
+  name: reckon-watcher.reckon
   labels:
     app.kubernetes.io/name: reckon
     app.kubernetes.io/instance: reckon
@@ -84,7 +84,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: reckon-watcher
+  name: reckon-watcher.reckon
   labels:
     app.kubernetes.io/name: reckon
     app.kubernetes.io/instance: reckon
@@ -92,7 +92,7 @@ metadata:
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
-  name: reckon-watcher
+  name: reckon-watcher.reckon
 subjects:
   - kind: ServiceAccount
     name: reckon-watcher
@@ -101,7 +101,7 @@ subjects:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: reckon-watcher
+  name: reckon-watcher.reckon
   namespace: kube-system
   labels:
     app.kubernetes.io/name: reckon
@@ -126,7 +126,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: reckon-watcher
+  name: reckon-watcher.reckon
   namespace: kube-system
   labels:
     app.kubernetes.io/name: reckon
@@ -135,7 +135,7 @@ metadata:
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
-  name: reckon-watcher
+  name: reckon-watcher.reckon
 subjects:
   - kind: ServiceAccount
     name: reckon-watcher
@@ -144,7 +144,7 @@ subjects:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: reckon-watcher
+  name: reckon-watcher.reckon
   namespace: openshift-machine-api
   labels:
     app.kubernetes.io/name: reckon
@@ -169,7 +169,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: reckon-watcher
+  name: reckon-watcher.reckon
   namespace: openshift-machine-api
   labels:
     app.kubernetes.io/name: reckon
@@ -178,7 +178,7 @@ metadata:
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
-  name: reckon-watcher
+  name: reckon-watcher.reckon
 subjects:
   - kind: ServiceAccount
     name: reckon-watcher
@@ -209,7 +209,7 @@ automountServiceAccountToken: false
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: reckon-writer
+  name: reckon-writer.reckon
   labels:
     app.kubernetes.io/name: reckon
     app.kubernetes.io/instance: reckon
@@ -306,7 +306,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: reckon-writer
+  name: reckon-writer.reckon
   labels:
     app.kubernetes.io/name: reckon
     app.kubernetes.io/instance: reckon
@@ -314,7 +314,7 @@ metadata:
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
-  name: reckon-writer
+  name: reckon-writer.reckon
 subjects:
   - kind: ServiceAccount
     name: reckon-writer
@@ -1089,7 +1089,7 @@ automountServiceAccountToken: false
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: reckon-webhook
+  name: reckon-webhook.reckon
   labels:
     app.kubernetes.io/name: reckon
     app.kubernetes.io/instance: reckon
@@ -1117,7 +1117,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: reckon-webhook
+  name: reckon-webhook.reckon
   labels:
     app.kubernetes.io/name: reckon
     app.kubernetes.io/instance: reckon
@@ -1125,7 +1125,7 @@ metadata:
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
-  name: reckon-webhook
+  name: reckon-webhook.reckon
 subjects:
   - kind: ServiceAccount
     name: reckon-webhook
@@ -1134,7 +1134,7 @@ subjects:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: reckon-webhook
+  name: reckon-webhook.reckon
   namespace: reckon
   labels:
     app.kubernetes.io/name: reckon
@@ -1156,7 +1156,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: reckon-webhook
+  name: reckon-webhook.reckon
   namespace: reckon
   labels:
     app.kubernetes.io/name: reckon
@@ -1165,7 +1165,7 @@ metadata:
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
-  name: reckon-webhook
+  name: reckon-webhook.reckon
 subjects:
   - kind: ServiceAccount
     name: reckon-webhook

@@ -67,7 +67,9 @@ function versionOf(kind: Kind, storage: boolean): object {
 
 /** `kinds` share a name. The first of each version counts, and the first version is the stored one. */
 function crdOf(first: Kind, kinds: readonly Kind[]): Manifest {
-  const versions = kinds.filter((kind) => kinds.find(({ apiVersion }) => apiVersion === kind.apiVersion) === kind);
+  const versions = kinds.filter(
+    (kind, at) => kinds.findIndex(({ apiVersion }) => apiVersion === kind.apiVersion) === at,
+  );
   try {
     return {
       apiVersion: "apiextensions.k8s.io/v1",

@@ -76,18 +76,24 @@ function rulesOf(permissions: readonly Permission[]): object[] {
 /** A service's account, with a Role in each namespace that it is narrowed to and a ClusterRole for the rest. */
 export function accountFor(site: Site, service: string, permissions: readonly Permission[]): Manifest[] {
   const metadata = metadataOf(site, service);
+  // Roles live outside the installation's namespace, where another installation of the same name must not replace them.
+  const name = `${metadata.name}.${site.namespace}`;
   const hasEverywhere = ({ group, resource, verb }: Permission): boolean =>
     permissions.some((one) => !one.namespace && one.group === group && one.resource === resource && one.verb === verb);
   const needed = permissions.filter((one) => !one.namespace || !hasEverywhere(one));
   const roles = [...new Set(needed.map(({ namespace = "" }) => namespace))].sort().flatMap((namespace) => {
     const kind = namespace ? "Role" : "ClusterRole";
-    const shared = { apiVersion: `${RBAC}/v1`, kind, metadata: { ...metadata, namespace: namespace || undefined } };
+    const shared = {
+      apiVersion: `${RBAC}/v1`,
+      kind,
+      metadata: { ...metadata, name, namespace: namespace || undefined },
+    };
     return [
       { ...shared, rules: rulesOf(needed.filter((one) => (one.namespace ?? "") === namespace)) },
       {
         ...shared,
         kind: `${kind}Binding`,
-        roleRef: { apiGroup: RBAC, kind, name: metadata.name },
+        roleRef: { apiGroup: RBAC, kind, name },
         subjects: [{ kind: "ServiceAccount", name: metadata.name, namespace: site.namespace }],
       },
     ];

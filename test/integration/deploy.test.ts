@@ -1,0 +1,203 @@
+// deploy/base on a real API server, with its Pods run as processes.
+import { readFileSync } from "node:fs";
+import { join, resolve } from "node:path";
+import { afterAll, beforeAll, beforeEach, expect, onTestFailed, test } from "vitest";
+import { parse } from "yaml";
+import { Connection } from "../../libs/bus/connection.js";
+import { parseQuantity } from "../../libs/sdk/quantity.js";
+import {
+  findPrograms,
+  readManifests,
+  scratchFolder,
+  startKube,
+  startProcess,
+  startReckon,
+} from "../../libs/stack/index.js";
+import { expectBuiltInsToConverge } from "../support/built-ins.js";
+import { preparePod } from "../support/pods.js";
+import { freePortsFor } from "../support/relocation.js";
+
+const deploy = resolve(import.meta.dirname, "../../deploy");
+const NAMESPACE = "reckon";
+// NATS would read these as broken numbers if they reached it without quotes.
+const PASSWORDS = { password: "4e2f00ab", "route-password": "12kb99" };
+const ref = (apiVersion, kind, name) => ({ apiVersion, kind, metadata: { name, namespace: NAMESPACE } });
+
+let kube, folder, manifests, natsPorts;
+const [nats, services] = [[], {}];
+
+async function applyStrictly(object) {
+  const { apiVersion, kind, metadata } = object;
+  const group = `${apiVersion === "v1" ? "/api" : "/apis"}/${apiVersion}`;
+  const { name } = (await kube.request("GET", group)).body.resources.find((resource) => resource.kind === kind);
+  const path = `${group}${metadata.namespace ? `/namespaces/${metadata.namespace}` : ""}/${name}`;
+  const { status, body } = await kube.request("POST", `${path}?fieldValidation=Strict`, object);
+  if (status !== 201) throw new Error(`${kind} ${metadata.name}: ${body.message}`);
+}
+
+async function startNatsPods() {
+  const set = await kube.api.get(ref("apps/v1", "StatefulSet", "reckon-nats"));
+  const program = (await findPrograms(["nats-server"]))["nats-server"];
+  natsPorts = await Promise.all(Array.from({ length: set.spec.replicas }, () => freePortsFor([4222, 6222, 8222])));
+  const peer = new RegExp(`${set.metadata.name}-(\\d)\\.${set.spec.serviceName}:6222`, "g");
+  const adapt = (text) =>
+    text
+      .replace(peer, (_, index) => `127.0.0.1:${natsPorts[index][6222]}`)
+      .replace("port: 6222", 'listen: "127.0.0.1:6222"');
+  const pods = await Promise.all(
+    natsPorts.map((ports, index) =>
+      preparePod(kube, set, { name: `reckon-nats-${index}`, dir: folder.path, ports, adapt }),
+    ),
+  );
+  nats.push(...pods.map(({ args, env }) => startProcess(program, [...args, "--addr", "127.0.0.1"], { env })));
+  await Promise.all(pods.map((pod) => pod.passProbes()));
+}
+
+async function startServicePod(service, index) {
+  const deployment = await kube.api.get(ref("apps/v1", "Deployment", `reckon-${service}`));
+  const own = await freePortsFor(deployment.spec.template.spec.containers[0].ports.map((port) => port.containerPort));
+  // Each service meets the others through another node.
+  const adapt = (text) =>
+    text
+      .replace("reckon-nats:4222", `127.0.0.1:${natsPorts[index % 3][4222]}`)
+      .replace(/^reckon\/reckon-webhook$/, "$&:9443");
+  const { args, env, passProbes } = await preparePod(kube, deployment, {
+    name: service,
+    dir: folder.path,
+    ports: own,
+    adapt,
+  });
+  services[service] = startReckon(args, { env });
+  await passProbes();
+}
+
+beforeAll(async () => {
+  folder = scratchFolder("reckon-deploy");
+  manifests = await readManifests(join(deploy, "base/reckon.yaml"));
+  const apiServerFlags = ["--enable-admission-plugins=OwnerReferencesPermissionEnforcement"];
+  kube = await startKube({ crds: join(deploy, "crds"), apiServerFlags });
+  await kube.api.apply({ apiVersion: "v1", kind: "Namespace", metadata: { name: "openshift-machine-api" } });
+  for (const object of manifests) await applyStrictly(object);
+  await kube.api.apply({ ...ref("v1", "Secret", "reckon-nats"), stringData: PASSWORDS });
+  // Nothing routes a cluster IP here, so the Service points at this machine.
+  await kube.api.delete(ref("v1", "Service", "reckon-webhook"));
+  await kube.api.create({
+    ...ref("v1", "Service", "reckon-webhook"),
+    spec: { type: "ExternalName", externalName: "localhost" },
+  });
+});
+
+beforeEach(() =>
+  onTestFailed(() => [...nats, ...Object.values(services)].forEach((child) => console.log(`---\n${child.tail(15)}`))),
+);
+
+afterAll(async () => {
+  await Promise.all([...nats, ...Object.values(services)].map((child) => child.kill()));
+  await Promise.all([kube?.stop(), folder?.remove()]);
+});
+
+test("strict validation takes the base and the autoscaler, and refuses a misspelt field", async () => {
+  const [autoscaler] = await readManifests(join(deploy, "scaling/autoscaler.yaml"));
+  await expect(applyStrictly({ ...autoscaler, spec: { ...autoscaler.spec, maxReplica: 1 } })).rejects.toThrow(
+    "unknown field",
+  );
+  await applyStrictly(autoscaler);
+  const { apiVersion, kind, name } = autoscaler.spec.scaleTargetRef;
+  expect((await kube.api.get(ref(apiVersion, kind, name))).spec.replicas).toBe(autoscaler.spec.minReplicas);
+});
+
+test("every Pod meets the restricted level, which the namespace enforces", async () => {
+  const workloads = manifests.filter(({ spec }) => spec?.template);
+  expect(workloads).toHaveLength(5);
+  for (const { metadata, spec } of workloads) {
+    const claims = (spec.volumeClaimTemplates ?? []).map(({ metadata: { name } }) => ({
+      name,
+      persistentVolumeClaim: { claimName: name },
+    }));
+    const pod = { ...spec.template.spec, volumes: [...spec.template.spec.volumes, ...claims] };
+    const create = (more) => applyStrictly({ ...ref("v1", "Pod", metadata.name), spec: { ...pod, ...more } });
+    await expect(create({ securityContext: {} })).rejects.toThrow('violates PodSecurity "restricted');
+    await create({});
+  }
+});
+
+test.each([
+  ["watcher", "watch", "nodes", "", true],
+  ["watcher", "patch", "nodes", "", false],
+  ["watcher", "list", "pods", "kube-system", true],
+  ["watcher", "list", "pods", "default", false],
+  ["writer", "patch", "nodes", "", true],
+  ["writer", "delete", "nodes", "", false],
+  ["writer", "list", "nodes", "", false],
+  ["writer", "get", "secrets", NAMESPACE, false],
+  ["reconciler", "list", "nodes", "", false],
+  ["webhook", "get", "secrets", NAMESPACE, false],
+])("may the %s %s %s in '%s'? %s", async (service, verb, resource, namespace, allowed) => {
+  const spec = {
+    user: `system:serviceaccount:${NAMESPACE}:reckon-${service}`,
+    resourceAttributes: { verb, resource, namespace },
+  };
+  const review = await kube.api.create({
+    apiVersion: "authorization.k8s.io/v1",
+    kind: "SubjectAccessReview",
+    metadata: {},
+    spec,
+  });
+  expect(review.status.allowed).toBe(allowed);
+});
+
+// The remaining tests share the processes that this one starts.
+test("all five built-ins converge on the generated NATS, each service with only its own account", async () => {
+  await startNatsPods();
+  await Promise.all(["watcher", "reconciler", "writer", "webhook"].map(startServicePod));
+  await expectBuiltInsToConverge(kube.api);
+  for (const service of ["watcher", "writer", "webhook"]) {
+    expect(await services[service].metric("rest_client_requests_total", { code: "200" })).toBeGreaterThan(0);
+    expect(await services[service].metric("rest_client_requests_total", { code: "403" })).toBe(0);
+  }
+});
+
+test("NATS wants the password, and holds three copies of streams that fit its volumes", async () => {
+  const address = { url: `127.0.0.1:${natsPorts[0][4222]}`, user: "reckon" };
+  await expect(Connection.open({ ...address, password: "wrong" }, "test")).rejects.toThrow("Check the credentials");
+  const connection = await Connection.open({ ...address, password: PASSWORDS.password }, "test");
+  const { streams } = await connection.api("STREAM.LIST").finally(() => connection.close());
+  expect(streams.map(({ config }) => config.num_replicas)).toEqual([3, 3, 3, 3, 3]);
+
+  const capped = streams.reduce((sum, { config }) => sum + Math.max(config.max_bytes, 0), 0);
+  const { config } = await (await fetch(`http://127.0.0.1:${natsPorts[0][8222]}/jsz`)).json();
+  const [claim] = manifests.find(({ kind }) => kind === "StatefulSet").spec.volumeClaimTemplates;
+  expect(capped).toBe(3 * 1024 ** 3);
+  expect(config.max_storage).toBeGreaterThan(capped);
+  expect(Number(parseQuantity(claim.spec.resources.requests.storage) / 10n ** 9n)).toBeGreaterThan(config.max_storage);
+});
+
+test("every metric and label that an alert names is served", async () => {
+  const { groups } = parse(readFileSync(join(deploy, "alerts.yaml"), "utf8"));
+  const scrape = async (service) => (await fetch(`${await service.url()}/metrics`)).text();
+  // These are the scraper's own.
+  const added = ["up", "namespace", "job", "instance"];
+  const keywords = ["or", "unless", "offset"];
+
+  async function unserved({ alert, expr, annotations }) {
+    const lines = (await Promise.all(Object.values(services).map(scrape))).join("\n").split("\n");
+    const bare = expr.replace(/\bby \([^)]*\)|\{[^}]*\}|\[\w+\]/g, "");
+    const metrics = bare.match(/\b[a-z_]+\b(?!\s*\()/g).filter((word) => ![...added, ...keywords].includes(word));
+    const labels = [
+      ...[...expr.matchAll(/\bby \(([^)]*)\)/g)].flatMap(([, list]) => list.split(", ")),
+      ...[...`${expr} ${annotations.summary}`.matchAll(/(\w+)=~?"|\$labels\.(\w+)/g)].map(([, a, b]) => a ?? b),
+    ].filter((label) => !added.includes(label));
+    return metrics.flatMap((metric) => {
+      const samples = lines.filter((line) => line.split(/[{ ]/, 1)[0] === metric);
+      // A counter of faults has no sample, and so no labels, before the first fault.
+      if (samples.length === 0) return lines.includes(`# TYPE ${metric} counter`) ? [] : `${alert}: ${metric}`;
+      const missing = labels.filter((label) => !new RegExp(`[{,]${label}="`).test(samples[0]));
+      return missing.map((label) => `${alert}: ${metric}{${label}}`);
+    });
+  }
+
+  const wrong = { alert: "Wrong", expr: "sum by (key) (reckon_timers) or reckon_timer", annotations: {} };
+  expect(await unserved(wrong)).toEqual(["Wrong: reckon_timers{key}", "Wrong: reckon_timer"]);
+  const rules = groups.flatMap(({ rules }) => rules);
+  await expect.poll(async () => (await Promise.all(rules.map(unserved))).flat()).toEqual([]);
+});
