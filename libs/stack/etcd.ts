@@ -1,10 +1,12 @@
 import { randomUUID } from "node:crypto";
 import { join } from "node:path";
 import { LOOPBACK, freePort, retryIfPortTaken } from "./ports.js";
+import type { LocalProcess } from "./process.js";
 import { fetchJson, startServer } from "./server.js";
 
 export interface LocalEtcd {
   readonly url: string;
+  readonly process: LocalProcess;
   /** Makes every revision handed out so far too old to watch from. */
   compact(): Promise<void>;
   stop(): Promise<unknown>;
@@ -44,6 +46,7 @@ export function startEtcd(program: string, dir: string): Promise<LocalEtcd> {
       fetchJson(`${url}/v3/kv/put`, { key: btoa("/local-stack/compaction") });
     return {
       url,
+      process: server,
       stop: server.kill,
       async compact() {
         // A watch from revision N needs N + 1, so the cut has to fall two past the newest one.

@@ -33,6 +33,7 @@ export interface LocalKube {
   readonly authority: CertificateAuthority;
   /** The latest kube-apiserver process. */
   readonly process: LocalProcess;
+  readonly etcdProcess: LocalProcess;
   readonly request: KubeRequest;
   readonly api: KubeApi;
   installCrds(crds: Manifests): Promise<void>;
@@ -131,6 +132,7 @@ async function serve(
     ...{ url, port, dir, caPem, token, authority, request, kubeconfigFor },
     ...createKubeApi(request),
     kubeconfig: kubeconfigFor({}),
+    etcdProcess: etcd.process,
     get process() {
       return server;
     },

@@ -1,0 +1,141 @@
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { fileURLToPath } from "node:url";
+import { PARTITIONS } from "../libs/protocol/key.js";
+import {
+  scratchFolder,
+  startNats,
+  startReckon,
+  waitFor,
+  type LocalNats,
+  type ReckonProcess,
+} from "../libs/stack/index.js";
+import type { ReckonOptions } from "../libs/stack/reckon.js";
+import { fetchJson } from "../libs/stack/server.js";
+import type { Cluster } from "./cluster.js";
+
+export type ServiceName = "watcher" | "reconciler" | "writer";
+
+export interface Setup extends Pick<ReckonOptions, "nodeArgs" | "onLog"> {
+  /** A module in bench/controllers. */
+  readonly controller: string;
+  readonly settings?: object;
+  readonly concurrency?: number;
+  /** The folder for CPU profiles, and the start of their names. */
+  readonly profile?: string;
+  readonly label: string;
+}
+
+/** For work whose length grows with the sizes. */
+export const PATIENTLY = { timeoutMs: 900_000, intervalMs: 100 } as const;
+
+let launches = 0;
+
+/** Reckon with its default configuration, as separate processes on a fresh bus. */
+export class Installation {
+  readonly config: string;
+  readonly #folder = scratchFolder("reckon-bench");
+  readonly #started: { service: ServiceName; child: ReckonProcess }[] = [];
+
+  static async create(cluster: Cluster, setup: Setup): Promise<Installation> {
+    return new Installation(cluster, await startNats(), setup);
+  }
+
+  static async with<T>(cluster: Cluster, setup: Setup, use: (reckon: Installation) => Promise<T>): Promise<T> {
+    const reckon = await Installation.create(cluster, setup);
+    try {
+      return await use(reckon);
+    } finally {
+      await reckon.stop();
+    }
+  }
+
+  private constructor(
+    private readonly cluster: Cluster,
+    readonly nats: LocalNats,
+    private readonly setup: Setup,
+  ) {
+    const use = fileURLToPath(new URL(`controllers/${setup.controller}.js`, import.meta.url));
+    this.config = join(this.#folder.path, "reckon.yaml");
+    writeFileSync(
+      this.config,
+      JSON.stringify({ controllers: [{ use, settings: setup.settings, concurrency: setup.concurrency }] }),
+    );
+  }
+
+  launch(service: ServiceName): ReckonProcess {
+    const { profile, label, nodeArgs = [], onLog } = this.setup;
+    const name = `${label}-${service}-${++launches}.cpuprofile`;
+    const profiling = profile ? ["--cpu-prof", `--cpu-prof-dir=${profile}`, `--cpu-prof-name=${name}`] : [];
+    const child = startReckon([service, "--config", this.config, "--port", "0"], {
+      env: { KUBECONFIG: this.cluster.kube.kubeconfig, NATS_URL: this.nats.url },
+      nodeArgs: [...nodeArgs, ...profiling],
+      onLog,
+    });
+    this.#started.push({ service, child });
+    return child;
+  }
+
+  launchAll({ watcher = 1, reconciler = 1, writer = 1 } = {}): void {
+    for (const [service, count] of Object.entries({ watcher, reconciler, writer })) {
+      for (let started = 0; started < count; started++) this.launch(service as ServiceName);
+    }
+  }
+
+  running(service?: ServiceName): ReckonProcess[] {
+    return this.#started
+      .filter((one) => one.child.running && one.service === (service ?? one.service))
+      .map(({ child }) => child);
+  }
+
+  /** The first running process of each service. */
+  get services(): Record<ServiceName, ReckonProcess> {
+    const first = (service: ServiceName): ReckonProcess => {
+      const [child] = this.running(service);
+      if (child) return child;
+      throw new Error(`No ${service} runs:\n${this.#started.findLast((one) => one.service === service)?.child.tail()}`);
+    };
+    return { watcher: first("watcher"), reconciler: first("reconciler"), writer: first("writer") };
+  }
+
+  /** Waits until every service is ready and the partitions are spread evenly. */
+  async ready(): Promise<void> {
+    await Promise.all(this.running().map((child) => child.ready(PATIENTLY)));
+    const isEven = async (): Promise<boolean> => {
+      const owned = await this.#ofWorkers("reckon_owned_partitions");
+      return sum(owned) === PARTITIONS && Math.max(...owned) - Math.min(...owned) <= 1;
+    };
+    await waitFor("the partitions to spread evenly", isEven, PATIENTLY);
+  }
+
+  /** A metric, added up over the workers. */
+  async total(metric: string): Promise<number> {
+    return sum(await this.#ofWorkers(metric));
+  }
+
+  runs(): Promise<number> {
+    return this.total("controller_runtime_reconcile_total");
+  }
+
+  /** What all streams hold. */
+  async stored(): Promise<{ bytes: number; messages: number }> {
+    return fetchJson(`${this.nats.monitorUrl}/jsz`);
+  }
+
+  /** With SIGTERM, which also lets a profile be written. Workers go first, since they need a writer to drain. */
+  async stopServices(): Promise<void> {
+    await Promise.all(this.running("reconciler").map((child) => child.stop()));
+    await Promise.all(this.running().map((child) => child.stop()));
+  }
+
+  async stop(): Promise<void> {
+    await this.stopServices();
+    await Promise.all([this.nats.stop(), this.#folder.remove()]);
+  }
+
+  #ofWorkers(metric: string): Promise<number[]> {
+    return Promise.all(this.running("reconciler").map((child) => child.metric(metric)));
+  }
+}
+
+export const sum = (values: readonly number[]): number => values.reduce((total, value) => total + value, 0);

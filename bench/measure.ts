@@ -1,0 +1,42 @@
+/** The default size of everything, by the name of its flag. */
+export const SIZES = {
+  backlog: [4000, "Services to drain, and to replay"],
+  changes: [300, "changes timed for latency"],
+  perWorker: [600, "slow runs for each worker"],
+  bigBacklog: [20_000, "Services in the backlog that an edit must overtake"],
+  objects: [50_000, "objects for memory and restart; the small set is a tenth of it"],
+  timers: [100_000, "sleeping timers"],
+  seconds: [10, "how long timers are watched at rest, and again while firing"],
+} as const;
+export type Sizes = Record<keyof typeof SIZES, number>;
+
+export interface Options extends Sizes {
+  readonly rounds: number;
+  /** The names of the contestants to run. */
+  readonly contestants: readonly string[];
+  /** The folder for CPU profiles of Reckon's services. */
+  readonly profile?: string;
+}
+
+/** Adds one round's figures, each to the series `subject.figure`. */
+export type Note = (subject: string, figures: Readonly<Record<string, number>>) => void;
+
+export interface Measure {
+  readonly name: string;
+  /** Another row of the table that the same run answers. */
+  readonly alias?: string;
+  readonly sizes: readonly (keyof Sizes)[];
+  run(options: Options, note: Note): Promise<void>;
+}
+
+/** Every item once per round. Each round starts one item later, so that none is always first. */
+export function* alternating<T>(items: readonly T[], rounds: number): Generator<T> {
+  for (let round = 0; round < rounds; round++) {
+    yield* items.slice(round % items.length);
+    yield* items.slice(0, round % items.length);
+  }
+}
+
+export function progress(text: string): void {
+  console.error(`[${process.uptime().toFixed(0).padStart(4)} s] ${text}`);
+}

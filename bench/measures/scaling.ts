@@ -1,0 +1,36 @@
+import { kinds } from "../../libs/sdk/index.js";
+import { waitFor } from "../../libs/stack/index.js";
+import { Cluster, NAMESPACE, configMap } from "../cluster.js";
+import { Installation, PATIENTLY } from "../installation.js";
+import { alternating, type Measure } from "../measure.js";
+import { ratePerSecond } from "../statistics.js";
+
+const [WAIT_MS, CONCURRENCY] = [100, 8];
+/** While objects are still being created, and once the first worker has run out, not all workers are at full work. */
+const RAMP = 0.15;
+
+/** Runs that wait in an effect and then write, on 1, 2 and 4 workers. */
+export const scaling: Measure = {
+  name: "scaling",
+  sizes: ["perWorker"],
+  async run({ perWorker, rounds, profile }, note) {
+    const settings = { namespace: NAMESPACE, waitMs: WAIT_MS };
+    const setup = { controller: "echo", settings, concurrency: CONCURRENCY, label: "scaling", profile };
+    for (const workers of alternating([1, 2, 4], rounds)) {
+      const count = perWorker * workers;
+      await Cluster.with((cluster) =>
+        Installation.with(cluster, setup, async (reckon) => {
+          reckon.launchAll({ reconciler: workers });
+          await reckon.ready();
+          const echoedAtMs = new Map<string, number>();
+          await cluster.follow(kinds.ConfigMap, ({ object: { metadata } }, atMs) => {
+            if (metadata.annotations?.echo === "1") echoedAtMs.set(metadata.name, atMs);
+          });
+          await cluster.populate(kinds.ConfigMap, count, (index) => configMap(`slow-${index}`, { value: "1" }));
+          await waitFor("every object's write", () => echoedAtMs.size === count, PATIENTLY);
+          note(`workers${workers}`, { perSecond: ratePerSecond([...echoedAtMs.values()], RAMP) });
+        }),
+      );
+    }
+  },
+};
