@@ -1,6 +1,7 @@
 import { readFileSync } from "node:fs";
 import { Command } from "commander";
 import { addHistoryCommands } from "./history/commands.js";
+import { addConsoleCommand } from "./console.js";
 import { addKeygenCommand } from "./keygen.js";
 import { addManifestsCommand } from "./manifests.js";
 import { addPipelineCommands } from "./pipeline.js";
@@ -18,6 +19,7 @@ export function createProgram(): Command {
   addWebhookCommand(program);
   addManifestsCommand(program);
   addHistoryCommands(program);
+  addConsoleCommand(program);
   addKeygenCommand(program);
   return program;
 }

@@ -30,6 +30,8 @@ const controllerStateSchema = z.object({
   lag: z.int().optional(),
   /** Runs since this member joined. */
   runs: z.int().optional(),
+  /** Writers only: writes applied since this member joined. */
+  writes: z.int().optional(),
 });
 export type ControllerState = z.infer<typeof controllerStateSchema>;
 

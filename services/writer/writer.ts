@@ -16,12 +16,14 @@ const [PROBE_WHILE_UP_MS, PROBE_WHILE_DOWN_MS] = [5000, 500];
 function resultReporter(
   { log, metrics }: ServiceContext,
   { name: controller }: Plan,
+  tally: { writes: number } | undefined,
 ): (decision: Decision, result: Result) => void {
   const total = counter(metrics, "reckon_writes_total", "Writes, by how they ended.", ["controller", "verb", "result"]);
   return ({ change, key, run, writes }, result) => {
     for (const [index, write] of writes.entries()) {
       const { status = "skipped", message } = result.writes[index] ?? {};
       total.inc({ controller, verb: write.verb, result: status });
+      if (tally && status === "applied") tally.writes++;
       const fields = { change, controller, key, run, write: describeWrite(write) };
       if (status === "applied") log.info(fields, "Wrote");
       else if (status === "failed") log.warn(fields, message);
@@ -56,15 +58,22 @@ async function probe(
 export async function writer(context: ServiceContext): Promise<void> {
   const { config, metrics, readiness, stopping } = context;
   const clients = [...config.clusters].map(([name, settings]) => new KubeClient(name, settings, metrics));
-  const controllers = Object.fromEntries(config.plans.map(({ name, revision }) => [name, { revision }]));
 
   await supervise(context, "writer", async (membership) => {
     const { signal } = linkedAbort(membership.signal, stopping);
+    const controllers = Object.fromEntries(config.plans.map(({ name, revision }) => [name, { revision, writes: 0 }]));
     const takers = clients.flatMap((client) => {
       const own = config.plans
         .filter(({ cluster }) => cluster === client.cluster)
         .map(
-          (plan) => new DecisionTaker({ plan, client, membership, readiness, onResult: resultReporter(context, plan) }),
+          (plan) =>
+            new DecisionTaker({
+              plan,
+              client,
+              membership,
+              readiness,
+              onResult: resultReporter(context, plan, controllers[plan.name]),
+            }),
         );
       membership.attend(probe(client, context, signal, (up) => own.forEach((taker) => taker.setReachable(up))));
       return own;

@@ -1,0 +1,43 @@
+// Who may read. Without a token that is only this machine; with one, whoever has it.
+import { createHash, timingSafeEqual } from "node:crypto";
+import { BlockList, isIP } from "node:net";
+import { UsageError } from "../../libs/config/usage-error.js";
+
+const SHORTEST_TOKEN = 16;
+const MAKE_ONE = "Make one with: openssl rand -hex 24";
+
+const LOOPBACK = new BlockList();
+LOOPBACK.addSubnet("127.0.0.0", 8);
+LOOPBACK.addAddress("::1", "ipv6");
+
+function isLoopback(host: string): boolean {
+  const family = isIP(host);
+  return family === 0 ? host.toLowerCase() === "localhost" : LOOPBACK.check(host, family === 4 ? "ipv4" : "ipv6");
+}
+
+/** The token that listening on `host` goes with. Throws `UsageError`, which never quotes it. */
+export function tokenFor(host: string, setting: string | undefined): string | undefined {
+  const token = setting?.trim() || undefined;
+  if (token === undefined && !isLoopback(host)) {
+    throw new UsageError(
+      `--host ${host} lets other machines read every object, so it needs a token in RECKON_CONSOLE_TOKEN. ${MAKE_ONE}`,
+    );
+  }
+  if (token !== undefined && (token.length < SHORTEST_TOKEN || /[^!-~]/.test(token))) {
+    throw new UsageError(
+      `RECKON_CONSOLE_TOKEN must be at least ${SHORTEST_TOKEN} printable ASCII characters, with no space. ${MAKE_ONE}`,
+    );
+  }
+  return token;
+}
+
+/** A web page can point its own name at loopback, and only this header gives it away. Any port will do, for tunnels. */
+export function namesLoopback(hostHeader: string | undefined): boolean {
+  const [, bracketed, plain] = /^(?:\[([^\]]+)\]|([^:]+))(?::\d+)?$/.exec(hostHeader ?? "") ?? [];
+  return isLoopback(bracketed ?? plain ?? "");
+}
+
+export function carriesToken(authorization: string | undefined, token: string): boolean {
+  const digest = (text: string): Buffer => createHash("sha256").update(text).digest();
+  return timingSafeEqual(digest(/^Bearer +(\S+)$/i.exec(authorization ?? "")?.[1] ?? ""), digest(token));
+}

@@ -1,0 +1,120 @@
+// What the pages ask for. These routes serve the console's own pages, and are not a public interface.
+import { UsageError } from "../../libs/config/usage-error.js";
+import { recordedSources } from "../../libs/history/catalog.js";
+import { History, type LeftOut } from "../../libs/history/history.js";
+import { objectAt, type ObjectState } from "../../libs/history/object-events.js";
+import { findObject, matchKind, refIn, type ObjectRef } from "../../libs/history/object-name.js";
+import { controllersFor, timelineOf, type Timeline } from "../../libs/history/timeline.js";
+import { explain, type Explanation } from "../../libs/history/why.js";
+import { parseKey } from "../../libs/protocol/key.js";
+import type { Source } from "../../libs/protocol/source.js";
+import type { KeyStatus } from "../../libs/status/timer-index.js";
+import { stringify } from "yaml";
+import type { SearchResult } from "./object-index.js";
+import type { LivePipeline, Session } from "./session.js";
+
+export interface Overview {
+  readonly installation: string;
+  /** For a history file, the time at which it ends. */
+  readonly nowMs: number;
+  /** Absent for a history file. */
+  readonly pipeline?: LivePipeline;
+}
+
+export interface KeyRows {
+  readonly total: number;
+  /** `object` is absent if no service says what the controller's kind is. */
+  readonly keys: readonly (KeyStatus & { readonly object?: ObjectRef })[];
+  readonly leftOut: readonly LeftOut[];
+}
+
+export interface Manifest {
+  readonly state: ObjectState["state"];
+  readonly yaml?: string;
+}
+
+const MOST_ROWS = 2000;
+
+function numberIn(query: URLSearchParams, name: string): number | undefined {
+  const text = query.get(name);
+  if (text && !/^\d{1,15}$/.test(text)) throw new UsageError(`In the address, ${name} must be a whole number.`);
+  return text ? Number(text) : undefined;
+}
+
+const limitIn = (query: URLSearchParams): number => Math.min(numberIn(query, "limit") || 100, MOST_ROWS);
+
+/** A key can have runs and no object, so a name that is complete is not looked for. */
+async function objectIn(history: History, query: URLSearchParams): Promise<ObjectRef> {
+  const [object, namespace, cluster] = ["object", "n", "cluster"].map((name) => query.get(name) || undefined);
+  const asked = { object: object ?? "", namespace, cluster };
+  const all = [...(await recordedSources(history)).values()];
+  // As for kubectl, a kind with no group is the core one if there is one.
+  const core = all.filter(
+    ({ apiVersion, kind }) => apiVersion === "v1" && object?.startsWith(`${kind.toLowerCase()}/`),
+  );
+  const { sources, name } = matchKind(core.length > 0 ? core : all, asked);
+  const source = sources.find((one) => one.cluster === (cluster ?? "default"));
+  if (!source || (source.namespaced && namespace === undefined)) return findObject(history, asked);
+  return refIn(source, { name, namespace: source.namespaced ? namespace : undefined });
+}
+
+async function keys(session: Session, query: URLSearchParams, list: "failing" | "sleeping"): Promise<KeyRows> {
+  const timers = await session.timers();
+  const found = timers[list]({ limit: limitIn(query), controller: query.get("controller") || undefined });
+  const primaries = found.total > 0 ? await primariesOf(session) : new Map<string, Source>();
+  const rows = found.keys.map((one) => {
+    const source = primaries.get(one.controller);
+    return { ...one, object: source && refIn(source, parseKey(one.key)) };
+  });
+  return { total: found.total, keys: rows, leftOut: timers.leftOut };
+}
+
+async function primariesOf({ log, pipeline }: Session): Promise<Map<string, Source | undefined>> {
+  const live = await pipeline?.();
+  const history = new History(log);
+  const sources = live?.sources.length
+    ? live.sources.map(({ source }) => source)
+    : [...(await recordedSources(history)).values()];
+  const ids = live?.controllers.map(({ name, primary }) => [name, primary] as const) ?? [
+    ...(await controllersFor(history, sources)),
+  ];
+  return new Map(ids.map(([name, primary]) => [name, sources.find(({ id }) => id === primary)]));
+}
+
+function aboutObject<T>(
+  answer: (history: History, object: ObjectRef, query: URLSearchParams) => Promise<T>,
+): (session: Session, query: URLSearchParams) => Promise<T> {
+  return async ({ log }, query) => {
+    const history = new History(log);
+    return answer(history, await objectIn(history, query), query);
+  };
+}
+
+export const ROUTES = {
+  overview: async ({ log, pipeline }: Session): Promise<Overview> => ({
+    installation: log.installation,
+    pipeline: await pipeline?.(),
+    nowMs: log.endMs ?? Date.now(),
+  }),
+  failing: (session: Session, query: URLSearchParams): Promise<KeyRows> => keys(session, query, "failing"),
+  timers: (session: Session, query: URLSearchParams): Promise<KeyRows> => keys(session, query, "sleeping"),
+  objects: async (session: Session, query: URLSearchParams): Promise<SearchResult> =>
+    (await session.objects()).search({
+      text: query.get("q") ?? "",
+      kind: query.get("kind") || undefined,
+      limit: limitIn(query),
+    }),
+  timeline: aboutObject((history, object, query): Promise<Timeline> =>
+    timelineOf(history, object, { limit: limitIn(query) }),
+  ),
+  why: aboutObject((history, object, query): Promise<Explanation> =>
+    explain(history, object, { seq: numberIn(query, "seq"), field: query.get("field") || undefined }),
+  ),
+  manifest: aboutObject(async (history, object, query): Promise<Manifest> => {
+    const found = await objectAt(history, object, numberIn(query, "at"));
+    return { state: found.state, yaml: "object" in found ? stringify(found.object, { lineWidth: 0 }) : undefined };
+  }),
+};
+
+/** Each route's answer, for the pages. */
+export type Answers = { [Route in keyof typeof ROUTES]: Awaited<ReturnType<(typeof ROUTES)[Route]>> };

@@ -1,0 +1,130 @@
+import type { RawMessage } from "../../libs/bus/message.js";
+import { recordedSources } from "../../libs/history/catalog.js";
+import { History, type Log } from "../../libs/history/history.js";
+import { refIn, type ObjectRef } from "../../libs/history/object-name.js";
+import { logEntrySchema, objectEventSchema, parseSummary } from "../../libs/protocol/event.js";
+import { keyOf, parseKey } from "../../libs/protocol/key.js";
+import type { Source } from "../../libs/protocol/source.js";
+import { groupOf } from "../../libs/sdk/kind.js";
+
+export interface ObjectRow {
+  readonly object: ObjectRef;
+  /** Its last event. */
+  readonly type: "create" | "update" | "delete";
+  readonly atMs: number;
+}
+
+export interface SearchResult {
+  readonly total: number;
+  /** An exact name first, then the latest changed. */
+  readonly rows: readonly ObjectRow[];
+  /** How many objects of each kind match the text. */
+  readonly kinds: readonly { readonly kind: string; readonly count: number }[];
+}
+
+export interface SearchQuery {
+  readonly text: string;
+  readonly kind?: string;
+  readonly limit: number;
+}
+
+interface Entry {
+  readonly source: Source;
+  readonly key: string;
+  /** What a search looks in: `deployment/web deployments/web shop/web`. */
+  readonly text: string;
+  readonly type: ObjectRow["type"];
+  readonly atMs: number;
+}
+
+/** Compaction removes deleted objects without a trace, so the index is built anew now and then. */
+const REBUILD_MS = 10 * 60_000;
+
+function untoken(token: string): string {
+  return token === "~"
+    ? ""
+    : token.replace(/~(?:u([\da-f]{4})|([\da-f]{2}))/g, (_, wide?: string, narrow?: string) =>
+        String.fromCharCode(Number.parseInt(wide ?? narrow ?? "", 16)),
+      );
+}
+
+/** The name and last event of every object in the log. It is built from subjects and headers, and holds no content. */
+export class ObjectIndex {
+  sources = new Map<string, Source>();
+  /** In the order of their last events. */
+  #entries = new Map<string, Entry>();
+  /** Sources whose events were passed over. */
+  readonly #unlisted = new Set<string>();
+  #seq = 0;
+  #builtAtMs = -Infinity;
+
+  constructor(private readonly log: Log) {}
+
+  async refresh(): Promise<void> {
+    const history = new History(this.log);
+    const anew = this.#seq === 0 || performance.now() - this.#builtAtMs > REBUILD_MS;
+    const entries = anew ? new Map<string, Entry>() : this.#entries;
+    let seq = anew ? 0 : this.#seq;
+    if (anew) this.sources = await recordedSources(history);
+    const from = anew ? "last-per-subject" : { afterSeq: seq };
+    for await (const batch of this.log.events.scan({ from, headersOnly: true })) {
+      for (const message of batch) {
+        seq = message.seq;
+        const [id = ""] = message.subject.split(".", 1);
+        // A history file keeps no headers, and gives whole messages.
+        const type =
+          message.data.length > 0
+            ? (await history.decode("events", message, logEntrySchema))?.value.type
+            : parseSummary(message.summary)?.type;
+        if (type === undefined) continue;
+        if (type === "marker" && !this.sources.has(id)) this.sources = await recordedSources(history);
+        const source = this.sources.get(id);
+        if (!source) this.#unlisted.add(id);
+        else if (type !== "marker") await this.#add(entries, source, message, type);
+      }
+    }
+    // A source's first marker follows its objects, and only the marker says what kind they are.
+    const stale = [...this.#unlisted].some((id) => this.sources.has(id));
+    [this.#entries, this.#seq] = [entries, stale ? 0 : seq];
+    if (anew) this.#builtAtMs = performance.now();
+    if (!stale) return;
+    this.#unlisted.clear();
+    await this.refresh();
+  }
+
+  search({ text, kind, limit }: SearchQuery): SearchResult {
+    const words = text
+      .toLowerCase()
+      .split(/\s+/)
+      .filter((word) => word !== "" && word !== "-n");
+    const names = words.map((word) => word.slice(word.lastIndexOf("/") + 1));
+    const counts = new Map<string, number>();
+    const [exact, others]: [Entry[], Entry[]] = [[], []];
+    for (const entry of this.#entries.values()) {
+      if (!words.every((word) => entry.text.includes(word))) continue;
+      counts.set(entry.source.kind, (counts.get(entry.source.kind) ?? 0) + 1);
+      if ((kind ?? entry.source.kind) !== entry.source.kind) continue;
+      (names.length > 0 && names.includes(entry.key.slice(entry.key.indexOf("/") + 1)) ? exact : others).push(entry);
+    }
+    const first = [...others.slice(-limit), ...exact.slice(-limit)].reverse().slice(0, limit);
+    return {
+      total: exact.length + others.length,
+      rows: first.map(({ source, key, type, atMs }) => ({ object: refIn(source, parseKey(key)), type, atMs })),
+      kinds: [...counts].map(([name, count]) => ({ kind: name, count })).sort((a, b) => a.kind.localeCompare(b.kind)),
+    };
+  }
+
+  async #add(entries: Map<string, Entry>, source: Source, message: RawMessage, type: Entry["type"]): Promise<void> {
+    const [, , namespace = "", token = ""] = message.subject.split(".");
+    // A very long name is hashed in the subject.
+    const name = token.startsWith("~h")
+      ? (await new History(this.log).one("events", message.seq, objectEventSchema))?.value.object.metadata.name
+      : untoken(token);
+    if (!name) return;
+    const key = keyOf({ name, namespace: untoken(namespace) });
+    const id = `${source.cluster} ${groupOf(source.apiVersion)} ${source.kind} ${key}`;
+    const text = `${source.kind}/${name} ${source.plural}/${name} ${key}`.toLowerCase();
+    entries.delete(id);
+    entries.set(id, { source, key, text, type, atMs: message.atMs });
+  }
+}

@@ -1,0 +1,84 @@
+import { Bus, type BusOptions } from "../../libs/bus/bus.js";
+import { BusError } from "../../libs/bus/errors.js";
+import { requireInstallation } from "../../libs/bus/provision.js";
+import { History, type Log } from "../../libs/history/history.js";
+import { messageOf } from "../../libs/service/logger.js";
+import { linkedAbort, pause } from "../../libs/service/pause.js";
+import { followLiveState } from "../../libs/status/live-view.js";
+import { pipelineStatus, type PipelineStatus } from "../../libs/status/pipeline.js";
+import { streamStatus, type StreamStatus } from "../../libs/status/status.js";
+import { TimerIndex } from "../../libs/status/timer-index.js";
+import { ObjectIndex } from "./object-index.js";
+import { Rates, type Rate } from "./rates.js";
+import { throttled } from "./throttle.js";
+
+export interface LivePipeline extends PipelineStatus {
+  readonly streams: readonly StreamStatus[];
+  /** One for each of the last seconds, oldest first. */
+  readonly rates: readonly Rate[];
+}
+
+/** What the console knows of one log. All of it is dropped when the connection ends, since the log may be another. */
+export interface Session {
+  readonly log: Log;
+  /** Absent for a history file. */
+  readonly pipeline?: () => Promise<LivePipeline>;
+  /** Each index is read only when somebody asks for it. */
+  objects(): Promise<ObjectIndex>;
+  timers(): Promise<TimerIndex>;
+}
+
+const SAMPLE_MS = 1000;
+const RETRY_MS = 500;
+
+export function sessionOn(log: Log, storedTimers?: () => Promise<number>): Session {
+  const [objects, timers] = [new ObjectIndex(log), new TimerIndex(log)];
+  const refreshObjects = throttled(() => objects.refresh());
+  const refreshTimers = throttled(() => timers.refresh(storedTimers));
+  return { log, objects: () => refreshObjects().then(() => objects), timers: () => refreshTimers().then(() => timers) };
+}
+
+async function holdSession(bus: Bus, until: AbortSignal, onOpen: (session: Session) => void): Promise<void> {
+  await requireInstallation(bus);
+  const view = await followLiveState(bus);
+  const rates = new Rates();
+  onOpen({
+    ...sessionOn(History.ofBus(bus).log, async () => (await bus.timers.info()).messages),
+    pipeline: async () => ({
+      streams: await streamStatus(bus),
+      ...pipelineStatus(view.live, view.nowMs()),
+      rates: rates.samples,
+    }),
+  });
+  let generation: string | undefined;
+  while (!until.aborted) {
+    const current = view.live.installation.value?.generation;
+    if (current !== (generation ??= current)) throw new BusError("The installation has a new generation.");
+    rates.sample(performance.now(), (await bus.events.info()).lastSeq, view.live.present());
+    await pause(SAMPLE_MS, until);
+  }
+  bus.signal.throwIfAborted();
+}
+
+/** Keeps a session open until `stopping`. `onChange` gets each new one, and in between the reason why there is none. */
+export async function keepSession(
+  options: BusOptions,
+  stopping: AbortSignal,
+  onChange: (state: Session | string) => void,
+): Promise<void> {
+  while (!stopping.aborted) {
+    let bus: Bus | undefined;
+    let until: AbortController | undefined;
+    try {
+      bus = await Bus.open(options);
+      until = linkedAbort(stopping, bus.signal);
+      await holdSession(bus, until.signal, onChange);
+    } catch (error) {
+      onChange(messageOf(error));
+    } finally {
+      until?.abort();
+      bus?.close();
+    }
+    await pause(RETRY_MS, stopping);
+  }
+}
