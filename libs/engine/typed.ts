@@ -23,10 +23,10 @@ function parse(kind: Kind, raw: KubeObject): KubeObject | InvalidObjectError {
   const problems: string[] = [];
   for (const field of ["spec", "status"] as const) {
     const schema = kind[field];
-    const value = fieldOf(raw, field);
+    const value = fieldOf(raw, field) ?? undefined;
     if (!schema || (field === "status" && value === undefined)) continue;
     try {
-      // An absent spec reads as an empty one, unless the schema has its own answer.
+      // An absent or null spec reads as an empty one, unless the schema has its own answer.
       const first = schema.safeParse(value);
       const { data, error } = first.error && value === undefined ? schema.safeParse({}) : first;
       if (error) problems.push(...explainIssues(error, schema, [field]));

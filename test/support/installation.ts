@@ -56,6 +56,7 @@ export function installationOn({ env }: { env: Record<string, string> }) {
     config,
     file,
     launch,
+    services: () => started.map(([, child]) => child),
     /** Writes a configuration file, by default the one that services start with. */
     configure: (values: object, path = "reckon.yaml") =>
       file(path, JSON.stringify({ name, bus: { maxBytes: "64Mi" }, ...values })),

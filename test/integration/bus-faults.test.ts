@@ -1,0 +1,170 @@
+import { cpSync, rmSync } from "node:fs";
+import { setTimeout as sleep } from "node:timers/promises";
+import { expect, onTestFinished, test } from "vitest";
+import { STREAMS } from "../../libs/protocol/subjects.js";
+import { startNats, startNatsCluster } from "../../libs/stack/index.js";
+import { useStack } from "../support/installation.js";
+import { WIDGET_CRD, atRest, widgetsOn } from "../support/widgets.js";
+
+const stack = useStack({ kube: { crds: [WIDGET_CRD] } });
+const ALL = ["watcher", "reconciler", "writer"];
+/** By default just past every timeout that a service has. */
+const OUTAGE_MS = Number(process.env.RECKON_TEST_OUTAGE_SECONDS ?? 6) * 1000;
+
+async function onOwnBus({ nats: options = {}, ...config } = {}) {
+  const nats = await startNats(options);
+  onTestFinished(() => nats.stop());
+  return { nats, widgets: await widgetsOn(stack, { env: { NATS_URL: nats.url }, ...config }) };
+}
+
+test(
+  "services wait for a bus that is not there yet, and outlast a long outage",
+  { timeout: OUTAGE_MS + 180_000 },
+  async () => {
+    const { nats, widgets } = await onOwnBus();
+    await nats.kill();
+    const services = ALL.map((command) => widgets.launch(command));
+    await Promise.all(services.map((service) => service.waitForLog(/Waiting for the bus. Cannot connect to NATS/)));
+    await nats.start();
+    await widgets.settle(["same", "edited", "deleted"], 1);
+    await widgets.put("timer", { child: "nothing", requeue: "5s" });
+    await expect.poll(() => widgets.logged("Ran", "timer")).not.toEqual([]);
+    await atRest(widgets);
+
+    await nats.kill();
+    await widgets.put("edited", { value: 2 });
+    await stack.kube.api.delete(widgets.ref("deleted"));
+    // The length of the outage is the fault itself.
+    await sleep(OUTAGE_MS);
+    for (const service of services)
+      expect(await service.problems()).toContainEqual(expect.stringMatching(/Waiting for the bus/));
+    const [same, timer] = ["same", "timer"].map((name) => widgets.logged("Ran", name).length);
+    await nats.start();
+
+    await widgets.converged(["edited"], 2);
+    await expect.poll(() => widgets.logged("Gone", "deleted")).not.toEqual([]);
+    await expect.poll(() => widgets.logged("Ran", "timer").length).toBeGreaterThan(timer);
+    await Promise.all(services.map((service) => service.ready()));
+    expect(widgets.logged("Ran", "same")).toHaveLength(same);
+  },
+);
+
+test.each(["an empty", "an older"])(
+  "a bus that comes back with %s store is noticed, and is a first start",
+  async (which) => {
+    const { nats, widgets } = await onOwnBus();
+    const backup = `${widgets.dir}/backup`;
+    await widgets.start(...ALL);
+    await widgets.settle(["same", "edited"], 1);
+    await nats.shutDown();
+    cpSync(nats.storeDir, backup, { recursive: true });
+    await nats.start();
+    await widgets.settle(["edited"], 2);
+    await widgets.put("parent", { child: "generated" });
+    await expect.poll(widgets.children).toHaveLength(3);
+    await atRest(widgets);
+    const before = widgets.logged("Ran", "same").length;
+
+    await nats.kill();
+    rmSync(nats.storeDir, { recursive: true });
+    if (which === "an older") cpSync(backup, nats.storeDir, { recursive: true });
+    await widgets.put("meanwhile", { value: 3 });
+    await nats.start();
+
+    await Promise.all(widgets.services().map((service) => service.waitForLog(/The bus has lost data/)));
+    await widgets.converged(["meanwhile"], 3);
+    await expect.poll(() => widgets.logged("Ran", "same").length).toBeGreaterThan(before);
+    await widgets.settle(["edited"], 4);
+    await atRest(widgets);
+    expect(await widgets.children()).toHaveLength(4);
+    const values = widgets.logged("Ran", "edited").map(({ value }) => value);
+    expect(values).toEqual(values.toSorted());
+  },
+);
+
+test("a log that is full of living objects says so, loses none, and goes on once it has room", async () => {
+  const { widgets } = await onOwnBus({ bus: { maxBytes: "1Mi" } });
+  const [reckon] = await widgets.start("run");
+  const names = widgets.spread.slice(0, 12);
+  for (const name of names) await widgets.put(name, { value: 1, payload: "x".repeat(60_000) });
+  await expect.poll(() => reckon.problems()).toContainEqual(expect.stringMatching(/EVENTS is full.*bus\.maxBytes/));
+
+  const config = widgets.configure({ controllers: [widgets.controller()], bus: { maxBytes: "16Mi" } }, "larger.yaml");
+  widgets.launch("writer", { config });
+  await widgets.converged(names, 1);
+  await widgets.settle(names, 2);
+  await reckon.ready();
+});
+
+test("a server whose storage is full is waited for", async () => {
+  const { nats, widgets } = await onOwnBus({
+    nats: { jetstreamConfig: "max_file_store: 10MB" },
+    bus: { maxBytes: "3Mi" },
+  });
+  const [reckon] = await widgets.start("run");
+  await widgets.settle(["a"], 1);
+  const { connection } = await widgets.bus();
+  await connection.api("STREAM.CREATE.other", { name: "other", subjects: ["other"], storage: "file" });
+  const fill = async (bytes) => {
+    for (;;) await connection.request("Filling", "other", Buffer.alloc(bytes));
+  };
+  await expect(fill(500_000)).rejects.toThrow(/insufficient resources/);
+  await widgets.put("a", { value: 2 });
+  await expect.poll(() => reckon.problems()).toContainEqual(expect.stringMatching(/is full|insufficient resources/));
+
+  await connection.api("STREAM.DELETE.other");
+  await widgets.converged(["a"], 2);
+  await reckon.ready();
+  expect(nats.process.running).toBe(true);
+});
+
+test("garbage and future messages on every subject of every stream are set aside and counted", async () => {
+  const { widgets } = await onOwnBus();
+  const [reckon] = await widgets.start("run");
+  await widgets.settle(["a", "b"], 1);
+  await widgets.put("timer", { child: "nothing", requeue: "1h" });
+  await expect.poll(() => reckon.metric("reckon_timers")).toBe(1);
+  await atRest(widgets);
+
+  const bus = await widgets.bus();
+  const junk = ["\u0000not json", "null", JSON.stringify({ v: 99 }), JSON.stringify({ v: 1 }), "RK\u0001\u00041,2"];
+  // STATE comes last: spoiling it makes the services start again, and they read only the latest of each subject.
+  for (const [round, role] of STREAMS.entries()) {
+    const stream = bus[role];
+    const subjects = new Set(["unknown.subject"]);
+    for await (const batch of stream.scan({ headersOnly: true }))
+      for (const { subject } of batch) subjects.add(subject);
+    for (const subject of subjects)
+      for (const data of junk) await bus.connection.request("Planting", stream.prefix + subject, data);
+    await expect.poll(() => reckon.metric("reckon_unreadable_messages_total", { stream: role })).toBeGreaterThan(0);
+    await widgets.settle(["a"], 2 + round);
+  }
+  await reckon.waitForLog(/it has format 99 and this release reads format 1/);
+
+  await reckon.stop();
+  await widgets.start("run");
+  await stack.kube.api.delete(widgets.childRef("b"));
+  await widgets.converged(["b"], 1);
+});
+
+test("a three-node NATS cluster loses the leader of its streams", async () => {
+  const cluster = await startNatsCluster(3);
+  onTestFinished(() => cluster.stop());
+  const widgets = await widgetsOn(stack, { env: { NATS_URL: cluster.url }, bus: { replicas: 3, maxBytes: "64Mi" } });
+  await widgets.start("run");
+  await widgets.settle(widgets.spread, 1);
+  await widgets.put("timer", { child: "nothing", requeue: "8s" });
+  await expect.poll(() => widgets.logged("Ran", "timer")).not.toEqual([]);
+  await atRest(widgets);
+
+  const { connection, state } = await widgets.bus();
+  const { config, cluster: group } = await connection.api(`STREAM.INFO.${state.name}`);
+  expect(config.num_replicas).toBe(3);
+  await cluster.nodes.find(({ name }) => name === group.leader).kill();
+  await widgets.settle(widgets.spread, 2);
+
+  await expect.poll(() => widgets.logged("Ran", "timer").length).toBeGreaterThanOrEqual(2);
+  const [before, after] = widgets.logged("Ran", "timer");
+  expect(after.time - before.time).toBeGreaterThanOrEqual(8000);
+  expect(widgets.services()[0].output).not.toMatch(/has lost data/);
+});

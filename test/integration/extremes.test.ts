@@ -1,0 +1,132 @@
+import { randomBytes } from "node:crypto";
+import { expect, test } from "vitest";
+import { retentionSchema } from "../../libs/protocol/state.js";
+import { subjects } from "../../libs/protocol/subjects.js";
+import { useStack } from "../support/installation.js";
+import { WIDGET_CRD, atRest, expectShares, widgetsOn } from "../support/widgets.js";
+
+const stack = useStack({ kube: { crds: [WIDGET_CRD] } });
+const incompressible = (characters) => randomBytes(characters).toString("base64").slice(0, characters);
+
+test("objects and writes as large as the API server allows pass through a default nats-server", async () => {
+  const widgets = await widgetsOn(stack);
+  const [first] = await widgets.start("run");
+  // etcd takes 1.5 MiB, and a ConfigMap 1 MiB. Neither fits in a NATS message even when compressed with its sibling.
+  const [payload, ballast] = [incompressible(1_048_000), incompressible(500_000)];
+  await widgets.put("big", { value: 1, payload, ballast });
+  await widgets.converged(["big"], 1);
+  expect((await widgets.children())[0].data.payload === payload).toBe(true);
+  expect(await (await widgets.bus()).events.last(subjects.allChunks)).toBeDefined();
+
+  await first.stop();
+  const [second] = await widgets.start("run");
+  await stack.kube.api.delete(widgets.childRef("big"));
+  await widgets.converged(["big"], 1);
+  await widgets.put("too-big", { payload: incompressible(1_100_000) });
+  await second.waitForLog(/^Run failed: Could not patch configmaps.*Too long/);
+  await widgets.settle(["small"], 1);
+});
+
+test("names with dots, colons, wildcards and other alphabets stay apart", async () => {
+  const widgets = await widgetsOn(stack);
+  widgets.file(
+    "names.mjs",
+    `import { defineController, kinds, requeueAfter } from "kube-reckon";
+    export default defineController({
+      name: "names",
+      for: { kind: kinds.Role, namespace: "${widgets.namespace}" },
+      reconcile(role, ctx) {
+        ctx.patch(role, { metadata: { annotations: { seen: role.metadata.name } } });
+        ctx.event(role, { type: "Normal", reason: "Seen", message: role.metadata.name });
+        return requeueAfter("1h");
+      },
+      gone: (_, ctx) => ctx.log.info("Gone"),
+    });`,
+  );
+  widgets.configure({ controllers: [{ use: "./names.mjs" }] });
+  const { api } = stack.kube;
+  const names = [
+    "a.b",
+    "a:b",
+    "a~2eb",
+    "*",
+    ">",
+    "a.*.>",
+    "a b",
+    "a?b#c",
+    "größe",
+    "名前",
+    "🙂",
+    "marker",
+    "x".repeat(1500),
+  ];
+  const role = (name) => ({
+    apiVersion: "rbac.authorization.k8s.io/v1",
+    kind: "Role",
+    metadata: { name, namespace: widgets.namespace },
+  });
+  const seen = async () =>
+    Promise.all(names.map(async (name) => (await api.get(role(name))).metadata.annotations?.seen));
+  const [first] = await widgets.start("run");
+  for (const name of names) await api.create(role(name));
+  await expect.poll(seen).toEqual(names);
+  await expect.poll(() => api.list("v1", "Event", widgets.namespace)).toHaveLength(names.length);
+
+  await first.stop();
+  await api.delete(role("*"));
+  const [second] = await widgets.start("run");
+  expect(await second.waitForLog(/^Gone/)).toMatchObject({ key: `${widgets.namespace}/*` });
+  await expect.poll(() => second.metric("reckon_timers")).toBe(names.length - 1);
+});
+
+test("one hot object fills the log several times over, beside a takeover, and no quiet object is lost", async () => {
+  const maxBytes = 2 * 1024 * 1024;
+  const widgets = await widgetsOn(stack, { bus: { maxBytes } });
+  const [first] = await widgets.start("run");
+  await widgets.settle(widgets.spread, 1);
+  const [doomed] = await widgets.start("reconciler");
+  await expectShares([first, doomed], [16, 16]);
+  const payload = "x".repeat(20_000);
+  for (let value = 1; value <= 200; value++) {
+    await widgets.put("hot", { value, payload });
+    if (value === 100) await doomed.kill();
+  }
+  await widgets.settle(["quiet"], 1);
+  await widgets.converged(["hot"], 200);
+
+  const bus = await widgets.bus();
+  for (const stream of [bus.events, bus.decisions, bus.results])
+    expect((await stream.info()).bytes).toBeLessThanOrEqual(maxBytes);
+  // New settings rerun everything from the log alone, since the watch resumes.
+  await first.stop();
+  widgets.configure({ bus: { maxBytes }, controllers: [widgets.controller({ suffix: "-again" })] });
+  const [second] = await widgets.start("run");
+  await widgets.converged(widgets.spread, "1-again");
+  expect(second.logs.filter(({ msg }) => msg === "Listed")).toEqual([]);
+});
+
+test("once the window has passed, only the living objects' last events are left", async () => {
+  const widgets = await widgetsOn(stack, { historyWindow: "1s" });
+  await widgets.start("run");
+  for (let value = 1; value <= 5; value++) await widgets.settle(["kept", "deleted"], value);
+  await widgets.put("big", { child: "none", payload: incompressible(1_500_000) });
+  await expect.poll(() => widgets.logged("Wrote", "big")).not.toEqual([]);
+  for (const ref of [widgets.ref("deleted"), widgets.ref("big")]) await stack.kube.api.delete(ref);
+  await stack.kube.api.delete(widgets.childRef("deleted"));
+  await expect.poll(() => widgets.logged("Gone", "big")).not.toEqual([]);
+  await atRest(widgets);
+
+  const bus = await widgets.bus();
+  const left = async () => {
+    const names = [];
+    for await (const batch of bus.events.scan({ headersOnly: true }))
+      names.push(...batch.map(({ subject }) => subject.split(".").at(-1)));
+    const counts = await Promise.all(
+      [bus.decisions, bus.results].map(async (stream) => (await stream.info()).messages),
+    );
+    return [names.filter((name) => name !== "marker"), ...counts];
+  };
+  await expect.poll(left, { interval: 200 }).toEqual([["kept", "kept"], 0, 0]);
+  expect((await bus.state.read(subjects.retention, retentionSchema)).value.floor).toBeDefined();
+  await widgets.settle(["kept"], 6);
+});

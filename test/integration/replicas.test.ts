@@ -1,0 +1,143 @@
+import { readFileSync } from "node:fs";
+import { describe, expect, test } from "vitest";
+import { useStack } from "../support/installation.js";
+import { WIDGET_CRD, WIDGET_MODULE, atRest, expectShares, widgetsOn } from "../support/widgets.js";
+
+const stack = useStack({ kube: { crds: [WIDGET_CRD] } });
+
+/** Edits every widget again and again. The returned function stops that, and waits until all have converged. */
+function keepEditing(widgets) {
+  let [value, editing] = [0, true];
+  const done = (async () => {
+    while (editing) await widgets.settle(widgets.spread, ++value);
+  })();
+  done.catch(() => undefined);
+  return () => ((editing = false), done);
+}
+
+function expectNoValueWentBack(widgets) {
+  for (const name of widgets.spread) {
+    const values = widgets.logged("Ran", name).map(({ value }) => value);
+    expect(values).toEqual(values.toSorted((a, b) => a - b));
+  }
+}
+
+test("partitions spread evenly while workers join, leave and are killed, and work flows throughout", async () => {
+  const widgets = await widgetsOn(stack);
+  const [, , first] = await widgets.start("watcher", "writer", "reconciler");
+  const finish = keepEditing(widgets);
+  const [second, third] = await widgets.start("reconciler", "reconciler");
+  await expectShares([first, second, third], [11, 11, 10]);
+  await Promise.all([first, second, third].map((worker) => worker.waitForLog(/^Ran/)));
+
+  expect(await first.stop()).toEqual({ code: 0, signal: null });
+  await expectShares([second, third], [16, 16]);
+  await second.kill();
+  await expectShares([third], [32]);
+  await finish();
+  expectNoValueWentBack(widgets);
+});
+
+test.each(["stop", "kill"])("after a %s of the working watcher and writer, their stand-ins carry on", async (end) => {
+  const widgets = await widgetsOn(stack);
+  const [watcher, writer] = await widgets.start("watcher", "writer", "reconciler");
+  const finish = keepEditing(widgets);
+  const [standby] = await widgets.start("watcher", "writer");
+  await Promise.all([watcher[end](), writer[end]()]);
+  await standby.waitForLog(/^Event/);
+  await finish();
+  expectNoValueWentBack(widgets);
+  expect(standby.logs.filter(({ msg }) => msg === "Listed")).toEqual([]);
+});
+
+test("a successor gets an update as an update, with the real state before it", async () => {
+  const widgets = await widgetsOn(stack);
+  const [watcher, , first] = await widgets.start("watcher", "writer", "reconciler");
+  await widgets.settle(["labelled", "edited"], 1);
+  await atRest(widgets);
+  await first.kill();
+  await stack.kube.api.patch(widgets.ref("labelled"), { metadata: { labels: { dropped: "by-the-predicate" } } });
+  const { metadata } = await widgets.put("edited", { value: 2 });
+  await watcher.waitForLog(({ change }) => change?.endsWith(`-${metadata.resourceVersion}`));
+
+  const [second] = await widgets.start("reconciler");
+  await widgets.converged(["edited"], 2);
+  await atRest(widgets);
+  expect(second.logs.filter(({ key }) => key?.endsWith("/labelled"))).toEqual([]);
+});
+
+describe("a rolling deploy", () => {
+  test.each(["settings", "code"])(
+    "with changed %s reruns every object, and the old revision wins nothing back",
+    async (what) => {
+      const widgets = await widgetsOn(stack);
+      const source = readFileSync(WIDGET_MODULE, "utf8").replace('default("")', 'default("-new")');
+      const entry =
+        what === "code"
+          ? { ...widgets.controller(), use: widgets.file("new.ts", source) }
+          : widgets.controller({ suffix: "-new" });
+      const config = widgets.configure({ controllers: [entry] }, "new.yaml");
+      const [, oldWriter, oldWorker] = await widgets.start("watcher", "writer", "reconciler");
+      await widgets.settle(widgets.spread, 1);
+
+      // No writer knows the new revision yet, so the old one keeps serving.
+      const newWorker = widgets.launch("reconciler", { config });
+      await newWorker.ready();
+      await widgets.settle(widgets.spread, 2);
+      await expectShares([newWorker], [0]);
+
+      widgets.launch("writer", { config });
+      await widgets.converged(widgets.spread, "2-new");
+      await oldWorker.stop();
+      const [restarted] = await widgets.start("reconciler");
+      await Promise.all(widgets.spread.map((name) => widgets.put(name, { value: 3 })));
+      await widgets.converged(widgets.spread, "3-new");
+      await expectShares([restarted], [0]);
+      expect(oldWriter.logs.filter(({ level }) => level >= 40)).toEqual([]);
+
+      // A rollback is the newer revision's workers going away.
+      await newWorker.stop();
+      await widgets.converged(widgets.spread, 3);
+    },
+  );
+
+  test("with another list of controllers starts the added one and ends the removed one", async () => {
+    const widgets = await widgetsOn(stack);
+    const selecting = (name) => ({ ...widgets.controller({ labels: `for=${name}`, suffix: `-${name}` }), name });
+    const put = (name, value) =>
+      stack.kube.api.apply({
+        ...widgets.ref(name),
+        metadata: { ...widgets.ref(name).metadata, labels: { for: name } },
+        spec: { value },
+      });
+    widgets.configure({ controllers: [selecting("kept"), selecting("removed")] });
+    const config = widgets.configure({ controllers: [selecting("kept"), selecting("added")] }, "new.yaml");
+    const [old] = await widgets.start("run");
+    await widgets.launch("run", { config }).ready();
+    const names = ["kept", "added", "removed"];
+    for (const name of names) await put(name, 1);
+    for (const name of names) await widgets.converged([name], `1-${name}`);
+
+    await old.stop();
+    for (const name of names.toReversed()) await put(name, 2);
+    for (const name of ["kept", "added"]) await widgets.converged([name], `2-${name}`);
+    await widgets.converged(["removed"], "1-removed");
+  });
+});
+
+test("SIGTERM lets a run finish within the drain timeout, and hands a longer one over", async () => {
+  const widgets = await widgetsOn(stack, { drainTimeout: "3s" });
+  const [, , first] = await widgets.start("watcher", "writer", "reconciler");
+  for (const name of ["short", "long"]) await widgets.put(name, { value: 1, gate: `${widgets.dir}/${name}` });
+  await expect.poll(() => widgets.logged("Ran")).toHaveLength(2);
+  first.signal("SIGTERM");
+  await first.waitForLog(/^Draining/);
+  widgets.file("short", "");
+  expect(await first.exited).toEqual({ code: 0, signal: null });
+  await widgets.converged(["short"], 1);
+  expect(widgets.logged("Aborted").map(({ key }) => key)).toEqual([`${widgets.namespace}/long`]);
+
+  widgets.file("long", "");
+  await widgets.start("reconciler");
+  await widgets.converged(["long"], 1);
+});

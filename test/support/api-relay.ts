@@ -1,0 +1,59 @@
+import { once } from "node:events";
+import { createServer } from "node:http";
+import { request } from "node:https";
+import { buffer } from "node:stream/consumers";
+import { onTestFinished } from "vitest";
+import type { LocalKube } from "../../libs/stack/index.js";
+
+/**
+ * An HTTP relay to the real API server, which makes up no answer. It lists the calls that pass, and can hold one back
+ * before the server gets it, or hold back the server's response.
+ */
+export async function startApiRelay(kube: LocalKube) {
+  const calls: { line: string; status?: number }[] = [];
+  const holds = new Set<{ match: RegExp; at: string; arrive(): void; released: Promise<void> }>();
+
+  async function pass(line: string, at: string) {
+    const hold = [...holds].find((one) => one.at === at && one.match.test(line));
+    if (!hold) return;
+    holds.delete(hold);
+    hold.arrive();
+    await hold.released;
+  }
+
+  async function relay(incoming, outgoing) {
+    const call = { line: `${incoming.method} ${incoming.url}`, status: undefined };
+    calls.push(call);
+    const body = await buffer(incoming);
+    await pass(call.line, "request");
+    const headers = { ...incoming.headers, host: "localhost", authorization: `Bearer ${kube.token}` };
+    const forwarded = request(kube.url + incoming.url, { method: incoming.method, headers, ca: kube.caPem });
+    const [response] = await once(forwarded.on("error", () => outgoing.destroy()).end(body), "response");
+    call.status = response.statusCode;
+    response.on("error", () => outgoing.destroy());
+    await pass(call.line, "response");
+    outgoing.on("close", () => response.destroy());
+    outgoing.writeHead(response.statusCode, response.headers).flushHeaders();
+    response.pipe(outgoing);
+  }
+
+  const server = createServer((incoming, outgoing) => relay(incoming, outgoing).catch(() => outgoing.destroy()));
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  onTestFinished(() => void server.close().closeAllConnections());
+
+  return {
+    env: { KUBECONFIG: kube.kubeconfigFor({ server: `http://127.0.0.1:${server.address().port}` }) },
+    /** The calls so far whose `METHOD /path?query` matches. */
+    calls: (match: RegExp) => calls.filter(({ line }) => match.test(line)),
+    /** Holds the next matching call. */
+    hold(match: RegExp, at: "request" | "response") {
+      let arrive, release;
+      const arrived = new Promise<void>((resolve) => (arrive = resolve));
+      holds.add({ match, at, arrive, released: new Promise((resolve) => (release = resolve)) });
+      return { arrived, release };
+    },
+  };
+}
+
+export const WRITES = /^(POST|PUT|PATCH|DELETE) /;
+export const LISTS = /^GET \S+\?limit=/;
