@@ -1,15 +1,18 @@
-import { resolve } from "node:path";
+import { dirname, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { Argument, Command, InvalidArgumentError } from "commander";
 import { runScript, wholeNumber } from "../cli/script.js";
+import { UsageError } from "../libs/config/usage-error.js";
 import { CONTESTANTS } from "./contestants.js";
-import { SIZES, progress, type Measure, type Options } from "./measure.js";
+import { SIZES, flagOf, progress, type Measure, type Options } from "./measure.js";
 import { MEASURES } from "./measures/index.js";
+import { targetTable } from "./report/tables.js";
 import { describeMachine, readResults, saveResult, type Result } from "./results.js";
 import { formatNumber } from "./statistics.js";
 
 interface Flags extends Options {
   readonly results: string;
+  readonly report?: true;
 }
 
 const DOCS = fileURLToPath(new URL("../../docs", import.meta.url));
@@ -38,11 +41,19 @@ async function take(measure: Measure, options: Options): Promise<Result> {
 }
 
 async function bench(names: string[], flags: Flags): Promise<void> {
+  // A file that cannot take the results should say so before they are measured.
   readResults(flags.results);
-  const chosen = MEASURES.filter(
-    ({ name, alias = name }) => names.length === 0 || names.includes(name) || names.includes(alias),
-  );
+  const all = names.length === 0 && !flags.report;
+  const chosen = MEASURES.filter(({ name, alias = name }) => all || names.includes(name) || names.includes(alias));
   for (const measure of chosen) saveResult(flags.results, measure.name, await take(measure, flags));
+
+  const results = readResults(flags.results);
+  if (Object.keys(results).length === 0) throw new UsageError(`${flags.results} has no results. Run: npm run bench`);
+  console.log(targetTable(results));
+  if (!flags.report) return;
+  const { writeReport } = await import("./report/report.js");
+  await writeReport(results, dirname(flags.results));
+  progress(`Wrote performance.md and performance.svg in ${dirname(flags.results)}`);
 }
 
 const command = new Command("bench")
@@ -56,9 +67,9 @@ const command = new Command("bench")
   .option("--contestants <names>", "who takes part in drain and latency", parseContestants, Object.keys(CONTESTANTS))
   .option("--profile <dir>", "write a CPU profile of each of Reckon's services there", (path) => resolve(path))
   .option("--results <file>", "where results are merged, by measure", resolve(DOCS, "performance.json"))
+  .option("--report", "write performance.md and .svg beside the results; measures only what is named")
   .action(bench);
 for (const [name, [size, meaning]] of Object.entries(SIZES)) {
-  const flag = name.replace(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`);
-  command.option(`--${flag} <count>`, meaning, wholeNumber(name === "seconds" ? 1 : 10), size);
+  command.option(`--${flagOf(name)} <count>`, meaning, wholeNumber(name === "seconds" ? 1 : 10), size);
 }
 await runScript(command);

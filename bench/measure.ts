@@ -40,3 +40,5 @@ export function* alternating<T>(items: readonly T[], rounds: number): Generator<
 export function progress(text: string): void {
   console.error(`[${process.uptime().toFixed(0).padStart(4)} s] ${text}`);
 }
+
+export const flagOf = (size: string): string => size.replace(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`);

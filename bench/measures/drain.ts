@@ -21,7 +21,7 @@ export const drain: Measure = {
         await sleep(AFTERMATH_MS);
         const { bytes, messages } = await reckon.stored();
         const runs = await reckon.runs();
-        return { ...common, busBytes: bytes / backlog, busMessages: messages / backlog, runs: runs / backlog };
+        return { ...common, busBytes: bytes / backlog, busMessages: messages / backlog, runsPerItem: runs / backlog };
       });
       note(name, figures);
     }

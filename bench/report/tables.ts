@@ -1,0 +1,113 @@
+import { CONTESTANTS } from "../contestants.js";
+import { flagOf } from "../measure.js";
+import type { Result, Results } from "../results.js";
+import { formatNumber, median } from "../statistics.js";
+import { TARGETS, type Target } from "./targets.js";
+
+const FEWEST_ROUNDS = 3;
+
+const table = (head: readonly string[], rows: readonly (readonly string[])[]): string =>
+  [head, head.map(() => "---"), ...rows].map((cells) => `| ${cells.join(" | ")} |`).join("\n");
+
+const spread = (values: readonly number[]): string =>
+  `${formatNumber(Math.min(...values))} to ${formatNumber(Math.max(...values))}`;
+
+/** The figure comes from the medians of its series, and the spread from each round alone. */
+function targetRow(
+  { what, unit, figure, bound: [relation, limit], worst }: Target,
+  result: Result | undefined,
+): string[] {
+  const { sizes = {}, series = {} } = result ?? {};
+  const head = [
+    what.replace(/\{(\w+)\}/, (_, size: string) => sizes[size]?.toLocaleString("en-US") ?? "N"),
+    `${relation} ${formatNumber(limit)}${unit}`,
+  ];
+  let rounds = Infinity;
+  const typical = figure((name) => {
+    rounds = Math.min(rounds, series[name]?.length ?? 0);
+    return median(series[name] ?? [NaN]);
+  });
+  if (rounds === 0) return [...head, "", "", "not measured"];
+  const each = Array.from({ length: rounds }, (_, round) => figure((name) => series[name]![round]!));
+  const value = worst ? Math.max(...each) : typical;
+  const met = { "at least": value >= limit, "at most": value <= limit, under: value < limit }[relation];
+  const caveat = rounds < FEWEST_ROUNDS ? ` (${rounds} of ${FEWEST_ROUNDS} rounds)` : "";
+  return [...head, formatNumber(value) + unit, spread(each), (met ? "met" : "**missed**") + caveat];
+}
+
+export const targetTable = (results: Results): string =>
+  table(
+    ["Measure", "Target", "Figure", "Spread", "Result"],
+    TARGETS.map((target) => targetRow(target, results[target.measure])),
+  );
+
+const LABELS: Readonly<Record<string, string>> = {
+  ...CONTESTANTS,
+  ...{ workers1: "1 worker", workers2: "2 workers", workers4: "4 workers" },
+  ...{
+    empty: "no objects",
+    small: "a tenth, 2 KB",
+    fat: "a tenth, 20 KB",
+    large: "all, 2 KB",
+    largeOf4: "all, 4 workers",
+  },
+  perSecond: "Writes a second",
+  runsPerSecond: "Runs a second",
+  firstWriteMs: "Process start to first write, ms",
+  totalMs: "Process start to done, ms",
+  busBytes: "Bytes on the bus per item",
+  busMessages: "Messages on the bus per item",
+  runs: "Runs",
+  runsPerItem: "Runs per item",
+  writes: "Writes",
+  lists: "Lists",
+  medianMs: "Median, ms",
+  p99Ms: "p99, ms",
+  busyMs: "Behind the backlog: median, ms",
+  worstBusyMs: "Behind the backlog: worst, ms",
+  idleMs: "Idle: median, ms",
+  workerResidentMb: "Worker, resident MB",
+  workerRetainedMb: "Worker, retained MB",
+  watcherResidentMb: "Watcher, resident MB",
+  watcherRetainedMb: "Watcher, retained MB",
+  natsResidentMb: "nats-server, resident MB",
+  readyMs: "Process start to ready, ms",
+  early: "Fired early",
+  medianLateMs: "Lateness: median, ms",
+  p99LateMs: "Lateness: p99, ms",
+  firedPerSecond: "Fired a second",
+  idlePercent: "Services at rest, % of a core",
+  natsIdlePercent: "nats-server at rest, % of a core",
+  setMs: "Process start to all timers set, ms",
+  killMs: "After `kill -9`, ms",
+  termMs: "After SIGTERM, ms",
+};
+
+export const labelOf = (name: string): string => LABELS[name] ?? name.replace(/^cpuMs\.(.*)/, "CPU ms per item: $1");
+
+/** Every figure of one measure: a column for each subject. */
+function detailsOf(measure: string, { series, hardware, versions, sizes, at }: Result): string {
+  const names = Object.keys(series);
+  const subjects = [...new Set(names.map((name) => name.slice(0, name.indexOf("."))))];
+  const figures = [...new Set(names.map((name) => name.slice(name.indexOf(".") + 1)))];
+  const cell = (values: number[] | undefined): string =>
+    values ? `${formatNumber(median(values))} (${spread(values)})` : "";
+  const rows = figures.map((figure) => [
+    labelOf(figure),
+    ...subjects.map((subject) => cell(series[`${subject}.${figure}`])),
+  ]);
+  const flags = Object.entries({ rounds: Object.values(series)[0]?.length, ...sizes }).map(
+    ([name, size]) => `--${flagOf(name)} ${size}`,
+  );
+  const programs = Object.entries(versions).map((pair) => pair.join(" "));
+  return [
+    `### ${measure}`,
+    `\`npm run bench -- ${measure} ${flags.join(" ")}\` on ${at.slice(0, 10)}; ${hardware}; ${programs.join(", ")}.`,
+    table(["Median (spread)", ...subjects.map(labelOf)], rows),
+  ].join("\n\n");
+}
+
+export const detailTables = (results: Results): string =>
+  Object.entries(results)
+    .map(([measure, result]) => detailsOf(measure, result))
+    .join("\n\n");

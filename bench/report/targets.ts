@@ -1,0 +1,115 @@
+/** Gives one value of a series: its median, or that of one round. */
+export type Read = (series: string) => number;
+
+export interface Target {
+  readonly measure: string;
+  /** `{name}` stands for that size of the run. */
+  readonly what: string;
+  readonly unit: string;
+  readonly figure: (read: Read) => number;
+  readonly bound: readonly ["at least" | "at most" | "under", number];
+  /** The figure is the worst round's, because one occurrence already misses the target. */
+  readonly worst?: true;
+}
+
+type Row = readonly [what: string, unit: string, figure: Target["figure"], bound: Target["bound"], worst?: true];
+
+const of = (measure: string, ...rows: Row[]): Target[] =>
+  rows.map(([what, unit, figure, bound, worst]) => ({ measure, what, unit, figure, bound, worst }));
+const value = (series: string) => (read: Read) => read(series);
+const ratio = (above: string, below: string) => (read: Read) => read(above) / read(below);
+/** Compares what two sets of objects add to an installation that has none. */
+const growth =
+  (figure: string, above: string, below: string, scale = 1) =>
+  (read: Read) =>
+    (scale * (read(`${above}.${figure}`) - read(`empty.${figure}`))) /
+    (read(`${below}.${figure}`) - read(`empty.${figure}`));
+
+/** "Does not depend on" needs a tolerance: ten times the bytes may cost a tenth more. */
+const SIZE_TOLERANCE = 1.1;
+
+export const TARGETS: readonly Target[] = [
+  ...of(
+    "drain",
+    ["Draining {backlog}: rate against Go", "×", ratio("reckon.perSecond", "go.perSecond"), ["at least", 0.8]],
+    [
+      "Draining {backlog}: rate against the informer",
+      "×",
+      ratio("reckon.perSecond", "informer.perSecond"),
+      ["at least", 4],
+    ],
+  ),
+  ...of("latency", [
+    "One change to its write: median against Go",
+    "×",
+    ratio("reckon.medianMs", "go.medianMs"),
+    ["at most", 1.5],
+  ]),
+  ...of("scaling", [
+    "Slow runs: 4 workers against 1",
+    "×",
+    ratio("workers4.perSecond", "workers1.perSecond"),
+    ["at least", 3.6],
+  ]),
+  ...of("priority", [
+    "An edit behind a backlog of {bigBacklog}: median against idle",
+    "×",
+    ratio("reckon.busyMs", "reckon.idleMs"),
+    ["at most", 10],
+  ]),
+  ...of(
+    "memory",
+    [
+      "{objects} objects against a tenth: time of a first start",
+      "×",
+      ratio("large.totalMs", "small.totalMs"),
+      ["at most", 10],
+    ],
+    [
+      "{objects} objects against a tenth: growth of a worker's retained memory",
+      "×",
+      growth("workerRetainedMb", "large", "small"),
+      ["at most", 10],
+    ],
+    ["{objects} objects: one worker's resident memory", " MB", value("large.workerResidentMb"), ["under", 400]],
+    [
+      "{objects} objects: the largest of 4 workers' share of one's growth",
+      "%",
+      growth("workerRetainedMb", "largeOf4", "large", 100),
+      ["at most", 35],
+    ],
+    [
+      "The watcher's retained memory: objects of 20 KB against 2 KB",
+      "×",
+      ratio("fat.watcherRetainedMb", "small.watcherRetainedMb"),
+      ["at most", SIZE_TOLERANCE],
+    ],
+    ["Restart over {objects} objects: reruns", "", value("restart.runs"), ["at most", 0], true],
+    ["Restart over {objects} objects: writes", "", value("restart.writes"), ["at most", 0], true],
+    ["Restart over {objects} objects: lists", "", value("restart.lists"), ["at most", 0], true],
+  ),
+  ...of(
+    "timers",
+    ["{timers} sleeping timers: fired early", "", value("reckon.early"), ["at most", 0], true],
+    ["{timers} sleeping timers, 200 firing a second: p99 lateness", " ms", value("reckon.p99LateMs"), ["at most", 100]],
+    [
+      "{timers} sleeping timers, none due: all services' share of a core",
+      "%",
+      value("reckon.idlePercent"),
+      ["under", 2],
+    ],
+  ),
+  ...of("replay", [
+    "Replay against the live rate",
+    "×",
+    ratio("replay.runsPerSecond", "live.runsPerSecond"),
+    ["at least", 5],
+  ]),
+  ...["watcher", "reconciler", "writer"].flatMap((service) =>
+    of(
+      "takeover",
+      [`All work moving after \`kill -9\` of a ${service}`, " ms", value(`${service}.killMs`), ["at most", 5000]],
+      [`All work moving after SIGTERM of a ${service}`, " ms", value(`${service}.termMs`), ["at most", 1000]],
+    ),
+  ),
+];
