@@ -26,7 +26,7 @@ export default tseslint.config(
   { rules: { "no-undef": "off", "@typescript-eslint/no-unused-vars": ["error", { ignoreRestSiblings: true }] } },
   {
     files: ["{libs,services,cli,tour,chaos,bench}/**/*.ts"],
-    ignores: ["**/assets/**"],
+    ignores: ["{libs,cli,tour}/**/assets/**"],
     languageOptions: { parserOptions: { projectService: true } },
     rules: {
       "@typescript-eslint/explicit-function-return-type": ["error", { allowExpressions: true }],

@@ -5,6 +5,7 @@ import { addConsoleCommand } from "./console.js";
 import { addKeygenCommand } from "./keygen.js";
 import { addManifestsCommand } from "./manifests.js";
 import { addPipelineCommands } from "./pipeline.js";
+import { addStatusCommand } from "./status.js";
 import { addWebhookCommand } from "./webhook.js";
 
 /** Each command imports its implementation only when it runs. An action sets `process.exitCode` or throws. */
@@ -19,6 +20,7 @@ export function createProgram(): Command {
   addWebhookCommand(program);
   addManifestsCommand(program);
   addHistoryCommands(program);
+  addStatusCommand(program);
   addConsoleCommand(program);
   addKeygenCommand(program);
   return program;

@@ -17,7 +17,8 @@ const filesIn = (folder) =>
     : [];
 
 const sources = ["libs", "services", "cli", "tour", "chaos", "bench"].flatMap(filesIn);
-const isCode = (path) => path.endsWith(".ts") && !/[\\/]assets[\\/]/.test(path);
+// The console's assets are modules for the browser. Any other assets are data, whatever their names.
+const isCode = (path) => path.endsWith(".ts") && !/(?<!console)[\\/]assets[\\/]/.test(path);
 
 const { outputFiles } = await build({
   entryPoints: sources.filter(isCode),

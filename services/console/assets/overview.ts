@@ -1,0 +1,119 @@
+import type { KeyRows, Overview } from "../api.js";
+import type { LivePipeline } from "../session.js";
+import { use } from "./data.js";
+import { h, type Child } from "./dom.js";
+import { ago, bytes, due, duration, moment, now, number } from "./format.js";
+import { keyLink, NO_FAILURES, NO_TIMERS } from "./keys.js";
+import { badge, card, empty, loaded, notice, objectLink, table, type Page } from "./parts.js";
+import { controllersCard, stages, swatch } from "./pipeline.js";
+import { NO_OBJECTS } from "./search.js";
+
+const SHORT = 6;
+
+function digest<T extends { total: number }>(
+  title: string,
+  href: string,
+  data: Parameters<typeof loaded<T>>[0],
+  nothing: readonly [string, string],
+  items: (value: T) => Element[],
+): Element {
+  const total = data.value?.total ?? 0;
+  return card(
+    title,
+    total > 0 && h("a", { href }, `All ${number(total)}`),
+    loaded(data, (value) => (total === 0 ? empty(...nothing) : h("ul.digest", items(value)))),
+  );
+}
+
+function keyItem(key: KeyRows["keys"][number]): Element {
+  const { controller, error, attempt, dueAtMs } = key;
+  const when = dueAtMs === undefined ? "terminal" : error === undefined ? due(dueAtMs) : `${attempt}×`;
+  return h(
+    "li",
+    { "data-key": `${controller} ${key.key}` },
+    keyLink(key),
+    h("span.dim", when),
+    error !== undefined && h("p.error", { title: error }, error),
+  );
+}
+
+function servicesCard(pipeline: LivePipeline): Element {
+  const rows = pipeline.services.map(({ id, service, state, host, pid, joinedAtMs, problems }) =>
+    h(
+      "tr",
+      { "data-key": id },
+      h("td.mono", id, " ", service === "reconciler" && swatch(pipeline, id)),
+      h(
+        "td",
+        state === "active" && problems.length > 0
+          ? badge("warn", "not ready")
+          : badge(({ active: "good", draining: "info", silent: "bad" } as const)[state], state),
+      ),
+      h("td.dim", `${host}, pid ${pid}`),
+      h("td.number.dim", duration(Math.max(1000, now() - joinedAtMs))),
+    ),
+  );
+  const nothing = empty("No service is running", "Start them with ", h("code", "reckon run"), ".");
+  return card("Services", undefined, rows.length > 0 ? table(["Member", "State", "Process", "#Up"], rows) : nothing);
+}
+
+function sourcesCard({ sources }: LivePipeline): Element {
+  const tones = { watching: "good", listing: "info", waiting: "warn", unwatched: "bad" } as const;
+  const rows = sources.map(({ source, description, state, watcher, objects, problem }) =>
+    h(
+      "tr",
+      { "data-key": source.id },
+      h("td", description, problem && h("p.error", problem)),
+      h("td", { title: watcher }, badge(tones[state], state)),
+      h("td.number", objects === undefined ? "–" : number(objects)),
+    ),
+  );
+  const nothing = empty("No source is watched", "They appear here once a watcher is running.");
+  return card("Sources", undefined, rows.length > 0 ? table(["Source", "State", "#Objects"], rows) : nothing);
+}
+
+function storageCard({ streams }: LivePipeline): Element {
+  const figures = streams.map(({ name, bytes: used, maxBytes, messages }) =>
+    h(
+      "div",
+      h("h3", name),
+      h("p", h("strong", bytes(used)), maxBytes > 0 && h("span.dim", ` of ${bytes(maxBytes)}`)),
+      h("p.dim", `${number(messages)} stored`),
+      maxBytes > 0 && h("meter", { value: used, max: maxBytes, high: maxBytes * 0.8, optimum: 0, "aria-label": name }),
+    ),
+  );
+  return card("Storage", undefined, h(".storage", figures));
+}
+
+export function overviewPage({ pipeline, nowMs }: Overview): Page {
+  const top: Child = pipeline
+    ? [
+        pipeline.problems.length > 0 &&
+          notice(
+            "warn",
+            pipeline.problems.map((problem) => h("p", problem)),
+          ),
+        stages(pipeline),
+        controllersCard(pipeline),
+      ]
+    : notice("info", "This is a history file that ends at ", moment(nowMs), ". Times count from then.");
+  const query = { limit: SHORT };
+  const content = [
+    h("h1.unseen", "Overview"),
+    top,
+    h(
+      ".columns.three",
+      digest("Failing", "/failing", use("failing", { limit: SHORT / 2 + 1 }), NO_FAILURES, ({ keys }) =>
+        keys.map(keyItem),
+      ),
+      digest("Next timers", "/timers", use("timers", query), NO_TIMERS, ({ keys }) => keys.map(keyItem)),
+      digest("Latest changes", "/objects", use("objects", query), NO_OBJECTS, ({ rows }) =>
+        rows.map(({ object, atMs }) =>
+          h("li", { "data-key": JSON.stringify(object) }, objectLink(object, { stop: true }), h("span.dim", ago(atMs))),
+        ),
+      ),
+    ),
+    pipeline && [h(".columns", servicesCard(pipeline), sourcesCard(pipeline)), storageCard(pipeline)],
+  ];
+  return { title: "Overview", content };
+}

@@ -1,0 +1,111 @@
+// The three stages, and the controllers that run on them.
+import type { ControllerStatus, ServiceStatus } from "../../../libs/status/pipeline.js";
+import type { Rate } from "../rates.js";
+import type { LivePipeline } from "../session.js";
+import { withQuery } from "./address.js";
+import { h, type Child } from "./dom.js";
+import { count, number } from "./format.js";
+import { badge, card, empty, table } from "./parts.js";
+
+const [CHART_SECONDS, AVERAGED_SECONDS, COLOURS] = [60, 5, 8];
+
+function sparkline(values: readonly number[]): Element {
+  const top = Math.max(1, ...values);
+  const start = CHART_SECONDS - values.length;
+  const line = values.map((value, at) => `${start + at},${(38 - (35 * value) / top).toFixed(1)}`).join(" L");
+  const box = { viewBox: `0 0 ${CHART_SECONDS - 1} 40`, preserveAspectRatio: "none" };
+  return h(
+    "svg.spark",
+    { ...box, role: "img", "aria-label": `The last minute, with a peak of ${number(Math.max(0, ...values))} a second` },
+    line && [h("path.area", { d: `M${start},40 L${line} V40 Z` }), h("path.line", { d: `M${line}` })],
+  );
+}
+
+function stage(pipeline: LivePipeline, service: ServiceStatus["service"], unit: keyof Rate, facts: string[]): Element {
+  const replicas = pipeline.services.filter((one) => one.service === service && one.state !== "silent");
+  const tone = replicas.length === 0 ? "bad" : replicas.some(({ problems }) => problems.length > 0) ? "warn" : "good";
+  const values = pipeline.rates.slice(-CHART_SECONDS).map((rate) => rate[unit]);
+  const latest = values.slice(-AVERAGED_SECONDS);
+  const rate = latest.length > 0 ? number(latest.reduce((sum, value) => sum + value) / latest.length) : "–";
+  return h(
+    "section.card.stage",
+    { "aria-label": service },
+    h(
+      "header",
+      h("h2", service),
+      badge(tone, replicas.length === 0 ? "not running" : count(replicas.length, "replica")),
+    ),
+    h("p.rate", h("strong", rate), ` ${unit}/s`),
+    h("p.dim", facts.join(" · ")),
+    sparkline(values),
+  );
+}
+
+export function stages(pipeline: LivePipeline): Element {
+  const { sources, controllers, rates } = pipeline;
+  const total = (field: "queued" | "running"): string => number(controllers.reduce((sum, one) => sum + one[field], 0));
+  const objects = sources.reduce((sum, one) => sum + (one.objects ?? 0), 0);
+  const lag = Math.max(0, ...controllers.map((one) => one.lag));
+  const written = Math.round(rates.slice(-CHART_SECONDS).reduce((sum, { writes }) => sum + writes, 0));
+  const arrow = (stream: string): Element => h(".arrow", { "aria-hidden": true }, stream);
+  return h(
+    ".stages",
+    stage(pipeline, "watcher", "events", [count(objects, "object"), count(sources.length, "source")]),
+    arrow("events"),
+    stage(pipeline, "reconciler", "runs", [
+      `lag ${number(lag)}`,
+      `${total("queued")} queued`,
+      `${total("running")} running`,
+    ]),
+    arrow("decisions"),
+    stage(pipeline, "writer", "writes", [`${count(written, "write")} in the last minute`]),
+  );
+}
+
+/** A worker has one colour everywhere. */
+export function swatch({ services }: LivePipeline, id: string | null, title?: string): Element {
+  const at = services.filter(({ service }) => service === "reconciler").findIndex((one) => one.id === id);
+  return h(`i.swatch.${at < 0 ? "free" : `worker-${at % COLOURS}`}`, { title });
+}
+
+function controllerRow(pipeline: LivePipeline, controller: ControllerStatus): Element {
+  const { name, owners, workers, lag, queued, running, sleeping, failing } = controller;
+  const shares = workers.map(({ id, partitions }) => `${id} has ${partitions}`).join(", ") || "No worker has any";
+  const figure = (value: number, page?: string): Child =>
+    h(
+      value > 0 ? "td.number" : "td.number.dim",
+      value > 0 && page
+        ? h(`a.${page}`, { href: withQuery(`/${page}`, { controller: name }) }, number(value))
+        : number(value),
+    );
+  const revisions = new Set(workers.map(({ revision }) => revision));
+  return h(
+    "tr",
+    { "data-key": name },
+    h("td", h("strong", name), revisions.size > 1 && [" ", badge("info", `${revisions.size} revisions`)]),
+    h(
+      "td",
+      h(
+        ".partitions",
+        { role: "img", "aria-label": shares },
+        owners.map((owner, partition) => swatch(pipeline, owner, `Partition ${partition}: ${owner ?? "no owner"}`)),
+      ),
+    ),
+    [figure(lag), figure(queued), figure(running), figure(sleeping, "timers"), figure(failing, "failing")],
+  );
+}
+
+export function controllersCard(pipeline: LivePipeline): Element {
+  const { controllers, services } = pipeline;
+  const workers = services.filter(({ service, state }) => service === "reconciler" && state !== "silent");
+  return card(
+    "Controllers",
+    workers.map(({ id }) => h("span.legend", swatch(pipeline, id), id)),
+    controllers.length === 0
+      ? empty("No controller is running", "They appear here once a reconciler has loaded them.")
+      : table(
+          ["Controller", "Partition owners", "#Lag", "#Queued", "#Running", "#Sleeping", "#Failing"],
+          controllers.map((one) => controllerRow(pipeline, one)),
+        ),
+  );
+}
