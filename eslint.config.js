@@ -12,7 +12,7 @@ const noIo = {
   regex: "^node:(fs|net|https?|child_process)|/(bus|kube|stack|service|config)/",
   message: "This library is pure: it does no I/O.",
 };
-const services = ["watcher", "reconciler", "writer", "webhook", "console"];
+const services = ["watcher", "reconciler", "writer", "webhook", "console", "dry-run"];
 
 const forbid = (files, ...patterns) => ({
   files,
@@ -54,7 +54,7 @@ export default tseslint.config(
       natsOnlyInBus,
       clientOnlyInKube,
       { regex: `^\\.\\./(${services.join("|")})/|/cli/`, message: "Services meet only on the bus." },
-      ...(["reconciler", "console"].includes(name)
+      ...(["reconciler", "console", "dry-run"].includes(name)
         ? [{ regex: "/libs/kube/", message: "This service has no access to a cluster." }]
         : []),
     ),

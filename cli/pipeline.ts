@@ -10,8 +10,15 @@ const LOADERS = {
 };
 type Name = keyof typeof LOADERS;
 
-async function start(names: readonly Name[], flags: ServiceFlags): Promise<void> {
+const DRY_RUN = [
+  "--dry-run",
+  "only shadow the live workers with this code, and log where it would decide otherwise",
+] as const;
+
+async function start(names: readonly Name[], flags: ServiceFlags & { readonly dryRun?: boolean }): Promise<void> {
   const { serve } = await import("./serve.js");
+  if (flags.dryRun)
+    return serve(flags, async () => ({ "dry-run": (await import("../services/dry-run/dry-run.js")).dryRun }));
   await serve(flags, async () =>
     Object.fromEntries(await Promise.all(names.map(async (name) => [name, await LOADERS[name]()] as const))),
   );
@@ -23,8 +30,13 @@ export function addPipelineCommands(program: Command): void {
       start(names, flags),
     );
 
-  add("run", 8080, "run the watcher, the reconciler and the writer in one process", Object.keys(LOADERS) as Name[]);
+  add(
+    "run",
+    8080,
+    "run the watcher, the reconciler and the writer in one process",
+    Object.keys(LOADERS) as Name[],
+  ).option(...DRY_RUN);
   add("watcher", 8081, "publish the clusters' changes to the log", ["watcher"]);
-  add("reconciler", 8082, "run the controllers on the log; needs no cluster", ["reconciler"]);
+  add("reconciler", 8082, "run the controllers on the log; needs no cluster", ["reconciler"]).option(...DRY_RUN);
   add("writer", 8083, "apply the controllers' decisions to the clusters", ["writer"]);
 }

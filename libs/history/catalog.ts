@@ -1,7 +1,7 @@
 // What a log says about itself: its sources, its members, and where its history begins.
 import { markerSchema } from "../protocol/event.js";
 import type { Source } from "../protocol/source.js";
-import { memberSchema, retentionSchema, type Horizon, type Member } from "../protocol/state.js";
+import { installationSchema, memberSchema, retentionSchema, type Horizon, type Member } from "../protocol/state.js";
 import { subjects } from "../protocol/subjects.js";
 import type { Decoded, History } from "./history.js";
 
@@ -25,4 +25,9 @@ export async function recordedMembers(history: History): Promise<Decoded<Member>
 /** `undefined` if nothing has been removed. */
 export async function historyFloor(history: History): Promise<Horizon | undefined> {
   return (await history.one("state", subjects.retention, retentionSchema))?.value.floor;
+}
+
+/** It changes when the bus is found to have lost data. */
+export async function recordedGeneration(history: History): Promise<string | undefined> {
+  return (await history.one("state", subjects.installation, installationSchema))?.value.generation;
 }

@@ -49,6 +49,8 @@ export interface RunSummary {
   readonly outcome?: RunOutcome;
   readonly causes: readonly Cause[];
   readonly reads: readonly ReadSummary[];
+  /** How many objects it saw as its own earlier writes had left them, ahead of the log. */
+  readonly ownResults: number;
   readonly effects: readonly EffectSummary[];
   readonly writes: readonly WriteSummary[];
 }
@@ -89,6 +91,7 @@ export function summarizeRun(run: RecordedRun, sources: ReadonlyMap<string, Sour
       const object = source && read.what.startsWith("get ") ? refIn(source, parseKey(read.what.slice(4))) : undefined;
       return { ...read, from: source ? describeSource(source) : read.source, object };
     }),
+    ownResults: record?.overlay.length ?? 0,
     effects: (record?.effects ?? []).map(({ name, ended }) => {
       const value = ended?.type === "threw" ? ended.message : ended?.value;
       return { name, ended: ended?.type ?? "unfinished", value: sealed ? maskValues(value) : value };

@@ -1,8 +1,10 @@
 import type { RawMessage } from "../bus/message.js";
 import { decisionBatchSchema } from "../protocol/decision.js";
 import { logEntrySchema, objectEventSchema } from "../protocol/event.js";
+import { keyOf, objectId } from "../protocol/key.js";
 import { partId, resultBatchSchema, type Result } from "../protocol/result.js";
 import type { Source } from "../protocol/source.js";
+import { targetId } from "../protocol/write.js";
 import type { KubeObject } from "../sdk/object.js";
 import { linkedAbort } from "../service/pause.js";
 import { recordedSources } from "./catalog.js";
@@ -101,6 +103,8 @@ class Narrator {
   readonly #results = new Map<string, Result>();
   /** Ended, and waiting for a result since the time given. */
   readonly #ended = new Map<RecordedRun, number>();
+  /** By object: the changes that came while a run that writes to it was waiting. They are told after that run. */
+  readonly #held = new Map<string, { run: RecordedRun; changes: TailEntry[] }>();
 
   constructor(
     private readonly history: History,
@@ -126,21 +130,20 @@ class Narrator {
     if (old?.metadata.resourceVersion === object.metadata.resourceVersion) return [];
     // A source's first list comes before the marker that describes it.
     const source = this.sources.get(value.source) ?? ({ ...object, cluster: "default" } as unknown as Source);
-    return [
-      {
-        type: "change",
-        atMs: message.atMs,
-        object: refIn(source, object.metadata),
-        change: changeOf({ ...decoded, value }, old),
-      },
-    ];
+    const change = changeOf({ ...decoded, value }, old);
+    const entry: TailEntry = { type: "change", atMs: message.atMs, object: refIn(source, object.metadata), change };
+    return this.#held.get(objectId(object, keyOf(object.metadata)))?.changes.push(entry) ? [] : [entry];
   }
 
   async decisions(message: RawMessage): Promise<void> {
     const batch = await this.history.decode("decisions", message, decisionBatchSchema);
     for (const decision of batch?.value.decisions ?? []) {
       const run = batch && addPart(this.#runs, batch, decision);
-      if (run?.record && this.#runs.delete(run.id)) this.#ended.set(run, message.atMs);
+      if (!run?.record) continue;
+      this.#runs.delete(run.id);
+      this.#ended.set(run, message.atMs);
+      for (const { target } of decision.writes)
+        if (!this.#held.has(targetId(target))) this.#held.set(targetId(target), { run, changes: [] });
     }
   }
 
@@ -158,6 +161,11 @@ class Narrator {
       this.#ended.delete(run);
       const summary = summarizeRun(run, this.sources);
       entries.push({ type: "run", atMs: summary.atMs, run: summary });
+      const changes = (last?.writes ?? []).flatMap(({ target }) => {
+        const held = this.#held.get(targetId(target));
+        return held?.run === run && this.#held.delete(targetId(target)) ? held.changes : [];
+      });
+      entries.push(...changes.sort((a, b) => a.atMs - b.atMs));
     }
     return entries;
   }

@@ -16,7 +16,7 @@ export interface Explanation {
   readonly chain?: Chain;
   /** If the last change came from outside: the last one before it that a run made. */
   readonly lastByRun?: Chain;
-  /** The latest changes that a filter dropped and that caused no run, newest first. */
+  /** The latest changes that a filter dropped and that caused no run, newest first. A controller's own writes do not count. */
   readonly dropped: readonly ExplainedChange[];
   readonly fights: readonly Fight[];
   readonly loops: readonly Loop[];
@@ -68,7 +68,11 @@ export async function explain(history: History, object: ObjectRef, options: WhyO
     chain: hedged(chain),
     lastByRun: hedged(lastByRun),
     dropped: changes
-      .filter(({ caused, notes }) => caused.length === 0 && notes.some(({ verdict }) => verdict === "dropped"))
+      .filter(
+        ({ caused, notes, by }) =>
+          caused.length === 0 &&
+          notes.some(({ verdict, controller }) => verdict === "dropped" && controller !== by?.controller),
+      )
       .slice(-MOST_DROPPED)
       .reverse(),
     fights: findFights(changes),

@@ -25,7 +25,7 @@ export class Agenda<T> {
     if (!items[0] || items[0].dueAtMs > nowMs) return undefined;
     this.#swap(0, items.length - 1);
     const due = items.pop();
-    for (let at = 0; ; ) {
+    for (let at = 0; ;) {
       const child = 2 * at + (isBefore(items[2 * at + 2], items[2 * at + 1]) ? 2 : 1);
       if (!isBefore(items[child], items[at])) return due;
       this.#swap(at, child);

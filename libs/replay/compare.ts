@@ -1,7 +1,7 @@
 import type { RunReport } from "../engine/run.js";
 import { diffValues, type FieldChange } from "../history/diff.js";
 import { hidesBody } from "../history/mask.js";
-import type { RunOutcome } from "../protocol/decision.js";
+import type { RunOutcome, RunRecord } from "../protocol/decision.js";
 import { describeWrite, type Write } from "../protocol/write.js";
 import { jsonEqual } from "../sdk/merge-patch.js";
 import type { Rerun } from "./rerun.js";
@@ -18,6 +18,8 @@ export interface Difference {
   readonly writes: readonly WriteDifference[];
   /** Present if they differ. */
   readonly outcome?: { readonly before: RunOutcome; readonly after: RunOutcome };
+  /** Effects that the recorded run called, and the new code does not. */
+  readonly droppedEffects?: readonly string[];
   /** The new code flushed other writes, so the comparison ends at that flush. */
   readonly partial?: true;
 }
@@ -31,7 +33,8 @@ const SAME: Verdict = { type: "same" };
 
 function partsOf(write: Write | undefined): { body?: unknown; options?: object } {
   if (!write) return {};
-  if (write.verb === "event") return { body: { type: write.type, message: write.message }, options: { uid: write.uid } };
+  if (write.verb === "event")
+    return { body: { type: write.type, message: write.message }, options: { uid: write.uid } };
   const { verb, target, ...rest } = write;
   const { body, ...options } = { body: undefined, ...rest };
   return { body, options: { ...options, apiVersion: target.apiVersion } };
@@ -53,7 +56,8 @@ export function diffWrites(before: readonly Write[], after: readonly Write[], se
   const take = (write: Write, exact: boolean): number | undefined => {
     const description = describeWrite(write);
     for (const [index, old] of unpaired)
-      if (old.description === description && (!exact || jsonEqual(old.write, write)) && unpaired.delete(index)) return index;
+      if (old.description === description && (!exact || jsonEqual(old.write, write)) && unpaired.delete(index))
+        return index;
     return undefined;
   };
   const equals = after.map((write) => take(write, true));
@@ -76,6 +80,12 @@ export function sameOutcome(a: RunOutcome, b: RunOutcome): boolean {
   return a.type === "requeue" && b.type === "requeue" ? a.afterMs === b.afterMs : a.type === b.type;
 }
 
+/** Whether the new code made the call that is the record's effect at `index`. Calls of one name pair up in order. */
+function calls(report: RunReport, record: RunRecord, name: string, index: number): boolean {
+  const named = (effect: { name: string }): boolean => effect.name === name;
+  return report.effects.filter(named).length > record.effects.slice(0, index).filter(named).length;
+}
+
 export function judge(rerun: Rerun, report: RunReport): Verdict {
   const { recorded, record, flushed, unanswered, diverged, plan } = rerun;
   const sealed = recorded.sealed || plan.sensitive;
@@ -89,10 +99,12 @@ export function judge(rerun: Rerun, report: RunReport): Verdict {
   }
   const after = [...flushed, ...report.writes];
   const [writesAgree, outcomesAgree] = [jsonEqual(before, after), sameOutcome(record.outcome, report.outcome)];
-  if (writesAgree && outcomesAgree) return SAME;
+  const droppedEffects = record.effects.filter((effect, index) => !calls(report, record, effect.name, index));
+  if (writesAgree && outcomesAgree && droppedEffects.length === 0) return SAME;
   return {
     type: "different",
     writes: writesAgree ? [] : diffWrites(before, after, sealed),
+    ...(droppedEffects.length > 0 && { droppedEffects: droppedEffects.map(({ name }) => name) }),
     ...(!outcomesAgree && { outcome: { before: record.outcome, after: report.outcome } }),
   };
 }

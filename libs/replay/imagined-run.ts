@@ -43,7 +43,9 @@ export async function imagineRun(plan: Plan, world: World): Promise<Imagined> {
       return stop(`it calls the effect "${name}"`);
     },
   });
-  const timer = run.start().ended ? undefined : setTimeout(() => run.abort("timeout", ""), Math.min(PATIENCE_MS, plan.timeoutMs));
+  const timer = run.start().ended
+    ? undefined
+    : setTimeout(() => run.abort("timeout", ""), Math.min(PATIENCE_MS, plan.timeoutMs));
   const { outcome, writes, phase } = await run.report;
   clearTimeout(timer);
   abort?.abort();

@@ -46,6 +46,18 @@ export class RecordedState {
     return bindings;
   }
 
+  /** A fold that compaction has overtaken may have missed a delete, so it is given up and made anew. */
+  async followFloor(floor: Horizon | undefined): Promise<void> {
+    for (const [id, fold] of this.#folds) {
+      const seq = floor?.events[id] ?? 0;
+      if (seq <= (this.floor?.events[id] ?? 0) || fold.hasReached({ seq, atMs: 0 })) continue;
+      fold.overtaken = true;
+      this.#folds.delete(id);
+      await fold.close();
+    }
+    this.floor = floor;
+  }
+
   fold(id: string): SourceFold {
     let fold = this.#folds.get(id);
     if (!fold) this.#folds.set(id, (fold = new SourceFold(this.history, id)));
@@ -82,6 +94,7 @@ function spanOf(id: string, run: RecordedRun, record: RunRecord): { start: Momen
     return { start: moment, from: moment, until: moment };
   }
   let [first, last] = [position, position];
-  for (const { source, at } of record.reads) if (source === id) [first, last] = [Math.min(first, at), Math.max(last, at)];
+  for (const { source, at } of record.reads)
+    if (source === id) [first, last] = [Math.min(first, at), Math.max(last, at)];
   return { start: { seq: position, atMs: 0 }, from: { seq: first, atMs: 0 }, until: { seq: last, atMs: 0 } };
 }

@@ -55,7 +55,11 @@ export interface ReplayReport extends Counts {
 const noCounts = (): Counts => ({ runs: 0, same: 0, different: 0, unanswerable: 0 });
 
 /** Runs the recorded runs of these controllers again, and compares the decisions. It writes nothing and runs no effect. */
-export async function replay(history: History, plans: readonly Plan[], options: ReplayOptions = {}): Promise<ReplayReport> {
+export async function replay(
+  history: History,
+  plans: readonly Plan[],
+  options: ReplayOptions = {},
+): Promise<ReplayReport> {
   const startedAtMs = performance.now();
   const { sinceMs, untilMs, wantsKey, revision, onProgress } = options;
   const total = noCounts();
@@ -81,9 +85,13 @@ export async function replay(history: History, plans: readonly Plan[], options: 
     found[finding.type]++;
     const example = { run: run.id, revision: run.revision, atMs: run.record?.startedAtMs ?? run.atMs };
     if (finding.type === "unanswerable") found.firstUnanswerable ??= { ...example, reason: finding.reason };
-    else found.firstDifference ??= { ...example, writes: finding.writes, outcome: finding.outcome, partial: finding.partial };
+    else {
+      const { type, ...difference } = finding;
+      found.firstDifference ??= { ...example, ...difference };
+    }
   };
-  const wants = (run: RecordedRun): boolean => run.revision === (revision ?? run.revision) && wantsKey?.(run.key) !== false;
+  const wants = (run: RecordedRun): boolean =>
+    run.revision === (revision ?? run.revision) && wantsKey?.(run.key) !== false;
   const worth = (message: RawMessage): boolean => tallies.has(ownerOf(message)) || !others.add(ownerOf(message));
 
   const replayer = new Replayer(history, { plans, wants, onRun });
@@ -94,7 +102,11 @@ export async function replay(history: History, plans: readonly Plan[], options: 
     for await (const batch of history.read("decisions", decisionBatchSchema, range)) {
       await replayer.take(batch);
       firstSeq ??= batch.seq - 1;
-      onProgress?.({ runs: total.runs, different: total.different, fraction: (batch.seq - firstSeq) / (untilSeq - firstSeq) });
+      onProgress?.({
+        runs: total.runs,
+        different: total.different,
+        fraction: (batch.seq - firstSeq) / (untilSeq - firstSeq),
+      });
     }
     await replayer.finish();
   } finally {
@@ -106,7 +118,11 @@ export async function replay(history: History, plans: readonly Plan[], options: 
     ok: total.runs > 0 && total.same === total.runs && !leftOut.some(({ stream }) => stream === "decisions"),
     ...total,
     skipped,
-    controllers: [...tallies].map(([name, { counts, revisions }]) => ({ name, ...counts, recordedRevisions: [...revisions] })),
+    controllers: [...tallies].map(([name, { counts, revisions }]) => ({
+      name,
+      ...counts,
+      recordedRevisions: [...revisions],
+    })),
     objects: [...objects].sort(([a], [b]) => (a < b ? -1 : 1)).map(([, finding]) => finding),
     otherControllers: [...others].sort(),
     leftOut,

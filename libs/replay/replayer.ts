@@ -1,12 +1,10 @@
 import type { Plan } from "../engine/plan.js";
 import type { RunReport } from "../engine/run.js";
-import { historyFloor, recordedSources } from "../history/catalog.js";
+import { historyFloor, recordedGeneration, recordedSources } from "../history/catalog.js";
 import type { Decoded, History } from "../history/history.js";
 import { addPart, isWhole, type RecordedRun } from "../history/recorded-run.js";
 import type { DecisionBatch, RunRecord } from "../protocol/decision.js";
 import type { Sighting } from "../protocol/result.js";
-import { installationSchema } from "../protocol/state.js";
-import { subjects } from "../protocol/subjects.js";
 import { judge, type Verdict } from "./compare.js";
 import { RecordedState } from "./recorded-state.js";
 import { Rerun } from "./rerun.js";
@@ -27,7 +25,6 @@ export interface ReplayerOptions {
 
 /** Runs that wait for something are replayed side by side, up to this many. */
 const MOST_AT_ONCE = 64;
-const REFRESH_MS = 1000;
 
 /** Takes decision batches in the log's order, and runs each recorded run again with the given code. */
 export class Replayer {
@@ -37,7 +34,7 @@ export class Replayer {
   readonly #open = new Map<string, RecordedRun>();
   #started: { rerun: Rerun; report: Promise<RunReport> }[] = [];
   #generation: string | undefined;
-  #refreshedAtMs = -Infinity;
+  #refreshed = false;
 
   constructor(
     private readonly history: History,
@@ -51,15 +48,15 @@ export class Replayer {
   /** Reads again what can change under a live log: its sources, and where its history begins. */
   async refresh(): Promise<void> {
     this.#state.sources = await recordedSources(this.history);
-    this.#state.floor = await historyFloor(this.history);
-    this.#generation = (await this.history.one("state", subjects.installation, installationSchema))?.value.generation;
-    this.#refreshedAtMs = Date.now();
+    await this.#state.followFloor(await historyFloor(this.history));
+    this.#generation = await recordedGeneration(this.history);
+    this.#refreshed = true;
   }
 
   async take(batch: Decoded<DecisionBatch>): Promise<void> {
     const plan = this.#plans.get(batch.value.controller);
     if (!plan) return;
-    if (this.#refreshedAtMs < 0) await this.refresh();
+    if (!this.#refreshed) await this.refresh();
     for (const decision of batch.value.decisions) {
       const run = addPart(this.#open, batch, decision);
       if (!run.record) continue;
@@ -82,18 +79,23 @@ export class Replayer {
     this.#started = [];
     // No fold may be rewound under a run that is still going.
     const reports = await Promise.all(started.map(({ report }) => report));
+    let checkedFloor = false;
     for (const [index, { rerun: first }] of started.entries()) {
       let [rerun, report]: [Rerun | undefined, RunReport | undefined] = [first, reports[index]];
+      let verdict = report && judge(first, report);
+      if (verdict?.type !== "same" && !checkedFloor) {
+        await this.#checkFloor();
+        checkedFloor = true;
+      }
       // An earlier run's rewind may have brought back what this one missed.
-      for (let tries = 0; rerun && rerun.forgotten.size > 0; tries++) {
+      for (let tries = 0; rerun && (rerun.forgotten.size > 0 || rerun.outdated); tries++) {
         if (tries > 0) for (const fold of rerun.forgotten) await fold.rewind();
         rerun = await this.#prepare(first.plan, first.recorded, first.record);
         report = await rerun?.start();
+        verdict = rerun && report && judge(rerun, report);
       }
       if (rerun?.failure) throw rerun.failure;
-      const verdict = rerun && report && judge(rerun, report);
-      if (verdict?.type === "same") this.options.onRun(first.recorded, verdict);
-      else if (verdict) await this.#doubt(first.recorded, verdict);
+      if (verdict) this.#report(first.recorded, verdict);
     }
   }
 
@@ -110,8 +112,10 @@ export class Replayer {
   }
 
   async #prepare(plan: Plan, run: RecordedRun, record: RunRecord): Promise<Rerun | undefined> {
-    const lacks = async (what: string): Promise<undefined> =>
-      void (await this.#doubt(run, { type: "unanswerable", reason: `the log no longer has ${what}` }));
+    const lacks = async (what: string): Promise<undefined> => {
+      await this.#checkFloor();
+      return void this.#report(run, { type: "unanswerable", reason: `the log no longer has ${what}` });
+    };
     const bindings = await this.#state.bind(plan, run, record);
     const overlay: Sighting[] = [];
     for (const ref of record.overlay) {
@@ -125,12 +129,12 @@ export class Replayer {
   }
 
   /** Compaction goes on during a replay, and what it takes away must not be blamed on the code. */
-  async #doubt(run: RecordedRun, verdict: Verdict): Promise<void> {
-    if (Date.now() - this.#refreshedAtMs > REFRESH_MS) {
-      this.#state.floor = await historyFloor(this.history);
-      this.#refreshedAtMs = Date.now();
-    }
-    if (this.#isExpired(run)) this.#skip(run, "expired");
+  async #checkFloor(): Promise<void> {
+    if (this.history.log.events.follow) await this.#state.followFloor(await historyFloor(this.history));
+  }
+
+  #report(run: RecordedRun, verdict: Verdict): void {
+    if (verdict.type !== "same" && this.#isExpired(run)) this.#skip(run, "expired");
     else this.options.onRun(run, verdict);
   }
 

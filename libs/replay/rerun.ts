@@ -65,8 +65,10 @@ export class Rerun implements RunHost {
     this.#run = new Run(plan, this);
   }
 
-  get ended(): boolean {
-    return this.#run.ended;
+  /** It read from a fold that has been given up since. */
+  get outdated(): boolean {
+    for (const { fold } of this.inputs.bindings.values()) if (fold.overtaken) return true;
+    return false;
   }
 
   start(): Promise<RunReport> {

@@ -49,7 +49,9 @@ export class ResultWindow {
         while (!this.#byPart.has(id) && (await this.#take(resultsAfter)));
         return this.#byPart.get(id);
       }
-      for await (const { value } of this.history.read("results", resultBatchSchema, { from: { afterSeq: resultsAfter } })) {
+      for await (const { value } of this.history.read("results", resultBatchSchema, {
+        from: { afterSeq: resultsAfter },
+      })) {
         const result = value.results.find((one) => partId(one) === id);
         if (result) return result;
       }
@@ -95,12 +97,14 @@ export class ResultWindow {
   }
 
   async #parse(held: Held): Promise<readonly Result[]> {
-    return (held.results ??= (await this.history.decode("results", held.message, resultBatchSchema))?.value.results ?? []);
+    return (held.results ??=
+      (await this.history.decode("results", held.message, resultBatchSchema))?.value.results ?? []);
   }
 
   async #index(): Promise<void> {
     for (const held of this.#unindexed)
-      for (const result of await this.#parse(held)) if (!this.#byPart.has(partId(result))) this.#byPart.set(partId(result), result);
+      for (const result of await this.#parse(held))
+        if (!this.#byPart.has(partId(result))) this.#byPart.set(partId(result), result);
     this.#unindexed.clear();
   }
 }

@@ -114,7 +114,12 @@ export class Simulation {
     if (present) store.set(key, { object, seq });
     else store.delete(key);
     if (!this.#started || (present ? old?.metadata.resourceVersion === object.metadata.resourceVersion : !old)) return;
-    this.#route("event", source, seq, !present ? { type: "delete", object } : old ? { type: "update", old, object } : { type: "create", object });
+    this.#route(
+      "event",
+      source,
+      seq,
+      !present ? { type: "delete", object } : old ? { type: "update", old, object } : { type: "create", object },
+    );
     if (source !== this.plan.primary.source.id) return;
     if (present) this.#tombstones.delete(key);
     else if (this.#queue.has(key) || this.#timers.has(key))
@@ -127,7 +132,8 @@ export class Simulation {
       const { key } = request;
       const timer = this.#timers.get(key);
       if (this.options.wantsKey?.(key) === false) continue;
-      if (request.type === "after") this.#setTimer(key, withWake(key, timer, { dueAtMs: this.#nowMs + request.delayMs, cause }));
+      if (request.type === "after")
+        this.#setTimer(key, withWake(key, timer, { dueAtMs: this.#nowMs + request.delayMs, cause }));
       else if (request.type === "now") this.#queue.set(key, this.#queue.get(key) ?? cause);
       else if (timer) this.#timers.set(key, { ...timer, attempt: 0 });
     }
@@ -156,7 +162,14 @@ export class Simulation {
     const [timer, atMs] = [this.#timers.get(key), Math.ceil(this.#nowMs)];
     const attempt = timer?.attempt ?? 0;
     const seed = Math.floor(this.#random() * 2 ** 31);
-    const world = { key, attempt, seed, startedAtMs: atMs, tombstone: this.#tombstones.get(key), view: this.#host.view };
+    const world = {
+      key,
+      attempt,
+      seed,
+      startedAtMs: atMs,
+      tombstone: this.#tombstones.get(key),
+      view: this.#host.view,
+    };
     const { writes, outcome, unanswerable } = await imagineRun(plan, world);
     // A run that asks to go again at once would see the same state for ever, so it waits for the next event.
     const step = outcome && nextStep(outcome, undefined, { attempt, conflicts: Infinity });

@@ -13,6 +13,8 @@ export class SourceFold {
   past = new SourcePast();
   /** Some of its events could not be read, so no state of it can be trusted. */
   incomplete = false;
+  /** Compaction removed events that it had not reached. */
+  overtaken = false;
   #cursor: Cursor;
   #window = FIRST_WINDOW;
   /** Everything by this moment has been folded. */
@@ -39,7 +41,7 @@ export class SourceFold {
   async advance(from: Moment, until: Moment): Promise<void> {
     const cursor = this.#cursor;
     // A scan ends where the stream did when it began, so only a new one shows that there is nothing more.
-    for (let resumed = false; ; ) {
+    for (let resumed = false; ;) {
       const message = cursor.next ?? (await cursor.fill());
       if (!message && !resumed && this.history.log.events.follow) {
         resumed = true;

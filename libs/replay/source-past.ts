@@ -65,7 +65,10 @@ export class SourcePast {
         return version?.object && (version as Entry);
       },
       keys: () => (check(), this.#latest.keys()),
-      lookup: (name, valuesOf, value) => (check(), this.#index(`${scope} ${name}`, valuesOf).keys.get(value)?.keys() ?? []),
+      lookup: (name, valuesOf, value) => (
+        check(),
+        this.#index(`${scope} ${name}`, valuesOf).keys.get(value)?.keys() ?? []
+      ),
     };
   }
 

@@ -12,6 +12,7 @@ import { bold, cyan, dim, green, indent, magenta, red, yellow, type Line, type S
 import { roughly } from "./times.js";
 
 const VERBS = { create: "created", update: "updated", delete: "deleted", unselected: "left the watched selector" };
+const AFTER_CHANGE = "after a change";
 const MOST_WRITES = 10;
 
 export function changeLines(change: Change & Partial<ExplainedChange>, detail: Detail, object?: ObjectRef): Line[] {
@@ -45,7 +46,7 @@ export function noteLines({ notes }: ExplainedChange): Line[] {
 export function causeText(cause: Cause, objects?: ReadonlyMap<number, string>): string {
   switch (cause.type) {
     case "event":
-      return `after a change to ${objects?.get(cause.seq) ?? `one of the ${cause.source.replace(/-\w+$/, "")}`}`;
+      return `${AFTER_CHANGE} to ${objects?.get(cause.seq) ?? `one of the ${cause.source.replace(/-\w+$/, "")}`}`;
     case "start":
       return "on a first start or new code";
     case "requeue":
@@ -93,7 +94,9 @@ const STATUSES: Record<WriteSummary["status"], [mark: Span, words?: string]> = {
 
 function writeLines({ description, write, status, message }: WriteSummary, detail: Detail): Line[] {
   const [mark, words] = STATUSES[status];
-  const result = words && { ...mark, text: `  ${words}${message ? `: ${message}` : ""}` };
+  // The writer's message begins by naming the write.
+  const reason = message?.split(`"${description}": `).at(-1);
+  const result = words && { ...mark, text: `  ${words}${reason ? `: ${reason}` : ""}` };
   const isEvent = write.verb === "event";
   return [
     [mark, description, isEvent && dim(`  ${valueText(write.message, detail)}`), result],
@@ -131,8 +134,9 @@ export function runBody({ effects, writes, outcome, durationMs = 0 }: RunSummary
     ),
     outcome
       ? [
-          dim(`→ ${writes.length === 0 ? "wrote nothing, " : ""}`),
-          outcomeText(outcome),
+          dim("→ "),
+          ...(writes.length === 0 && outcome.type === "done" ? [dim("nothing to do")] : [outcomeText(outcome)]),
+          writes.length === 0 && outcome.type === "requeue" && dim(", with nothing to write"),
           durationMs >= 100 && dim(` (took ${roughly(durationMs)})`),
         ]
       : [yellow("→ no end recorded: it is still going, or its worker died")],
@@ -145,9 +149,14 @@ export function runLines(
   objects: ReadonlyMap<number, string>,
   object?: ObjectRef,
 ): Line[] {
-  const causes = [...new Set(run.causes.map((cause) => causeText(cause, objects)))];
-  const told = causes.length > 2 ? [...causes.slice(0, 2), `${causes.length - 2} more`] : causes;
-  return [[...runHeading(run, object), dim(` ${told.join(", and ")}`)], ...indent(4, runBody(run, detail))];
+  const texts = (events: boolean): string[] => [
+    ...new Set(run.causes.filter(({ type }) => (type === "event") === events).map((one) => causeText(one, objects))),
+  ];
+  const itself = object && `${AFTER_CHANGE} to ${describeObject(object)}`;
+  const [first, ...more] = texts(true).map((text) => (text === itself ? `${AFTER_CHANGE} to it` : text));
+  const others = more.length > 1 ? ` and to ${more.length} others` : (more[0]?.replace(AFTER_CHANGE, " and") ?? "");
+  const told = [...texts(false), ...(first ? [first + others] : [])].join(", ");
+  return [[...runHeading(run, object), dim(` ${told}`)], ...indent(4, runBody(run, detail))];
 }
 
 export function leftOutLines(leftOut: readonly LeftOut[]): Line[] {

@@ -19,7 +19,7 @@ const ORIGINS: Record<Chain["origin"], string> = {
 };
 
 function readText({ what, from, object, found }: ReadSummary): string {
-  if (object) return `${describeObject(object)}${found === 0 ? " (not in the log)" : ""}`;
+  if (object) return `${describeObject(object)}${found === 0 ? " (not found)" : ""}`;
   const query = what.replace(/^list ?(\{\})?/, "");
   return `${from}${query && ` ${query}`} (${found} found)`;
 }
@@ -36,7 +36,8 @@ function linkLines(link: Link, detail: Detail): Line[] {
     ];
   }
   const { run, cause, repeats } = link;
-  const reads = [...new Set(run.reads.map(readText))].map((text) => [[dim("· "), `read ${text}`]]);
+  const own = run.ownResults > 0 ? [`the results of its own last writes, to ${counted(run.ownResults, "object")}`] : [];
+  const reads = [...new Set(run.reads.map(readText)), ...own].map((text) => [[dim("· "), `read ${text}`]]);
   return [
     [
       ...runHeading(run, run.object),

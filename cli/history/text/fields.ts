@@ -1,3 +1,4 @@
+import { APPLIED_ANNOTATION } from "../../../libs/engine/writes.js";
 import type { FieldChange } from "../../../libs/history/diff.js";
 import { MASK } from "../../../libs/history/mask.js";
 import { counted, dim, green, red, yellow, type Line } from "./lines.js";
@@ -68,10 +69,41 @@ function linesOf({ field: path, before, after, masked }: FieldChange, detail: De
   ];
 }
 
-/** Bookkeeping says least, so it is the first to be left out. */
-const rank = ({ field }: FieldChange): number => Number(/^metadata\.ownerReferences|Time(stamp)?$/.test(field));
+/** Bookkeeping says least, so it comes last and is the first to be left out. */
+const rank = (field: string): number =>
+  Number(/^metadata\.ownerReferences|(Time|Timestamp|Generation|\.uid)$/.test(field));
+
+const ITEM_FIELD = /^(.*\[(\w+)=.*\])\.(\w+)$/;
+
+/** A list item that came or went whole, such as a condition, takes one line, without its bookkeeping. */
+function wholeItems(fields: readonly FieldChange[], detail: Detail): [field: string, lines: Line[]][] {
+  const items = new Map<string, FieldChange[]>();
+  for (const { field } of fields) {
+    const [, item, key, name] = ITEM_FIELD.exec(field) ?? [];
+    if (item && key === name) items.set(item, []);
+  }
+  const others = fields.filter((one) => !items.get(ITEM_FIELD.exec(one.field)?.[1] ?? "")?.push(one));
+  const told = [...items].map(([item, parts]): [string, Line[]] => {
+    const added = parts[0]?.before === undefined;
+    const values = parts
+      .filter(({ field }) => !item.includes(`[${field.slice(item.length + 1)}=`))
+      .filter(({ field, before, after }) => (after ?? before) !== "" && (rank(field) === 0 || field.endsWith(".kind")))
+      .map(({ field, before, after }) => `${field.slice(item.length + 1)}: ${valueText(after ?? before, detail)}`);
+    const paint = added ? green : red;
+    return [
+      item,
+      [[paint(added ? "+ " : "- "), item, values.length > 0 && paint(` ${shorten(values.join(", "), detail)}`)]],
+    ];
+  });
+  return [...others.map((one): [string, Line[]] => [one.field, linesOf(one, detail)]), ...told];
+}
 
 export function fieldLines(fields: readonly FieldChange[], detail: Detail): Line[] {
-  const items = fields.toSorted((a, b) => rank(a) - rank(b)).map((field) => linesOf(field, detail));
+  const all = detail.full
+    ? fields.map((one): [string, Line[]] => [one.field, linesOf(one, detail)])
+    : wholeItems(fields, detail);
+  // The mark that `ctx.apply` leaves moves with the fields that are shown anyway.
+  const shown = all.filter(([field]) => detail.full || all.length === 1 || !field.includes(APPLIED_ANNOTATION));
+  const items = shown.sort(([a], [b]) => rank(a) - rank(b)).map(([, lines]) => lines);
   return firstOf(items, MOST_FIELDS, "field", detail);
 }

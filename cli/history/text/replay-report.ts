@@ -22,12 +22,13 @@ const SKIPS: Record<SkipReason, string> = {
   expired: "from before the history window",
 };
 
-function differenceLines({ writes, outcome, partial }: Difference, detail: Detail): Line[] {
+function differenceLines({ writes, droppedEffects = [], outcome, partial }: Difference, detail: Detail): Line[] {
   return [
     ...writes.flatMap(({ type, description, fields }) => [
       [WRITES[type], description],
       ...indent(4, fieldLines(fields, detail)),
     ]),
+    ...droppedEffects.map((name) => [red("dropped effect "), name]),
     ...(outcome
       ? [
           [
@@ -109,6 +110,10 @@ export function reportLines(report: ReplayReport, detail: Detail): Line[] {
       ({ name, recordedRevisions: all }) =>
         all.length > 1 &&
         `The runs of ${name} are from ${all.length} revisions: ${all.join(", ")}. Choose one with --revision.`,
+    ),
+    ...controllers.map(
+      ({ name, runs }) =>
+        runs === 0 && report.runs > 0 && `No run of ${name} was replayed. If it is new, try --events.`,
     ),
     otherControllers.length > 0 && `Also in the log, and not replayed: ${otherControllers.join(", ")}.`,
   ];
