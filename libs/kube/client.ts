@@ -97,7 +97,9 @@ export class KubeClient {
       if (status >= 200 && status < 300) return response;
       const body = parseLeniently(await readBody(response).catch(() => ""));
       const error = apiError(describeAction(call.verb, call.resource), status, body, response.headers["retry-after"]);
-      if (status === 401 && attempt === 0) this.#credentials.reload();
+      // A token file that was read while it was being replaced is empty, which the server takes for no credentials.
+      const rejected = status === 401 || (status === 403 && error.message.includes('"system:anonymous"'));
+      if (rejected && attempt === 0) this.#credentials.reload();
       else if (hasStatus(error, 429) && attempt < THROTTLED_RETRIES) {
         await sleep(Math.min(error.retryAfterMs ?? 1000, 60_000), undefined, { signal: call.signal });
       } else throw error;

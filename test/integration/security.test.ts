@@ -12,13 +12,13 @@ import { WIDGET_CRD, atRest, widgetsOn } from "../support/widgets.js";
 const stack = useStack({ kube: { crds: [WIDGET_CRD] } });
 const RBAC = "rbac.authorization.k8s.io/v1";
 
-async function account(namespace, name, role = "cluster-admin") {
+async function adminToken(namespace, name) {
   const { api } = stack.kube;
-  const ref = await api.create({ apiVersion: "v1", kind: "ServiceAccount", metadata: { name, namespace } });
+  await api.create({ apiVersion: "v1", kind: "ServiceAccount", metadata: { name, namespace } });
   const subjects = [{ kind: "ServiceAccount", name, namespace }];
-  const roleRef = { kind: "ClusterRole", name: role };
+  const roleRef = { kind: "ClusterRole", name: "cluster-admin" };
   await api.create({ apiVersion: RBAC, kind: "RoleBinding", metadata: { name, namespace }, roleRef, subjects });
-  return { ref, token: await stack.kube.serviceAccountToken(namespace, name) };
+  return stack.kube.serviceAccountToken(namespace, name);
 }
 
 describe("towards the cluster", () => {
@@ -53,7 +53,9 @@ describe("towards the cluster", () => {
     const store = (token) => widgets.file("var/run/secrets/kubernetes.io/serviceaccount/token", token);
     const reckon = widgets.launch("run", { env: ways[way](widgets, store("expired")), args: ["--host", "127.0.0.1"] });
     await reckon.waitForLog(/does not accept these credentials \(401\)/);
-    const { token } = await account(widgets.namespace, "rotated");
+    store("");
+    if (way !== "an exec plugin") await reckon.waitForLog(/system:anonymous/);
+    const token = await adminToken(widgets.namespace, "rotated");
     store(token);
     await widgets.settle(["a"], 1);
     expect(reckon.output).not.toContain(token);
@@ -75,7 +77,7 @@ describe("towards the cluster", () => {
       subjects: [{ kind: "User", name: "limited" }],
     });
     const reckon = widgets.launch("run", { env: { KUBECONFIG: stack.kube.kubeconfigFor({ clientCertificate }) } });
-    await reckon.waitForLog(/Not allowed to list widgets\.test\.example\.com in \S+ \(403\)/);
+    await reckon.waitForLog(/Not allowed to list widgets \(test\.example\.com\) in \S+ \(403\)/);
 
     await grant(["get", "list", "watch"]);
     await widgets.put("a", { value: 1 });
