@@ -42,12 +42,14 @@ function isConstant(sample: () => unknown): boolean {
 function loosen(zodSchema: z.core.$ZodTypes, node: Schema): void {
   const { def } = zodSchema._zod;
   const drop = (...keywords: string[]): void => keywords.forEach((keyword) => delete node[keyword]);
-  if (def.type === "catch") drop("default");
   if (def.type === "default" || def.type === "prefault") {
-    const sound = z.safeParse(def.innerType, def.defaultValue).success && isConstant(() => def.defaultValue);
+    // The API server refuses a CRD whose default it would itself refuse or prune.
+    const { success, data } = z.safeParse(def.innerType, def.defaultValue);
+    const sound = success && jsonEqual(data, def.defaultValue) && isConstant(() => def.defaultValue);
     if (!sound) drop("default");
   }
-  if (def.type === "pipe" && def.in._zod.def.type === "transform") {
+  const preprocessed = def.type === "pipe" && def.in._zod.def.type === "transform";
+  if (preprocessed || def.type === "catch" || ("coerce" in def && def.coerce)) {
     drop(...Object.keys(node).filter((keyword) => keyword !== "description"));
   }
   if (def.type !== "string") return;
@@ -59,7 +61,8 @@ function loosen(zodSchema: z.core.$ZodTypes, node: Schema): void {
 
 /** One schema that admits whatever any of the given structural ones does. */
 function either(all: readonly Schema[]): Schema {
-  const nullable = all.some((one) => one.nullable) ? { nullable: true } : {};
+  // The API server holds a null against an enum, even one that lists it.
+  const nullable = all.some((one) => one.nullable) ? { nullable: true, enum: undefined } : {};
   const options = all.filter(({ type }) => type !== "null");
   const [first] = options;
   if (!first) return { ...ANY, ...nullable };
