@@ -2,6 +2,8 @@ import { readFileSync } from "node:fs";
 import { Command } from "commander";
 import { addHistoryCommands } from "./history/commands.js";
 import { addConsoleCommand } from "./console.js";
+import { addDevCommand } from "./dev.js";
+import { addInitCommand } from "./init.js";
 import { addKeygenCommand } from "./keygen.js";
 import { addManifestsCommand } from "./manifests.js";
 import { addPipelineCommands } from "./pipeline.js";
@@ -16,6 +18,8 @@ export function createProgram(): Command {
     .description("Kubernetes controllers on an event log")
     .version(version)
     .exitOverride();
+  addInitCommand(program);
+  addDevCommand(program);
   addPipelineCommands(program);
   addWebhookCommand(program);
   addManifestsCommand(program);

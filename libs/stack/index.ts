@@ -12,5 +12,6 @@ export type { Program } from "./programs/source.js";
 export { type LocalProxy, type PauseOptions, startProxy } from "./proxy.js";
 export { type LogRecord, RECKON_MAIN, type ReckonOptions, type ReckonProcess, startReckon } from "./reckon.js";
 export { type LocalStack, type StackOptions, startStack } from "./stack.js";
+export { exportLine, interruption } from "./terminal.js";
 export { type WaitOptions, waitFor } from "./wait.js";
 export { type ScratchFolder, scratchFolder } from "./watchdog.js";

@@ -38,7 +38,7 @@ export const RECKON_MAIN: string = fileURLToPath(
   new URL(import.meta.url.endsWith(".ts") ? "../../dist/cli/main.js" : "../../cli/main.js", import.meta.url),
 );
 
-function parseLog(line: string): LogRecord | undefined {
+export function parseLog(line: string): LogRecord | undefined {
   if (!line.startsWith("{")) return undefined;
   try {
     return JSON.parse(line) as LogRecord;
@@ -55,12 +55,20 @@ function sumOfSamples(text: string, name: string, labels: Readonly<Record<string
     .reduce((sum, line) => sum + Number(line.slice(line.lastIndexOf(" "))), 0);
 }
 
+/** The user's own bus, its credentials, and their keys and log level. */
+const notInherited = (): Record<string, undefined> =>
+  Object.fromEntries(
+    Object.keys(process.env).flatMap((name) =>
+      /^(NATS_|RECKON_(KEY|LOG_LEVEL|CONSOLE))/.test(name) ? [[name, undefined]] : [],
+    ),
+  );
+
 /** Runs the `reckon` command. It inherits neither the user's cluster nor their bus: pass both in `env`. */
 export function startReckon(args: readonly string[], options: ReckonOptions = {}): ReckonProcess {
   const logs: LogRecord[] = [];
   const child = startProcess(process.execPath, [...(options.nodeArgs ?? []), RECKON_MAIN, ...args], {
     ...options,
-    env: { KUBECONFIG: devNull, KUBERNETES_SERVICE_HOST: undefined, NATS_URL: undefined, ...options.env },
+    env: { KUBECONFIG: devNull, KUBERNETES_SERVICE_HOST: undefined, ...notInherited(), ...options.env },
     onLine(line, stream) {
       const record = parseLog(line);
       if (record) {

@@ -1,0 +1,3 @@
+name: "PROJECT-NAME"
+controllers:
+  - use: ./src/controller.ts
