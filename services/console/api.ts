@@ -1,15 +1,17 @@
 // What the pages ask for. These routes serve the console's own pages, and are not a public interface.
+import { stringify } from "yaml";
 import { UsageError } from "../../libs/config/usage-error.js";
 import { recordedSources } from "../../libs/history/catalog.js";
 import { History, type LeftOut } from "../../libs/history/history.js";
-import { objectAt, type ObjectState } from "../../libs/history/object-events.js";
-import { findObject, matchKind, refIn, type ObjectRef } from "../../libs/history/object-name.js";
+import { maskObject } from "../../libs/history/mask.js";
+import { objectAt } from "../../libs/history/object-events.js";
+import { findObject, matchKind, refIn, sameResource, type ObjectRef } from "../../libs/history/object-name.js";
 import { controllersFor, timelineOf, type Timeline } from "../../libs/history/timeline.js";
 import { explain, type Explanation } from "../../libs/history/why.js";
-import { parseKey } from "../../libs/protocol/key.js";
+import { objectEventSchema } from "../../libs/protocol/event.js";
+import { keyOf, parseKey } from "../../libs/protocol/key.js";
 import type { Source } from "../../libs/protocol/source.js";
 import type { KeyStatus } from "../../libs/status/timer-index.js";
-import { stringify } from "yaml";
 import type { SearchResult } from "./object-index.js";
 import type { LivePipeline, Session } from "./session.js";
 
@@ -29,7 +31,7 @@ export interface KeyRows {
 }
 
 export interface Manifest {
-  readonly state: ObjectState["state"];
+  /** Masked. Absent if the log has no such state. */
   readonly yaml?: string;
 }
 
@@ -81,6 +83,16 @@ async function primariesOf({ log, pipeline }: Session): Promise<Map<string, Sour
   return new Map(ids.map(([name, primary]) => [name, sources.find(({ id }) => id === primary)]));
 }
 
+/** By position and not by time, since several changes can share a millisecond. */
+async function manifestOf(history: History, ref: ObjectRef, query: URLSearchParams): Promise<Manifest> {
+  const seq = numberIn(query, "seq");
+  const found =
+    seq === undefined ? await objectAt(history, ref) : (await history.one("events", seq, objectEventSchema))?.value;
+  const object = found && "object" in found ? found.object : undefined;
+  if (!object || !sameResource(object, ref) || keyOf(object.metadata) !== keyOf(ref)) return {};
+  return { yaml: stringify(maskObject(object), { lineWidth: 0 }) };
+}
+
 function aboutObject<T>(
   answer: (history: History, object: ObjectRef, query: URLSearchParams) => Promise<T>,
 ): (session: Session, query: URLSearchParams) => Promise<T> {
@@ -110,10 +122,7 @@ export const ROUTES = {
   why: aboutObject((history, object, query): Promise<Explanation> =>
     explain(history, object, { seq: numberIn(query, "seq"), field: query.get("field") || undefined }),
   ),
-  manifest: aboutObject(async (history, object, query): Promise<Manifest> => {
-    const found = await objectAt(history, object, numberIn(query, "at"));
-    return { state: found.state, yaml: "object" in found ? stringify(found.object, { lineWidth: 0 }) : undefined };
-  }),
+  manifest: aboutObject(manifestOf),
 };
 
 /** Each route's answer, for the pages. */

@@ -3,8 +3,8 @@ const REST_FACTOR = 4;
 const LONGEST_REST_MS = 5000;
 
 /**
- * Lets any number of requests share one refresh, and keeps refreshing to a small part of the time. Only the first one
- * and one after a long pause are slow, so a rest is capped.
+ * Lets any number of requests share one refresh, and keeps refreshing to a small part of the time. A slow refresh is
+ * usually the first, and says little about the next, so the rest is capped.
  */
 export function throttled(refresh: () => Promise<void>, nowMs = (): number => performance.now()): () => Promise<void> {
   let running: Promise<void> | undefined;

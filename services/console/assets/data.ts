@@ -38,15 +38,17 @@ async function ask(url: string, subscription: Subscription): Promise<void> {
 }
 
 async function poll(url: string, subscription: Subscription): Promise<void> {
+  // One slow answer is often the building of an index, so the quicker of the last two counts.
+  let tookMs = 0;
   for (let first = true; !subscription.stop.signal.aborted; first = false) {
     const startedAtMs = performance.now();
     if (first || !document.hidden) {
       await ask(url, subscription);
       updates.dispatchEvent(new Event("change"));
     }
-    const restMs = subscription.failure
-      ? 0
-      : Math.min(REST_FACTOR * (performance.now() - startedAtMs), LONGEST_REST_MS);
+    const beforeMs = tookMs;
+    tookMs = subscription.failure ? 0 : performance.now() - startedAtMs;
+    const restMs = Math.min(REST_FACTOR * Math.min(beforeMs, tookMs), LONGEST_REST_MS);
     await new Promise((resolve) => setTimeout(resolve, Math.max(POLL_MS, restMs)));
   }
 }

@@ -36,7 +36,7 @@ const LISTS = {
     cells: (row: Row): Child => [
       h("td.wide", keyLink(row), h("p.error", row.error)),
       h("td", row.controller),
-      h("td.number", number(row.attempt)),
+      h("td.number", row.attempt > 0 && number(row.attempt)),
       h("td.number.dim", ago(row.sinceMs)),
       h("td.number", row.dueAtMs === undefined ? badge("bad", "terminal") : due(row.dueAtMs)),
     ],

@@ -74,26 +74,28 @@ function timelineCard({ object, entries, omitted, historyBeginsMs }: Timeline, c
   );
 }
 
-function sidePanel(which: Query, atMs: number | undefined): { panel: Element; patterns: Child } {
+function sidePanel(which: Query): { panel: Element; patterns: Child } {
   const [seq, field, showsYaml] = [param("seq"), param("field"), param("view") === "yaml"];
   const why = use("why", { ...which, seq, field });
+  const [first] = why.value?.chain?.links ?? [];
+  const asked = (seq ?? field) && first?.type === "change" ? first.change : undefined;
   const tab = (text: string, view?: string): Element =>
     h("a.chip", { href: here({ view }), "aria-current": showsYaml === (view === "yaml") }, text);
   const subject = field
     ? h("code", field)
-    : atMs === undefined
-      ? "The latest change"
-      : ["The change at ", moment(atMs)];
+    : seq
+      ? ["The change", asked && [" at ", moment(asked.atMs)]]
+      : "The latest change";
   const panel = card(
     showsYaml ? "The object" : "Why?",
     [tab("Causes"), tab("YAML", "yaml")],
     h(
       "p.subject",
-      subject,
+      h("span", subject),
       (seq ?? field) && h("a", { href: here({ seq: undefined, field: undefined }) }, "Show the latest"),
     ),
     showsYaml
-      ? loaded(use("manifest", { ...which, at: atMs }), ({ yaml }) =>
+      ? loaded(use("manifest", { ...which, seq: seq ?? asked?.seqs[0] }), ({ yaml }) =>
           yaml ? h("pre.yaml", yaml) : empty("No state is known", "The log has no event for it."),
         )
       : loaded(why, whyPanel),
@@ -106,7 +108,7 @@ export function objectPage(name: string): Page {
   const data = use("timeline", { ...which, limit: param("limit") });
   const changes = data.value?.entries.flatMap((entry) => (entry.type === "change" ? [entry.change] : [])) ?? [];
   const asked = changes.find(({ seqs }) => seqs.includes(Number(param("seq"))));
-  const { panel, patterns } = sidePanel(which, asked?.atMs);
+  const { panel, patterns } = sidePanel(which);
   const content = loaded(data, (timeline) => {
     const { kind, apiVersion, namespace, cluster } = timeline.object;
     const last = changes.at(-1);

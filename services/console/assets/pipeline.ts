@@ -17,6 +17,7 @@ function sparkline(values: readonly number[]): Element {
   return h(
     "svg.spark",
     { ...box, role: "img", "aria-label": `The last minute, with a peak of ${number(Math.max(0, ...values))} a second` },
+    h("path.unknown", { d: `M0,38 H${start}` }),
     line && [h("path.area", { d: `M${start},40 L${line} V40 Z` }), h("path.line", { d: `M${line}` })],
   );
 }

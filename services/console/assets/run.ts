@@ -56,8 +56,9 @@ function writeLine({ description, status, message, write }: WriteSummary): Child
 }
 
 export function readLines({ reads, effects }: RunSummary): Element[] {
+  const distinct = new Map(reads.map((read) => [`${read.source} ${read.what} ${read.found}`, read]));
   return [
-    ...reads.map(({ object, what, from, found }) =>
+    ...[...distinct.values()].map(({ object, what, from, found }) =>
       object
         ? h(
             "li",
