@@ -33,6 +33,7 @@ async function restart(cluster: Cluster, reckon: Installation, namespace: string
   const requests = (verbs: string[]): Promise<number> => cluster.requests(kinds.ConfigMap, verbs);
   await reckon.stopServices();
   const [lists, writes] = [await requests(["LIST"]), await requests(WRITE_VERBS)];
+  if (lists === 0 || writes === 0) throw new Error("The API server's metrics do not show its lists and writes.");
   const startedAtMs = performance.now();
   reckon.launchAll();
   await reckon.ready();

@@ -8,6 +8,8 @@ import { ratePerSecond } from "../statistics.js";
 const [WAIT_MS, CONCURRENCY] = [100, 8];
 /** While objects are still being created, and once the first worker has run out, not all workers are at full work. */
 const RAMP = 0.15;
+/** Runs end in waves, so a count can be a little above the true rate. Far above, the observer fell behind. */
+const BURST_ALLOWANCE = 1.25;
 
 /** Runs that wait in an effect and then write, on 1, 2 and 4 workers. */
 export const scaling: Measure = {
@@ -28,7 +30,13 @@ export const scaling: Measure = {
           });
           await cluster.populate(kinds.ConfigMap, count, (index) => configMap(`slow-${index}`, { value: "1" }));
           await waitFor("every object's write", () => echoedAtMs.size === count, PATIENTLY);
-          note(`workers${workers}`, { perSecond: ratePerSecond([...echoedAtMs.values()], RAMP) });
+          const perSecond = ratePerSecond([...echoedAtMs.values()], RAMP);
+          if (perSecond > ((workers * CONCURRENCY * 1000) / WAIT_MS) * BURST_ALLOWANCE) {
+            throw new Error(
+              `${Math.round(perSecond)} writes a second is more than the concurrency allows. If the machine is idle, the limit is not kept.`,
+            );
+          }
+          note(`workers${workers}`, { perSecond });
         }),
       );
     }

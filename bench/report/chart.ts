@@ -1,6 +1,6 @@
 import type { Results } from "../results.js";
 import { formatNumber, median } from "../statistics.js";
-import { labelOf } from "./tables.js";
+import { labelOf, withSizes } from "./tables.js";
 
 interface Bar {
   readonly label: string;
@@ -47,19 +47,21 @@ const PANELS = [
   {
     measure: "memory",
     title: "One worker's memory, by objects",
-    unit: "resident MB",
+    unit: "resident MB; all is {objects}",
     series: ["empty", "small", "large", "largeOf4"].map((set) => `${set}.workerResidentMb`),
   },
 ];
 
 const [PANEL_WIDTH, LABEL_WIDTH, BAR_WIDTH, ROW, HEAD, MARGIN] = [450, 175, 205, 26, 56, 20];
 
+const colours = (page: string, ink: string, faint: string, other: string): string =>
+  `.page { fill: ${page} } text { fill: ${ink} } line { stroke: ${ink} } .faint { fill: ${faint} } .other { fill: ${other} }`;
+
 /** It paints its own background, so it reads on any page, whichever scheme the browser prefers. */
 const STYLE = `
-svg { font: 13px system-ui, sans-serif; --page: #fff; --ink: #1f2328; --faint: #59636e; --ours: #2f81f7; --other: #afb8c1 }
-@media (prefers-color-scheme: dark) { svg { --page: #0d1117; --ink: #e6edf3; --faint: #9198a1; --other: #59636e } }
-text { fill: var(--ink) } line { stroke: var(--ink) } .title { font-size: 15px; font-weight: 600 } .faint { fill: var(--faint) }
-.page { fill: var(--page) } .ours { fill: var(--ours) } .other { fill: var(--other) }`;
+svg { font: 13px system-ui, sans-serif } .title { font-size: 15px; font-weight: 600 } .ours { fill: #2f81f7 }
+${colours("#fff", "#1f2328", "#59636e", "#afb8c1")}
+@media (prefers-color-scheme: dark) { ${colours("#0d1117", "#e6edf3", "#9198a1", "#59636e")} }`;
 
 function barOf(series: string, values: readonly number[]): Bar {
   const [subject = "", figure, process] = series.split(".");
@@ -86,7 +88,12 @@ function drawBars(bars: readonly Bar[]): string[] {
 export function chartOf(results: Results): string {
   const panels = PANELS.map((panel) => {
     const measured = results[panel.measure]?.series ?? {};
-    return { ...panel, bars: panel.series.flatMap((name) => (measured[name] ? barOf(name, measured[name]) : [])) };
+    const unit = withSizes(panel.unit, results[panel.measure]);
+    return {
+      ...panel,
+      unit,
+      bars: panel.series.flatMap((name) => (measured[name] ? barOf(name, measured[name]) : [])),
+    };
   }).filter(({ bars }) => bars.length > 0);
   const parts: string[] = [];
   let top = MARGIN;

@@ -12,16 +12,17 @@ const table = (head: readonly string[], rows: readonly (readonly string[])[]): s
 const spread = (values: readonly number[]): string =>
   `${formatNumber(Math.min(...values))} to ${formatNumber(Math.max(...values))}`;
 
+/** Puts the run's size in the place of `{name}`. */
+export const withSizes = (text: string, result: Result | undefined): string =>
+  text.replace(/\{(\w+)\}/, (_, size: string) => result?.sizes[size]?.toLocaleString("en-US") ?? "N");
+
 /** The figure comes from the medians of its series, and the spread from each round alone. */
 function targetRow(
   { what, unit, figure, bound: [relation, limit], worst }: Target,
   result: Result | undefined,
 ): string[] {
-  const { sizes = {}, series = {} } = result ?? {};
-  const head = [
-    what.replace(/\{(\w+)\}/, (_, size: string) => sizes[size]?.toLocaleString("en-US") ?? "N"),
-    `${relation} ${formatNumber(limit)}${unit}`,
-  ];
+  const series = result?.series ?? {};
+  const head = [withSizes(what, result), `${relation} ${formatNumber(limit)}${unit}`];
   let rounds = Infinity;
   const typical = figure((name) => {
     rounds = Math.min(rounds, series[name]?.length ?? 0);

@@ -60,9 +60,9 @@ export const TARGETS: readonly Target[] = [
   ...of(
     "memory",
     [
-      "{objects} objects against a tenth: time of a first start",
+      "{objects} objects against a tenth: growth of a first start's time",
       "×",
-      ratio("large.totalMs", "small.totalMs"),
+      growth("totalMs", "large", "small"),
       ["at most", 10],
     ],
     [
