@@ -45,6 +45,8 @@ const HEADER_ROOM = 4096;
 export class Stream {
   readonly name: string;
   readonly prefix: string;
+  /** The latest position that the server has confirmed storing for this connection. */
+  confirmedSeq = 0;
 
   constructor(
     readonly connection: Connection,
@@ -194,8 +196,12 @@ export class Stream {
     if (expect !== undefined) headers?.append("Nats-Expected-Last-Subject-Sequence", String(expect));
     if (summary !== undefined) headers?.append(SUMMARY_HEADER, summary);
     const what = `Publishing to ${this.name}`;
-    return (await this.connection.request<{ seq: number }>(what, this.prefix + subject, data, { headers, timeoutMs }))
-      .seq;
+    const { seq } = await this.connection.request<{ seq: number }>(what, this.prefix + subject, data, {
+      headers,
+      timeoutMs,
+    });
+    this.confirmedSeq = Math.max(this.confirmedSeq, seq);
+    return seq;
   }
 
   async #fetch(request: object): Promise<RawMessage | undefined> {

@@ -12,11 +12,23 @@ export interface Memory {
   readonly memberId: string;
   /** The last heartbeat that the bus confirmed. */
   readonly beat: number;
+  /** The last positions that the bus confirmed, in the streams that checkpoints point into. */
+  readonly confirmed: Readonly<Record<Log, number>>;
+}
+
+const LOGS = ["events", "decisions", "results"] as const;
+type Log = (typeof LOGS)[number];
+
+/** A crash of the server's machine can cut each stream short by itself, so each is checked. */
+async function hasGoneBack(bus: Bus, { memberId, beat, confirmed }: Memory): Promise<boolean> {
+  const { value: member } = await bus.state.read(subjects.member(memberId), memberSchema);
+  const cutShort = await Promise.all(LOGS.map(async (log) => (await bus[log].info()).lastSeq < confirmed[log]));
+  return (member?.beat ?? 0) < beat || cutShort.includes(true);
 }
 
 /**
  * Finds the installation's generation, and starts a new one if the bus has lost data. A store restored from an older
- * disk looks sound by itself; what gives it away is that it lacks a heartbeat that it once confirmed.
+ * disk looks sound by itself; what gives it away is that it lacks a message that it once confirmed.
  */
 export async function settleGeneration(
   bus: Bus,
@@ -24,8 +36,7 @@ export async function settleGeneration(
   memory: Memory | undefined,
   log: Logger,
 ): Promise<Installation> {
-  const remembered = memory && (await bus.state.read(subjects.member(memory.memberId), memberSchema)).value;
-  const wentBack = memory !== undefined && (remembered?.beat ?? 0) < memory.beat;
+  const wentBack = memory !== undefined && (await hasGoneBack(bus, memory));
   for (;;) {
     const { value: stored, seq } = await bus.state.read(subjects.installation, installationSchema);
     // If it is newer than what this process knew, another service has already noticed.

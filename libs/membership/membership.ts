@@ -52,7 +52,9 @@ export class Membership extends EventEmitter<{ beat: []; change: [] }> {
   }
 
   get memory(): Memory {
-    return { installation: this.installation, memberId: this.id, beat: this.#confirmed.beat };
+    const { events, decisions, results } = this.bus;
+    const confirmed = { events: events.confirmedSeq, decisions: decisions.confirmedSeq, results: results.confirmedSeq };
+    return { installation: this.installation, memberId: this.id, beat: this.#confirmed.beat, confirmed };
   }
 
   /** False if this process may have been evicted without knowing it yet, as after a freeze. */

@@ -49,7 +49,7 @@ test(
   },
 );
 
-test.each(["an empty", "an older"])(
+test.each(["an empty", "an older", "a partly older"])(
   "a bus that comes back with %s store is noticed, and is a first start",
   async (which) => {
     const { nats, widgets } = await onOwnBus();
@@ -66,8 +66,9 @@ test.each(["an empty", "an older"])(
     const before = widgets.logged("Ran", "same").length;
 
     await nats.kill();
-    rmSync(nats.storeDir, { recursive: true });
-    if (which === "an older") cpSync(backup, nats.storeDir, { recursive: true });
+    const part = which === "a partly older" ? `/jetstream/$G/streams/${widgets.name}_EVENTS` : "";
+    rmSync(nats.storeDir + part, { recursive: true });
+    if (which !== "an empty") cpSync(backup + part, nats.storeDir + part, { recursive: true });
     await widgets.put("meanwhile", { value: 3 });
     await nats.start();
 
