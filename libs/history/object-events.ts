@@ -29,6 +29,9 @@ export interface Change {
   readonly fields: FieldChange[];
 }
 
+/** What the API server calls a client that gave no name. */
+const UNNAMED_CLIENT = "unknown";
+
 export function changeOf(event: Decoded<ObjectEvent>, old: KubeObject | undefined, field?: readonly Step[]): Change {
   const { type, object, unselected, manager, listed } = event.value;
   const baseline = type === "update" && !old;
@@ -40,7 +43,7 @@ export function changeOf(event: Decoded<ObjectEvent>, old: KubeObject | undefine
     resourceVersion: object.metadata.resourceVersion,
     change: changeId(object),
     // A delete carries the last state, whose manager is not the one who deleted it.
-    manager: type === "delete" ? undefined : manager,
+    manager: type === "delete" || manager === UNNAMED_CLIENT ? undefined : manager,
     listed,
     ...(baseline && { baseline }),
     fields: type === "delete" || baseline ? [] : diffObjects(type === "update" ? old : undefined, object, field),
