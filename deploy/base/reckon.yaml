@@ -465,6 +465,7 @@ spec:
                   - console
       ports:
         - port: 4222
+          protocol: TCP
     - from:
         - podSelector:
             matchLabels:
@@ -473,6 +474,7 @@ spec:
               app.kubernetes.io/component: nats
       ports:
         - port: 6222
+          protocol: TCP
 ---
 apiVersion: apps/v1
 kind: StatefulSet
@@ -537,6 +539,7 @@ spec:
             - name: POD_NAME
               valueFrom:
                 fieldRef:
+                  apiVersion: v1
                   fieldPath: metadata.name
             - name: PASSWORD
               valueFrom:
@@ -651,6 +654,7 @@ spec:
       app.kubernetes.io/instance: reckon
       app.kubernetes.io/component: watcher
   strategy:
+    type: RollingUpdate
     rollingUpdate:
       maxUnavailable: 0
       maxSurge: 1
@@ -798,6 +802,7 @@ spec:
       app.kubernetes.io/instance: reckon
       app.kubernetes.io/component: reconciler
   strategy:
+    type: RollingUpdate
     rollingUpdate:
       maxUnavailable: 0
       maxSurge: 1
@@ -945,6 +950,7 @@ spec:
       app.kubernetes.io/instance: reckon
       app.kubernetes.io/component: writer
   strategy:
+    type: RollingUpdate
     rollingUpdate:
       maxUnavailable: 0
       maxSurge: 1
@@ -1207,6 +1213,7 @@ spec:
       app.kubernetes.io/instance: reckon
       app.kubernetes.io/component: webhook
   strategy:
+    type: RollingUpdate
     rollingUpdate:
       maxUnavailable: 0
       maxSurge: 1

@@ -65,7 +65,7 @@ export function deployment(site: Site, workload: Workload): Manifest {
     spec: {
       replicas,
       selector: selectorOf(site, service),
-      strategy: { rollingUpdate: { maxUnavailable: 0, maxSurge: 1 } },
+      strategy: { type: "RollingUpdate", rollingUpdate: { maxUnavailable: 0, maxSurge: 1 } },
       template: {
         metadata: {
           labels: metadata.labels,

@@ -39,7 +39,7 @@ function environment(site: Site): object[] {
     (_, index) => `nats://route:$(ROUTE_PASSWORD)@${site.name}-nats-${index}.${site.name}-nats-peers:${PORTS.cluster}`,
   );
   return [
-    { name: "POD_NAME", valueFrom: { fieldRef: { fieldPath: "metadata.name" } } },
+    { name: "POD_NAME", valueFrom: { fieldRef: { apiVersion: "v1", fieldPath: "metadata.name" } } },
     fromSecret("PASSWORD", natsSecretName(site), "password"),
     fromSecret("ROUTE_PASSWORD", natsSecretName(site), "route-password"),
     // NATS parses a variable's value as configuration, where `4e2…` is a broken number, and expands none in a string.
@@ -116,8 +116,8 @@ function networkPolicy(site: Site): Manifest {
       podSelector: selectorOf(site, "nats"),
       policyTypes: ["Ingress"],
       ingress: [
-        { from: [{ podSelector: clients }], ports: [{ port: PORTS.client }] },
-        { from: [{ podSelector: selectorOf(site, "nats") }], ports: [{ port: PORTS.cluster }] },
+        { from: [{ podSelector: clients }], ports: [{ port: PORTS.client, protocol: "TCP" }] },
+        { from: [{ podSelector: selectorOf(site, "nats") }], ports: [{ port: PORTS.cluster, protocol: "TCP" }] },
       ],
     },
   };

@@ -4,6 +4,8 @@ import { join, resolve } from "node:path";
 import { afterAll, beforeAll, beforeEach, expect, onTestFailed, test } from "vitest";
 import { parse } from "yaml";
 import { Connection } from "../../libs/bus/connection.js";
+import { loadConfig } from "../../libs/config/config.js";
+import { installationManifests, remoteClusterManifests } from "../../libs/manifests/installation.js";
 import { parseQuantity } from "../../libs/sdk/quantity.js";
 import {
   findPrograms,
@@ -26,12 +28,12 @@ const ref = (apiVersion, kind, name) => ({ apiVersion, kind, metadata: { name, n
 let kube, folder, manifests, natsPorts;
 const [nats, services] = [[], {}];
 
-async function applyStrictly(object) {
+async function applyStrictly(object, query = "") {
   const { apiVersion, kind, metadata } = object;
   const group = `${apiVersion === "v1" ? "/api" : "/apis"}/${apiVersion}`;
   const { name } = (await kube.request("GET", group)).body.resources.find((resource) => resource.kind === kind);
   const path = `${group}${metadata.namespace ? `/namespaces/${metadata.namespace}` : ""}/${name}`;
-  const { status, body } = await kube.request("POST", `${path}?fieldValidation=Strict`, object);
+  const { status, body } = await kube.request("POST", `${path}?fieldValidation=Strict${query}`, object);
   if (status !== 201) throw new Error(`${kind} ${metadata.name}: ${body.message}`);
 }
 
@@ -104,6 +106,22 @@ test("strict validation takes the base and the autoscaler, and refuses a misspel
   await applyStrictly(autoscaler);
   const { apiVersion, kind, name } = autoscaler.spec.scaleTargetRef;
   expect((await kube.api.get(ref(apiVersion, kind, name))).spec.replicas).toBe(autoscaler.spec.minReplicas);
+});
+
+test("it also takes an installation with an existing NATS, a key, a given certificate and another cluster", async () => {
+  const { plans, ...config } = await loadConfig(join(deploy, "built-ins/reckon.yaml"));
+  const other = {
+    ...config,
+    name: "other",
+    plans: plans.map((plan) => ({ ...plan, sensitive: true, cluster: "target" })),
+    clusters: new Map([["target", { kubeconfig: "target.yaml" }]]),
+  };
+  const options = { image: "other:1", namespace: NAMESPACE, appDir: "/app", nats: "tls://bus:4222" };
+  const webhook = { webhookTlsSecret: "issued", webhookUrl: "https://127.0.0.1:1" };
+  const home = installationManifests(other, { ...options, ...webhook });
+  const target = remoteClusterManifests(other, "target", { ...options, ...webhook });
+  expect([home.at(-1).kind, target.at(-1).kind]).toEqual(["PodDisruptionBudget", "MutatingWebhookConfiguration"]);
+  for (const object of [...home, ...target]) await applyStrictly(object, "&dryRun=All");
 });
 
 test("every Pod meets the restricted level, which the namespace enforces", async () => {

@@ -2,6 +2,7 @@ import { mkdirSync, renameSync, symlinkSync, writeFileSync } from "node:fs";
 import { request } from "node:https";
 import { join } from "node:path";
 import { afterAll, afterEach, beforeAll, expect, test } from "vitest";
+import { accountFor, registrationPermissions } from "../../libs/manifests/rbac.js";
 import {
   createCertificateAuthority,
   freePort,
@@ -39,10 +40,10 @@ const registration = (kind = "Mutating") => ({
 });
 const file = (name, text) => (writeFileSync(join(folder.path, name), text), join(folder.path, name));
 
-function launch(args = [], module = "all") {
+function launch(args = [], module = "all", kubeconfig = kube.kubeconfig) {
   const config = file(`${module}.yaml`, `name: demo\ncontrollers:\n  - use: ./${module}.js\n`);
   const flags = ["--config", config, "--port", "0", "--tls-port", "0", ...args];
-  running.push(startReckon(["webhook", ...flags], { env: { KUBECONFIG: kube.kubeconfig } }));
+  running.push(startReckon(["webhook", ...flags], { env: { KUBECONFIG: kubeconfig } }));
   return running.at(-1);
 }
 async function start(args?, module?) {
@@ -182,6 +183,22 @@ test("registration waits for the API server, is repaired, and follows the config
   await second.process.stop();
   expect((await launch(["--unregister"]).exited).code).toBe(0);
   expect(await kube.api.get(registration())).toBeUndefined();
+});
+
+test("the generated account says what to apply, fills a registration, and empties one that it may not delete", async () => {
+  const { name } = registration().metadata;
+  const site = { name: name.replace(/-webhook$/, ""), namespace: "default" };
+  await kube.api.apply(accountFor(site, "webhook", registrationPermissions(site.name)));
+  const kubeconfig = kube.kubeconfigFor({ token: await kube.serviceAccountToken("default", name) });
+  const service = launch([], "one", kubeconfig);
+  await expect.poll(async () => (await service.problems()).join()).toContain("Apply the output of `reckon manifests`");
+
+  await kube.api.create(registration());
+  await service.ready();
+  await stamped();
+  await service.stop();
+  expect((await launch(["--unregister"], "one", kubeconfig).exited).code).toBe(0);
+  expect((await kube.api.get(registration())).webhooks).toBeUndefined();
 });
 
 test("replicas behind a Service share one authority, and an ageing one is replaced without a failed call", async () => {
