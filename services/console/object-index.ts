@@ -50,7 +50,7 @@ function untoken(token: string): string {
 
 /** The name and last event of every object in the log. It is built from subjects and headers, and holds no content. */
 export class ObjectIndex {
-  sources = new Map<string, Source>();
+  #sources = new Map<string, Source>();
   /** In the order of their last events. */
   #entries = new Map<string, Entry>();
   /** Sources whose events were passed over. */
@@ -65,7 +65,7 @@ export class ObjectIndex {
     const anew = this.#seq === 0 || performance.now() - this.#builtAtMs > REBUILD_MS;
     const entries = anew ? new Map<string, Entry>() : this.#entries;
     let seq = anew ? 0 : this.#seq;
-    if (anew) this.sources = await recordedSources(history);
+    if (anew) this.#sources = await recordedSources(history);
     const from = anew ? "last-per-subject" : { afterSeq: seq };
     for await (const batch of this.log.events.scan({ from, headersOnly: true })) {
       for (const message of batch) {
@@ -77,14 +77,14 @@ export class ObjectIndex {
             ? (await history.decode("events", message, logEntrySchema))?.value.type
             : parseSummary(message.summary)?.type;
         if (type === undefined) continue;
-        if (type === "marker" && !this.sources.has(id)) this.sources = await recordedSources(history);
-        const source = this.sources.get(id);
+        if (type === "marker" && !this.#sources.has(id)) this.#sources = await recordedSources(history);
+        const source = this.#sources.get(id);
         if (!source) this.#unlisted.add(id);
         else if (type !== "marker") await this.#add(entries, source, message, type);
       }
     }
     // A source's first marker follows its objects, and only the marker says what kind they are.
-    const stale = [...this.#unlisted].some((id) => this.sources.has(id));
+    const stale = [...this.#unlisted].some((id) => this.#sources.has(id));
     [this.#entries, this.#seq] = [entries, stale ? 0 : seq];
     if (anew) this.#builtAtMs = performance.now();
     if (!stale) return;

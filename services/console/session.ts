@@ -23,7 +23,7 @@ export interface Session {
   readonly log: Log;
   /** Absent for a history file. */
   readonly pipeline?: () => Promise<LivePipeline>;
-  /** Each index is read only when somebody asks for it. */
+  /** Each index is built at once, and brought up to date only when somebody asks for it. */
   objects(): Promise<ObjectIndex>;
   timers(): Promise<TimerIndex>;
 }
@@ -35,6 +35,8 @@ export function sessionOn(log: Log, storedTimers?: () => Promise<number>): Sessi
   const [objects, timers] = [new ObjectIndex(log), new TimerIndex(log)];
   const refreshObjects = throttled(() => objects.refresh());
   const refreshTimers = throttled(() => timers.refresh(storedTimers));
+  // If this fails, the first request tries again and reports why.
+  void Promise.allSettled([refreshObjects(), refreshTimers()]);
   return { log, objects: () => refreshObjects().then(() => objects), timers: () => refreshTimers().then(() => timers) };
 }
 

@@ -1,19 +1,23 @@
+import { setTimeout } from "node:timers/promises";
+
 /** After a refresh, the next waits this many times as long as it took. */
 const REST_FACTOR = 4;
 const LONGEST_REST_MS = 5000;
+const PATIENCE_MS = 300;
 
 /**
- * Lets any number of requests share one refresh, and keeps refreshing to a small part of the time. A slow refresh is
- * usually the first, and says little about the next, so the rest is capped.
+ * Lets any number of requests share one refresh, and keeps refreshing to a small part of the time. Once there is
+ * something to answer from, a request waits only briefly for a slow refresh.
  */
 export function throttled(refresh: () => Promise<void>, nowMs = (): number => performance.now()): () => Promise<void> {
   let running: Promise<void> | undefined;
-  let restUntilMs = 0;
+  let restUntilMs: number | undefined;
   return async () => {
     const startedAtMs = nowMs();
-    if (startedAtMs < restUntilMs) return;
-    await (running ??= refresh()
+    if (startedAtMs < (restUntilMs ?? 0)) return;
+    running ??= refresh()
       .then(() => void (restUntilMs = nowMs() + Math.min(REST_FACTOR * (nowMs() - startedAtMs), LONGEST_REST_MS)))
-      .finally(() => (running = undefined)));
+      .finally(() => (running = undefined));
+    await (restUntilMs === undefined ? running : Promise.race([running, setTimeout(PATIENCE_MS)]));
   };
 }

@@ -50,3 +50,13 @@ test("requests share a refresh, rest after a slow one, and try again after a fai
   await refresh();
   expect(calls).toBe(3);
 });
+
+test("a refresh that hangs holds up no request after the first", async () => {
+  let calls = 0;
+  const refresh = throttled(
+    () => (++calls === 1 ? Promise.resolve() : new Promise(() => undefined)),
+    () => 0,
+  );
+  for (let request = 0; request < 3; request++) await refresh();
+  expect(calls).toBe(2);
+});
