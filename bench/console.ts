@@ -69,11 +69,12 @@ await plant(bus);
 bus.close();
 const service = startReckon(["console", "--name", "bench", "--port", "0"], { env: { NATS_URL: nats.url } });
 await service.ready();
+const api = `${await service.url()}/api`;
+console.log(`indexes: ${(await timeOf(`${api}/objects`)) + (await timeOf(`${api}/timers`))} ms`);
 for (const question of QUESTIONS) {
   const times: number[] = [];
-  while (times.length <= REPEATS) times.push(await timeOf(`${await service.url()}/api/${question}`));
-  const [first, ...later] = times;
-  console.log(`${question}: first ${first} ms, then a median of ${later.sort((a, b) => a - b)[REPEATS >> 1]} ms`);
+  while (times.length < REPEATS) times.push(await timeOf(`${api}/${question}`));
+  console.log(`${question}: ${times.sort((a, b) => a - b)[REPEATS >> 1]} ms`);
 }
 console.log(`memory: ${Math.round((await service.metric("process_resident_memory_bytes")) / 2 ** 20)} MiB`);
 await service.stop();

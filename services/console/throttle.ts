@@ -3,7 +3,7 @@ import { setTimeout } from "node:timers/promises";
 /** After a refresh, the next waits this many times as long as it took. */
 const REST_FACTOR = 4;
 const LONGEST_REST_MS = 5000;
-const PATIENCE_MS = 300;
+const PATIENCE_MS = 1000;
 
 /**
  * Lets any number of requests share one refresh, and keeps refreshing to a small part of the time. Once there is
