@@ -1,6 +1,7 @@
 // A stored message is plain JSON, or a frame: the bytes "RK", the format version, a byte of flags, and the payload.
 import { deflateRawSync, inflateRawSync } from "node:zlib";
 import type { ZodType } from "zod";
+import { compiled } from "../protocol/compiled.js";
 import { FORMAT } from "../protocol/format.js";
 import { fieldOf } from "../sdk/merge-patch.js";
 import { MissingKeyError, type Keyring } from "./keyring.js";
@@ -57,7 +58,7 @@ export function decodeFrame<T>(data: Buffer, subject: string, schema: ZodType<T>
     if (error instanceof MissingKeyError) throw error;
     throw new UnreadableError("it is neither JSON nor a frame that this release can open");
   }
-  const result = schema.safeParse(value);
+  const result = compiled(schema).safeParse(value);
   if (result.success) return result.data;
   const version = fieldOf(value, "v");
   if (typeof version === "number" && version > FORMAT) {

@@ -21,6 +21,10 @@ export class Outbox {
     return this.#flushing;
   }
 
+  get empty(): boolean {
+    return this.#unsent.length === 0 && !this.#flushing;
+  }
+
   /** Conditions set on one object in a row become one write, since each holds the whole list. */
   add(write: Write, before: Known | undefined, isCondition = false): void {
     const id = targetId(write.target);

@@ -46,6 +46,7 @@ export class Run {
   readonly report: Promise<RunReport>;
   readonly #context: RunContext;
   #phase: RunReport["phase"] = "none";
+  #quiet = false;
   #resolve: ((report: RunReport | Promise<RunReport>) => void) | undefined;
 
   constructor(
@@ -58,6 +59,11 @@ export class Run {
 
   get ended(): boolean {
     return this.#resolve === undefined;
+  }
+
+  /** It has ended, and has nothing for a writer. */
+  get endedQuietly(): boolean {
+    return this.#quiet;
   }
 
   /** Calls the controller. A synchronous controller has ended when this returns. */
@@ -85,6 +91,7 @@ export class Run {
     this.#resolve = undefined;
     const { outbox, reads, clock, effects } = this.#context;
     this.#context.close();
+    this.#quiet = outbox.empty;
     const report = (): RunReport => ({
       phase: this.#phase,
       reads,

@@ -1,3 +1,4 @@
+import { compiled } from "../protocol/compiled.js";
 import { keyOf } from "../protocol/key.js";
 import { targetId, writeSchema, type Write } from "../protocol/write.js";
 import { mergeCondition, type Condition, type StoredCondition } from "../sdk/conditions.js";
@@ -144,7 +145,7 @@ export class WriteBuilder {
 
   /** A malformed write must fail its own run here; on the bus it would spoil a whole batch. */
   #checked<W extends Write>(write: W): W {
-    const { error } = writeSchema.safeParse(write);
+    const { error } = compiled(writeSchema).safeParse(write);
     if (error) throw new TypeError(`Bad ${write.verb}: ${explainIssues(error, writeSchema).join("; ")}`);
     const refusal = refusalOf(this.options.plan, write);
     if (refusal) throw new Error(refusal);

@@ -116,7 +116,7 @@ export class KubeClient {
 
   async #send(call: Call): Promise<IncomingMessage> {
     const { server } = this;
-    const { agent, authorization } = await this.#credentials.get().catch((cause: unknown) => {
+    const { agent, headers: proof } = await this.#credentials.get().catch((cause: unknown) => {
       throw new UnreachableError(
         `Could not get credentials for cluster "${this.cluster}": ${messageOf(cause).trim()}`,
         { cause },
@@ -127,8 +127,7 @@ export class KubeClient {
       value === undefined ? [] : [`${name}=${encodeURIComponent(value)}`],
     );
     const body = call.body === undefined ? undefined : JSON.stringify(call.body);
-    const headers: Record<string, string | number> = { accept: "application/json", "user-agent": "reckon" };
-    if (authorization) headers.authorization = authorization;
+    const headers: Record<string, string | number> = { accept: "application/json", "user-agent": "reckon", ...proof };
     if (body !== undefined) {
       headers["content-type"] = call.contentType ?? "application/json";
       headers["content-length"] = Buffer.byteLength(body);

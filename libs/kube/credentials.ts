@@ -1,21 +1,36 @@
 import { Agent as HttpAgent } from "node:http";
-import { Agent, type RequestOptions } from "node:https";
+import { Agent } from "node:https";
+import { createSecureContext } from "node:tls";
 import type { ClusterSettings } from "../config/schema.js";
-import { loadKubeconfig, type KubeConfig } from "./kubeconfig.js";
+import { authenticatorFor, type Proof } from "./authenticator.js";
+import { loadLogin, type Login } from "./kubeconfig.js";
 
-export interface Access {
+export interface Access extends Pick<Proof, "headers"> {
   readonly agent: HttpAgent;
-  readonly authorization: string | undefined;
 }
 
 const REFRESH_MS = 30_000;
 /** A server that refuses every request must not make us run an exec plugin for each. */
 const RELOAD_AT_MOST_EVERY_MS = 1000;
+const POOL = { keepAlive: true, keepAliveMsecs: 15_000, noDelay: true };
+
+function agentFor({ server, skipTLSVerify, tlsServerName }: Login["cluster"], { tls, proxyAgent }: Proof): HttpAgent {
+  if (proxyAgent) return Object.assign(proxyAgent, POOL);
+  if (server.startsWith("http:")) return new HttpAgent(POOL);
+  return new Agent({
+    ...POOL,
+    // As plain options, the certificates would become part of the pool's key, which is made anew for each request.
+    secureContext: createSecureContext(tls),
+    rejectUnauthorized: !skipTLSVerify,
+    ...(tlsServerName && { servername: tlsServerName }),
+  });
+}
 
 /** A cluster's credentials and kept-alive connections. Token files, certificates and exec plugins are asked again. */
 export class Credentials {
   readonly server: URL;
-  #config: KubeConfig;
+  readonly #cluster: Login["cluster"];
+  #authenticate: () => Promise<Proof>;
   #access: Promise<Access> | undefined;
   #freshUntilMs = 0;
   #reloadedAtMs = 0;
@@ -23,11 +38,13 @@ export class Credentials {
 
   /** Throws `UsageError` if there is no usable kubeconfig. */
   constructor(
-    private readonly cluster: string,
+    private readonly clusterName: string,
     private readonly settings: ClusterSettings,
   ) {
-    this.#config = loadKubeconfig(cluster, settings);
-    this.server = new URL(this.#config.getCurrentCluster()?.server ?? "");
+    const login = loadLogin(clusterName, settings);
+    this.#cluster = login.cluster;
+    this.#authenticate = authenticatorFor(login);
+    this.server = new URL(login.cluster.server);
   }
 
   get(): Promise<Access> {
@@ -42,7 +59,9 @@ export class Credentials {
   reload(): void {
     if (Date.now() - this.#reloadedAtMs < RELOAD_AT_MOST_EVERY_MS) return;
     this.#reloadedAtMs = Date.now();
-    this.#config = loadKubeconfig(this.cluster, this.settings);
+    const login = loadLogin(this.clusterName, this.settings);
+    // After a `kubectl config use-context`, the file gives another cluster's credentials, which this server must not get.
+    if (login.cluster.server === this.#cluster.server) this.#authenticate = authenticatorFor(login);
     this.#access = undefined;
   }
 
@@ -52,32 +71,12 @@ export class Credentials {
   }
 
   async #resolve(): Promise<Access> {
-    const options: RequestOptions & { headers: Record<string, string> } = { headers: {} };
-    const cluster = this.#config.getCurrentCluster();
-    const plain = this.server.protocol === "http:";
-    // The library refuses plain HTTP, as `kubectl proxy` serves it, unless verification is off.
-    if (plain) Object.assign(cluster ?? {}, { skipTLSVerify: true });
-    await this.#config.applyToHTTPSOptions(options);
-
-    const { ca, cert, key, rejectUnauthorized, auth, headers } = options;
-    const tls = [ca, cert, key, rejectUnauthorized].map(String).join();
+    const proof = await this.#authenticate();
+    const tls = Object.values(proof.tls).join();
     if (this.#agent?.tls !== tls) {
       this.dropIdleConnections();
-      const pool = { keepAlive: true, keepAliveMsecs: 15_000, noDelay: true };
-      const servername = cluster?.tlsServerName;
-      const direct = plain
-        ? new HttpAgent(pool)
-        : new Agent({
-            ...pool,
-            ca,
-            cert,
-            key,
-            rejectUnauthorized: rejectUnauthorized ?? true,
-            ...(servername && { servername }),
-          });
-      this.#agent = { tls, agent: cluster?.proxyUrl ? Object.assign(options.agent as HttpAgent, pool) : direct };
+      this.#agent = { tls, agent: agentFor(this.#cluster, proof) };
     }
-    const basic = auth ? `Basic ${Buffer.from(auth).toString("base64")}` : undefined;
-    return { agent: this.#agent.agent, authorization: headers.Authorization?.trim() ?? basic };
+    return { agent: this.#agent.agent, headers: proof.headers };
   }
 }

@@ -1,14 +1,33 @@
 import { existsSync } from "node:fs";
+import { isIPv6 } from "node:net";
 import { homedir } from "node:os";
 import { delimiter, dirname, join, resolve } from "node:path";
-// The package's entry point also loads its generated API, which costs half a second and 100 MB.
-import { KubeConfig } from "@kubernetes/client-node/dist/config.js";
+// The package's entry point and its KubeConfig class both load its generated API, which costs a second and 100 MB.
+import {
+  newClusters,
+  newContexts,
+  newUsers,
+  type Cluster,
+  type Context,
+  type User,
+} from "@kubernetes/client-node/dist/config_types.js";
 import { parse } from "yaml";
 import type { ClusterSettings } from "../config/schema.js";
 import { readTextFile } from "../config/text-file.js";
 import { UsageError } from "../config/usage-error.js";
 
-export type { KubeConfig };
+/** A kubeconfig's chosen context, with absolute paths. */
+export interface Login {
+  readonly cluster: Cluster;
+  readonly user: User & { readonly tokenFile?: string };
+}
+
+interface Kubeconfig {
+  readonly clusters: readonly Cluster[];
+  readonly users: readonly Login["user"][];
+  readonly contexts: readonly Context[];
+  readonly current?: string;
+}
 
 interface Exec {
   apiVersion?: string;
@@ -17,73 +36,87 @@ interface Exec {
 }
 
 interface KubeconfigFile {
-  users?: { user?: { token?: string; tokenFile?: string; exec?: Exec; "auth-provider"?: unknown } }[];
+  clusters?: unknown;
+  users?: { user?: { tokenFile?: string } }[];
+  contexts?: unknown;
+  "current-context"?: string;
 }
 
-/** Reads one file, and makes up for what the client library does differently from kubectl. */
-function readOne(path: string, fix: string): KubeConfig {
+const ACCOUNT_FOLDER = "/var/run/secrets/kubernetes.io/serviceaccount";
+
+/** What kubectl does for a plugin, and the client library does not. */
+function asKubectlRuns(exec: Exec, folder: string): Exec {
+  const { apiVersion, command, env } = exec;
+  const info = JSON.stringify({ apiVersion, kind: "ExecCredential", spec: { interactive: false } });
+  return {
+    ...exec,
+    command: command?.includes("/") ? resolve(folder, command) : command,
+    env: [...(env ?? []), { name: "KUBERNETES_EXEC_INFO", value: info }],
+  };
+}
+
+function readOne(path: string, fix: string): Kubeconfig {
   const text = readTextFile(path, fix);
-  const config = new KubeConfig();
+  const beside = (file: string | undefined): string | undefined => (file ? resolve(dirname(path), file) : undefined);
   try {
     const file = (parse(text, { uniqueKeys: false, merge: true, logLevel: "error" }) ?? {}) as KubeconfigFile;
-    for (const { user } of file.users ?? []) {
-      if (user?.tokenFile) {
-        user["auth-provider"] = { name: "tokenFile", config: { tokenFile: resolve(dirname(path), user.tokenFile) } };
-        delete user.token;
-      }
-      if (!user?.exec) continue;
-      const { apiVersion, command, env } = user.exec;
-      if (command?.includes("/")) user.exec.command = resolve(dirname(path), command);
-      const info = JSON.stringify({ apiVersion, kind: "ExecCredential", spec: { interactive: false } });
-      user.exec.env = [...(env ?? []), { name: "KUBERNETES_EXEC_INFO", value: info }];
-    }
-    config.loadFromString(JSON.stringify(file));
-    config.makePathsAbsolute(dirname(path));
+    return {
+      clusters: newClusters(file.clusters).map((cluster) => ({ ...cluster, caFile: beside(cluster.caFile) })),
+      users: newUsers(file.users).map((user, index) => ({
+        ...user,
+        certFile: beside(user.certFile),
+        keyFile: beside(user.keyFile),
+        tokenFile: beside(file.users?.[index]?.user?.tokenFile),
+        exec: user.exec ? asKubectlRuns(user.exec as Exec, dirname(path)) : undefined,
+      })),
+      contexts: newContexts(file.contexts),
+      current: file["current-context"],
+    };
   } catch (cause) {
     // A parser's message goes on to quote the file, which holds credentials.
     throw new UsageError(`${path} is not a kubeconfig: ${(cause as Error).message.split(/:?\n/)[0]}. ${fix}`);
   }
-  return config;
 }
 
-/** As kubectl merges: the first file to name something wins. */
-function merge(files: readonly KubeConfig[]): KubeConfig {
-  const config = new KubeConfig();
-  config.loadFromOptions({
-    clusters: files.flatMap(({ clusters }) => clusters),
-    users: files.flatMap(({ users }) => users),
-    contexts: files.flatMap(({ contexts }) => contexts),
-    currentContext: files.find(({ currentContext }) => currentContext)?.currentContext ?? "",
-  });
-  return config;
+function podAccount(host: string, port = "443"): Kubeconfig {
+  const name = "in-cluster";
+  const server = `https://${isIPv6(host) ? `[${host}]` : host}:${port}`;
+  return {
+    clusters: [{ name, server, caFile: `${ACCOUNT_FOLDER}/ca.crt`, skipTLSVerify: false }],
+    users: [{ name, tokenFile: `${ACCOUNT_FOLDER}/token` }],
+    contexts: [{ name, cluster: name, user: name }],
+    current: name,
+  };
 }
 
-function defaultConfig(fix: string): KubeConfig {
-  const listed = process.env.KUBECONFIG?.split(delimiter).filter(Boolean) ?? [];
+function defaultConfigs(fix: string): Kubeconfig[] {
+  const { KUBECONFIG, KUBERNETES_SERVICE_HOST, KUBERNETES_SERVICE_PORT } = process.env;
+  const listed = KUBECONFIG?.split(delimiter).filter(Boolean) ?? [];
   const present = (listed.length > 0 ? listed : [join(homedir(), ".kube", "config")]).filter((path) =>
     existsSync(path),
   );
-  if (present.length > 0) return merge(present.map((path) => readOne(path, fix)));
+  if (present.length > 0) return present.map((path) => readOne(path, fix));
   if (listed.length > 0) throw new UsageError(`KUBECONFIG names ${listed.join(", ")}: no such file. ${fix}`);
-  if (!process.env.KUBERNETES_SERVICE_HOST)
-    throw new UsageError(`There is no kubeconfig, and this is not a Pod. ${fix}`);
-  const config = new KubeConfig();
-  config.loadFromCluster();
-  return config;
+  if (!KUBERNETES_SERVICE_HOST) throw new UsageError(`There is no kubeconfig, and this is not a Pod. ${fix}`);
+  return [podAccount(KUBERNETES_SERVICE_HOST, KUBERNETES_SERVICE_PORT)];
 }
 
-/** The given file, else KUBECONFIG, ~/.kube/config or the Pod's account. Throws `UsageError`. */
-export function loadKubeconfig(cluster: string, { kubeconfig, context }: ClusterSettings): KubeConfig {
-  const fix = kubeconfig
-    ? `Correct clusters.${cluster}.kubeconfig.`
-    : `Set KUBECONFIG, or clusters.${cluster}.kubeconfig in the configuration.`;
-  const config = kubeconfig ? readOne(kubeconfig, fix) : defaultConfig(fix);
-  if (context) config.setCurrentContext(context);
-  const server = config.getCurrentContext() ? config.getCurrentCluster()?.server : undefined;
-  if (server !== undefined && URL.canParse(server)) return config;
-  const names = config.contexts.map(({ name }) => name);
+/** From the given file, else KUBECONFIG, ~/.kube/config or the Pod's account. Throws `UsageError`. */
+export function loadLogin(clusterName: string, settings: ClusterSettings): Login {
+  const fix = settings.kubeconfig
+    ? `Correct clusters.${clusterName}.kubeconfig.`
+    : `Set KUBECONFIG, or clusters.${clusterName}.kubeconfig in the configuration.`;
+  // As kubectl merges: the first file to name something wins.
+  const files = settings.kubeconfig ? [readOne(settings.kubeconfig, fix)] : defaultConfigs(fix);
+  const contexts = files.flatMap((file) => file.contexts);
+  const wanted = settings.context ?? files.find(({ current }) => current)?.current ?? "";
+  const context = contexts.find(({ name }) => name === wanted);
+  const cluster = files.flatMap(({ clusters }) => clusters).find(({ name }) => name === context?.cluster);
+  const user = files.flatMap(({ users }) => users).find(({ name }) => name === context?.user);
+  if (cluster && URL.canParse(cluster.server)) return { cluster, user: user ?? { name: "anonymous" } };
+  const names = contexts.map(({ name }) => name);
   throw new UsageError(
-    `The kubeconfig of cluster "${cluster}" has no usable context "${config.getCurrentContext() ?? ""}". ` +
-      (names.length > 0 ? `Set clusters.${cluster}.context to one of: ${names.join(", ")}` : fix),
+    `The kubeconfig of cluster "${clusterName}" has no usable context "${wanted}". ` +
+      (names.length > 0 ? `Set clusters.${clusterName}.context to one of: ${names.join(", ")}` : fix),
   );
 }

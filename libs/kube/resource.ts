@@ -8,12 +8,13 @@ export interface Resource {
   readonly subresource?: string;
 }
 
+const segment = (part: string | undefined): string => (part === undefined ? "" : `/${encodeURIComponent(part)}`);
+
 export function pathOf(resource: Resource | undefined): string {
   if (!resource) return "/api";
   const { apiVersion, plural, namespace, name, subresource } = resource;
-  const parts = [...(namespace === undefined ? [] : ["namespaces", namespace]), plural, name, subresource];
-  const rest = parts.flatMap((part) => (part === undefined ? [] : [encodeURIComponent(part)])).join("/");
-  return `/${apiVersion.includes("/") ? "apis" : "api"}/${apiVersion}/${rest}`;
+  const scope = namespace === undefined ? "" : `/namespaces${segment(namespace)}`;
+  return `/${apiVersion.includes("/") ? "apis" : "api"}/${apiVersion}${scope}${segment(plural)}${segment(name)}${segment(subresource)}`;
 }
 
 /** In RBAC's words: `patch deployments/status (apps) "web" in shop`. */

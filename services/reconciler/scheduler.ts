@@ -77,10 +77,12 @@ export class Scheduler {
     if (this.#fetched.length === 0 && this.queue.running >= plan.concurrency) return;
     const deadlineMs = performance.now() + TURN_MS;
     const started: LiveRun[] = [];
+    // A run that is over gives up its slot at once, so that one turn fills every slot and its writes share a message.
+    let slots = plan.concurrency;
     const returned = withinBlockLimit(() => {
-      for (let live = this.#next(); live; live = this.#next()) {
+      for (let live = this.#next(slots); live; live = this.#next(slots)) {
         started.push(live);
-        live.run.start();
+        if (live.run.start().endedQuietly) slots++;
         if (performance.now() > deadlineMs) return this.pump();
       }
     });
@@ -98,11 +100,11 @@ export class Scheduler {
   }
 
   /** The next run that can start now. */
-  #next(): LiveRun | undefined {
+  #next(slots: number): LiveRun | undefined {
     const { plan, partitions, folds, membership } = this.options;
     for (;;) {
       const fetched = this.#fetched.pop();
-      const work = fetched?.[0] ?? (this.queue.running < plan.concurrency ? this.queue.take() : undefined);
+      const work = fetched?.[0] ?? (this.queue.running < slots ? this.queue.take() : undefined);
       if (!work) return undefined;
       const { key } = work;
       const partition = partitions.get(partitionOf(key));

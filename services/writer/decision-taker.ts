@@ -28,17 +28,17 @@ const SILENT_BEATS = 16;
 export class DecisionTaker {
   readonly #consumer: SharedConsumer;
   readonly #fence: Fence;
-  readonly #outbox: ResultOutbox;
+  /** By worker, while it has decisions under way here. */
+  readonly #outboxes = new Map<string, ResultOutbox>();
   readonly #underWay = new Map<Delivery, Promise<void>>();
   #listener: { stop(): void } | undefined;
   #silentBeats = 0;
   #reachable = true;
 
   constructor(private readonly options: DecisionTakerOptions) {
-    const { plan, membership, readiness } = options;
+    const { plan, membership } = options;
     this.#consumer = new SharedConsumer(membership.bus.decisions, plan.name, plan.revision);
     this.#fence = new Fence(membership, plan.name);
-    this.#outbox = new ResultOutbox(membership, plan, readiness);
   }
 
   get idle(): boolean {
@@ -93,30 +93,39 @@ export class DecisionTaker {
   }
 
   async #take(delivery: Delivery): Promise<void> {
-    const { plan, client, membership, onResult } = this.options;
+    const { plan, membership, readiness, onResult } = this.options;
     const { decisions } = membership.bus;
     const [batch] = await Promise.all([decisions.decode(delivery, decisionBatchSchema), this.#fence.refresh()]);
     if (batch && /^[\w-]+$/.test(batch.worker)) {
-      const redelivered = delivery.deliveries > 1;
-      const answered = redelivered ? await this.#answered(batch) : undefined;
+      const { worker } = batch;
+      const answered = delivery.deliveries > 1 ? await this.#answered(batch) : undefined;
       const open = batch.decisions.filter((decision) => decision.writes.length > 0 && !answered?.has(partId(decision)));
+      const outbox = this.#outboxes.get(worker) ?? new ResultOutbox(membership, plan, readiness, worker);
+      this.#outboxes.set(worker, outbox);
       await Promise.all(
         open.map(async (decision) => {
-          const beforeSend = (): void => {
-            this.#requireFresh();
-            if (!this.#underWay.has(delivery)) throw new BusError("This writer has handed the decision back.");
-            if (!this.#fence.holds(batch, decision)) throw new FencedError("The worker has lost this key's partition.");
-          };
-          const access = { client, fieldManager: `reckon/${plan.name}`, signal: membership.signal, beforeSend };
-          const result = await applyDecision(plan, access, decision, redelivered);
-          if (!this.#underWay.has(delivery)) return;
-          this.#requireFresh();
-          await this.#outbox.send(batch.worker, result);
-          onResult(decision, result);
+          const result = await outbox.send(this.#apply(delivery, batch, decision));
+          if (result) onResult(decision, result);
         }),
       );
+      if (this.#outboxes.get(worker)?.idle) this.#outboxes.delete(worker);
     }
     if (this.#underWay.has(delivery)) decisions.acknowledge(delivery.reply);
+  }
+
+  /** Gives no result if the decision was handed back meanwhile. */
+  async #apply(delivery: Delivery, batch: DecisionBatch, decision: Decision): Promise<Result | undefined> {
+    const { plan, client, membership } = this.options;
+    const beforeSend = (): void => {
+      this.#requireFresh();
+      if (!this.#underWay.has(delivery)) throw new BusError("This writer has handed the decision back.");
+      if (!this.#fence.holds(batch, decision)) throw new FencedError("The worker has lost this key's partition.");
+    };
+    const access = { client, fieldManager: `reckon/${plan.name}`, signal: membership.signal, beforeSend };
+    const result = await applyDecision(plan, access, decision, delivery.deliveries > 1);
+    if (!this.#underWay.has(delivery)) return undefined;
+    this.#requireFresh();
+    return result;
   }
 
   /** The parts of a redelivered batch that already have results. Their keys have moved on, so they must not be redone. */

@@ -6,34 +6,59 @@ import type { Result, ResultBatch } from "../../libs/protocol/result.js";
 import { subjects } from "../../libs/protocol/subjects.js";
 import type { Readiness } from "../../libs/service/readiness.js";
 
-/** Publishes results as they come. Those for one worker that finish in the same turn share a message. */
+/** The longest that a result waits for others to share its message. */
+const LINGER_MS = 10;
+
+interface Gathering {
+  readonly results: Result[];
+  readonly stored: Promise<unknown>;
+  readonly publish: () => void;
+}
+
+/**
+ * Publishes one worker's results. A message costs every hop the same whatever it holds, so results gather until they
+ * are as many as the decisions still being applied. A lone result leaves at once; under load, half of the worker's
+ * runs keep the API server busy while the other half go round.
+ */
 export class ResultOutbox {
-  readonly #gathering = new Map<string, { results: Result[]; stored: Promise<unknown> }>();
+  #awaited = 0;
+  #gathering: Gathering | undefined;
 
   constructor(
     private readonly membership: Membership,
     private readonly plan: Plan,
     private readonly readiness: Readiness,
+    private readonly worker: string,
   ) {}
 
-  /** Resolves once the result is stored. */
-  send(worker: string, result: Result): Promise<unknown> {
-    let batch = this.#gathering.get(worker);
-    if (!batch) {
-      const results: Result[] = [];
-      batch = { results, stored: new Promise(setImmediate).then(() => this.#publish(worker, results)) };
-      this.#gathering.set(worker, batch);
-    }
-    batch.results.push(result);
-    return batch.stored;
+  get idle(): boolean {
+    return this.#awaited === 0 && !this.#gathering;
   }
 
-  #publish(worker: string, results: Result[]): Promise<number> {
-    const { membership, plan, readiness } = this;
-    this.#gathering.delete(worker);
-    const batch: ResultBatch = { v: FORMAT, controller: plan.name, writer: membership.id, atMs: Date.now(), results };
-    return publishWhenRoom(membership.bus.results, readiness, subjects.results(plan.name, worker), batch, {
-      encrypt: plan.sensitive,
+  /** Resolves once the result is stored. `applying` gives nothing if there is none to send. */
+  async send(applying: Promise<Result | undefined>): Promise<Result | undefined> {
+    this.#awaited++;
+    const result = await applying;
+    this.#awaited--;
+    if (!result) return undefined;
+    const { results, stored, publish } = (this.#gathering ??= this.#gather());
+    if (results.push(result) >= this.#awaited) publish();
+    await stored;
+    return result;
+  }
+
+  #gather(): Gathering {
+    const { membership, plan, readiness, worker } = this;
+    const results: Result[] = [];
+    let publish!: () => void;
+    const stored = new Promise<void>((resolve) => (publish = resolve)).then(() => {
+      clearTimeout(timer);
+      this.#gathering = undefined;
+      const batch: ResultBatch = { v: FORMAT, controller: plan.name, writer: membership.id, atMs: Date.now(), results };
+      const subject = subjects.results(plan.name, worker);
+      return publishWhenRoom(membership.bus.results, readiness, subject, batch, { encrypt: plan.sensitive });
     });
+    const timer = setTimeout(publish, LINGER_MS);
+    return { results, stored, publish };
   }
 }

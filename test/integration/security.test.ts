@@ -1,5 +1,4 @@
 import { readFileSync, readdirSync, statSync } from "node:fs";
-import { createRequire } from "node:module";
 import { join } from "node:path";
 import { nkeys } from "nats";
 import { describe, expect, onTestFinished, test } from "vitest";
@@ -31,13 +30,15 @@ describe("towards the cluster", () => {
       const exec = { apiVersion, command: process.execPath, args: [widgets.file("plugin.cjs", script), tokenFile] };
       return { KUBECONFIG: stack.kube.kubeconfigFor({ user: { exec } }) };
     },
-    // The account's folder is fixed, so the client library's own root prefix is pointed at the test's.
+    // The account's folder is fixed, so reads of it are sent to the test's own.
     "the Pod's account"(widgets) {
       widgets.file("var/run/secrets/kubernetes.io/serviceaccount/ca.crt", stack.kube.caPem);
-      const library = createRequire(import.meta.url).resolve("@kubernetes/client-node/dist/config.js");
-      const preload = `import { KubeConfig } from ${JSON.stringify(library)};
-        const load = KubeConfig.prototype.loadFromCluster;
-        KubeConfig.prototype.loadFromCluster = function () { load.call(this, ${JSON.stringify(widgets.dir)}); };`;
+      const preload = `import fs from "node:fs";
+        import { syncBuiltinESMExports } from "node:module";
+        const read = fs.readFileSync;
+        const moved = (path) => (String(path).startsWith("/var/run/secrets/") ? ${JSON.stringify(widgets.dir)} + path : path);
+        fs.readFileSync = (path, options) => read(moved(path), options);
+        syncBuiltinESMExports();`;
       const address = { KUBERNETES_SERVICE_HOST: "127.0.0.1", KUBERNETES_SERVICE_PORT: String(stack.kube.port) };
       return {
         ...address,
@@ -84,6 +85,13 @@ describe("towards the cluster", () => {
     await reckon.waitForLog(/^Run failed: Not allowed to patch configmaps.* \(403\)/);
     await grant(["*"]);
     await widgets.converged(["a"], 1);
+  });
+
+  test("a kubeconfig that impersonates a user has only that user's rights", async () => {
+    const widgets = await widgetsOn(stack);
+    const KUBECONFIG = stack.kube.kubeconfigFor({ user: { token: stack.kube.token, as: "nobody" } });
+    const { msg } = await widgets.launch("watcher", { env: { KUBECONFIG } }).waitForLog(/^Waiting for|^Listed/);
+    expect(msg).toContain('User "nobody" cannot list');
   });
 
   test("the writer refuses a write that the controller did not declare, even under a valid lease", async () => {
