@@ -52,14 +52,12 @@ export function installedOrigin({ root, name, version }: Pick<OwnPackage, "root"
 
 /** Packs the running copy in an empty folder, and gives the tarball's path. */
 export function packSelf({ root, ...manifest }: OwnPackage, folder: string): string {
-  const run = (command: string, ...args: string[]): unknown =>
-    execFileSync(command, args, { cwd: folder, stdio: "pipe" });
   // A clone has type declarations only after this.
   const build = join(root, "scripts/build.mjs");
-  if (existsSync(build)) run(process.execPath, build, "--types");
+  if (existsSync(build)) execFileSync(process.execPath, [build, "--types"], { cwd: root, stdio: "pipe" });
   for (const path of manifest.files) cpSync(join(root, path), join(folder, path), { recursive: true });
   // The copy has no sources, so npm must not try to build it.
   writeFileSync(join(folder, "package.json"), JSON.stringify({ ...manifest, scripts: undefined }, null, 2));
-  run("npm", "pack");
+  execFileSync("npm", ["pack"], { cwd: folder, stdio: "pipe" });
   return join(folder, `${manifest.name}-${manifest.version}.tgz`);
 }

@@ -11,12 +11,18 @@ export const OUTSIDE_NPM = Object.fromEntries(
   ),
 );
 
-/** Runs a program to its end and gives its output. It throws with that output unless the status is 0. */
+/** Runs a program to its end and gives its standard output. It throws with all its output unless the status is 0. */
 export async function succeed(command: string, args: string[], options: ProcessOptions) {
-  const child = startProcess(command, args, { ...options, env: { ...OUTSIDE_NPM, NO_COLOR: "1", ...options.env } });
+  let stdout = "";
+  const onLine = (line, stream) => void (stream === "stdout" && (stdout += `${line}\n`));
+  const child = startProcess(command, args, {
+    ...options,
+    onLine,
+    env: { ...OUTSIDE_NPM, NO_COLOR: "1", ...options.env },
+  });
   const { code } = await child.exited;
   if (code !== 0) throw new Error(`${command} ${args.join(" ")} gave status ${code}:\n${child.tail(40)}`);
-  return child.output;
+  return stdout;
 }
 
 /** The working tree as a fresh clone would have it. Building there leaves alone the dist/ that other tests run. */
