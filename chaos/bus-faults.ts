@@ -1,4 +1,3 @@
-import { randomBytes } from "node:crypto";
 import { cpSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -13,6 +12,8 @@ import { INSTALLATION } from "./fleet.js";
 import { NAMESPACE } from "./kinds.js";
 
 const FILLER = "filler.filler";
+const PATIENT = { timeoutMs: 30_000 };
+const FILLERS_AT_ONCE = 300;
 const FILL_LIMIT_MS = 10_000;
 const GARBAGE = [
   "\u0000\u0001 not JSON",
@@ -37,9 +38,9 @@ async function withBus<T>({ nats }: LocalStack, use: (bus: Bus) => Promise<T>): 
 }
 
 /** False if the stream is full. */
-async function store({ connection, prefix }: Stream, subject: string, data: string | Buffer): Promise<boolean> {
+async function stored(publishing: Promise<unknown>): Promise<boolean> {
   try {
-    await connection.request("Planting a message", prefix + subject, data, { timeoutMs: 30_000 });
+    await publishing;
     return true;
   } catch (error) {
     if (error instanceof BusFullError) return false;
@@ -58,24 +59,22 @@ export function plantGarbage(stack: LocalStack): Promise<void> {
       [bus.timers, subjects.timer("alarm", `${NAMESPACE}/garbage`)],
       [bus.state, subjects.member("garbage")],
     ];
-    for (const [stream, subject] of places)
-      for (const data of GARBAGE) await store(stream, subject ?? "garbage.garbage", data);
+    for (const [{ connection, prefix }, subject = "garbage.garbage"] of places)
+      for (const data of GARBAGE) await stored(connection.request("Planting garbage", prefix + subject, data, PATIENT));
   });
 }
 
 /** Keeps a stream so full that it refuses messages, then takes the filler out. Says how often it refused. */
 export function fill(stack: LocalStack, role: "events" | "decisions" | "results", forMs: number): Promise<string> {
   return withBus(stack, async (bus) => {
-    const pieces = [900_000, 50_000, 2000, 100].map((bytes) => randomBytes(bytes));
+    const pieces = [100_000, 2000, 100].map((bytes) => "x".repeat(bytes));
     // Compaction frees room while it is being taken, so the stream may never fill.
     let untilMs = Date.now() + FILL_LIMIT_MS;
     let refusals = 0;
     for (; Date.now() < untilMs; await sleep(100)) {
       for (const data of pieces) {
-        const { bytes, maxBytes } = await bus[role].info();
-        const count = Math.min(Math.ceil((maxBytes - bytes) / data.length) + 1, 80);
-        const stored = await Promise.all(Array.from({ length: count }, () => store(bus[role], FILLER, data)));
-        if (stored.includes(false) && refusals++ === 0) untilMs = Date.now() + forMs;
+        const batch = Array.from({ length: FILLERS_AT_ONCE }, () => stored(bus[role].publish(FILLER, data, PATIENT)));
+        if ((await Promise.all(batch)).includes(false) && refusals++ === 0) untilMs = Date.now() + forMs;
       }
     }
     await bus[role].purge({ filter: FILLER });

@@ -1,6 +1,6 @@
 import { randomBytes } from "node:crypto";
 import { FORMAT } from "../protocol/format.js";
-import { STREAMS } from "../protocol/subjects.js";
+import { isLog, STREAMS } from "../protocol/subjects.js";
 import type { Bus } from "./bus.js";
 import { BusError, hasCode, JETSTREAM_CODES } from "./errors.js";
 import type { Stream } from "./stream.js";
@@ -39,7 +39,7 @@ function idOf(stream: Stream, config: StreamConfig | undefined): string {
 
 async function provisionStream(stream: Stream, settings: StreamSettings): Promise<string> {
   const { connection, name, role } = stream;
-  const lastValueOnly = role === "timers" || role === "state";
+  const lastValueOnly = !isLog(role);
   const limits = { num_replicas: settings.replicas, max_bytes: lastValueOnly ? -1 : settings.maxBytes };
   let config = await configOf(stream);
   if (!config) {
@@ -50,6 +50,7 @@ async function provisionStream(stream: Stream, settings: StreamSettings): Promis
         subjects: [`${stream.prefix}>`],
         storage: "file",
         // The server's own eviction could drop a quiet object's only event, so a full log refuses publishes instead.
+        // `Room` covers the case in which it would still evict.
         ...(lastValueOnly ? { max_msgs_per_subject: 1, discard: "old" } : { discard: "new" }),
         ...limits,
       });

@@ -2,13 +2,14 @@ import { randomUUID } from "node:crypto";
 import { headers as newHeaders } from "nats";
 import type { ZodType } from "zod";
 import { FORMAT } from "../protocol/format.js";
-import { subjects, type StreamName } from "../protocol/subjects.js";
+import { isLog, subjects, type StreamName } from "../protocol/subjects.js";
 import type { Connection } from "./connection.js";
 import { consume, NS_PER_MS, type ConsumeOptions } from "./consume.js";
-import { hasCode, JETSTREAM_CODES } from "./errors.js";
+import { BusFullError, hasCode, JETSTREAM_CODES } from "./errors.js";
 import { decodeFrame, encodeFrame, encodeSpill, spilledChunks, UnreadableError } from "./frame.js";
 import type { Keyring } from "./keyring.js";
 import { SUMMARY_HEADER, type Delivery, type RawMessage } from "./message.js";
+import { Room, type Fill } from "./room.js";
 
 export interface PublishOptions {
   /** Compare-and-set: the position of the subject's last message, or 0 for none. */
@@ -18,13 +19,10 @@ export interface PublishOptions {
   readonly timeoutMs?: number;
 }
 
-export interface StreamInfo {
+export interface StreamInfo extends Fill {
   readonly firstSeq: number;
   readonly lastSeq: number;
   readonly messages: number;
-  readonly bytes: number;
-  /** -1 for no limit. */
-  readonly maxBytes: number;
 }
 
 export interface StreamOptions {
@@ -40,6 +38,8 @@ interface ApiMessage {
 
 /** Leaves room for headers within the server's limit on a message. */
 const HEADER_ROOM = 4096;
+/** More than the server stores for a message besides its subject, summary and data. */
+const FRAMING_BYTES = 160;
 
 /** One stream of one installation. Subjects are given and returned without the installation's prefix. */
 export class Stream {
@@ -47,6 +47,7 @@ export class Stream {
   readonly prefix: string;
   /** The latest position that the server has confirmed storing for this connection. */
   confirmedSeq = 0;
+  readonly #room: Room | undefined;
 
   constructor(
     readonly connection: Connection,
@@ -55,6 +56,7 @@ export class Stream {
   ) {
     this.name = `${options.installation}_${role.toUpperCase()}`;
     this.prefix = `reckon.${options.installation}.${role}.`;
+    this.#room = isLog(role) ? new Room(() => this.info()) : undefined;
   }
 
   /** Resolves to the message's position once it is stored. A value of any size can be published. */
@@ -72,7 +74,8 @@ export class Stream {
       return await this.#store(subject, encodeSpill(chunks), options);
     } catch (error) {
       // Only a refusal proves that nothing points at the chunks. Compaction collects the others.
-      if (hasCode(error, ...Object.values(JETSTREAM_CODES))) await Promise.all(chunks.map((seq) => this.remove(seq)));
+      if (error instanceof BusFullError || hasCode(error, ...Object.values(JETSTREAM_CODES)))
+        await Promise.all(chunks.map((seq) => this.remove(seq)));
       throw error;
     }
   }
@@ -196,12 +199,16 @@ export class Stream {
     if (expect !== undefined) headers?.append("Nats-Expected-Last-Subject-Sequence", String(expect));
     if (summary !== undefined) headers?.append(SUMMARY_HEADER, summary);
     const what = `Publishing to ${this.name}`;
-    const { seq } = await this.connection.request<{ seq: number }>(what, this.prefix + subject, data, {
-      headers,
-      timeoutMs,
-    });
-    this.confirmedSeq = Math.max(this.confirmedSeq, seq);
-    return seq;
+    const address = this.prefix + subject;
+    const bytes = address.length + (summary?.length ?? 0) + data.length + FRAMING_BYTES;
+    if (this.#room && !(await this.#room.claim(bytes))) throw new BusFullError(`${what}: it is full.`);
+    try {
+      const { seq } = await this.connection.request<{ seq: number }>(what, address, data, { headers, timeoutMs });
+      this.confirmedSeq = Math.max(this.confirmedSeq, seq);
+      return seq;
+    } finally {
+      this.#room?.settle(bytes);
+    }
   }
 
   async #fetch(request: object): Promise<RawMessage | undefined> {

@@ -4,6 +4,9 @@ import { parseKey, partitionOf } from "./key.js";
 export const STREAMS = ["events", "decisions", "results", "timers", "state"] as const;
 export type StreamName = (typeof STREAMS)[number];
 
+/** A log keeps history, up to a cap. The other streams keep the last message of each subject. */
+export const isLog = (stream: StreamName): boolean => stream !== "timers" && stream !== "state";
+
 /** Keeps a subject well inside the server's limit on a protocol line. */
 const LONGEST_TOKEN = 600;
 

@@ -1,6 +1,8 @@
 import { cpSync, rmSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, onTestFinished, test } from "vitest";
+import { BusFullError } from "../../libs/bus/errors.js";
+import { provision } from "../../libs/bus/provision.js";
 import { STREAMS } from "../../libs/protocol/subjects.js";
 import { startNats, startNatsCluster } from "../../libs/stack/index.js";
 import { useStack } from "../support/installation.js";
@@ -95,6 +97,24 @@ test("a log that is full of living objects says so, loses none, and goes on once
   await widgets.converged(names, 1);
   await widgets.settle(names, 2);
   await reckon.ready();
+});
+
+test("a log that several publishers fill to the brim keeps its oldest message", async () => {
+  const { widgets } = await onOwnBus();
+  const publishers = [await widgets.bus(), await widgets.bus(), await widgets.bus()];
+  await provision(publishers[0], { replicas: 1, maxBytes: 1 << 20 });
+  const fill = async (stream, bytes) => {
+    // Bounded, since a stream that evicts never refuses.
+    for (let count = 0; count < 500; count++) await stream.publish(`long${"g".repeat(200)}`, "x".repeat(bytes));
+  };
+  for (const role of ["events", "decisions", "results"]) {
+    await publishers[0][role].publish("oldest", "quiet");
+    for (const bytes of [50_000, 1000, 100, 1])
+      await Promise.all(publishers.map((bus) => expect(fill(bus[role], bytes)).rejects.toThrow(BusFullError)));
+    const { firstSeq, bytes } = await publishers[0][role].info();
+    expect(firstSeq).toBe(1);
+    expect(bytes).toBeGreaterThan(0.89 * (1 << 20));
+  }
 });
 
 test("a server whose storage is full is waited for", async () => {
