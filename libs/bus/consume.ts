@@ -1,7 +1,8 @@
-import { createInbox, type Msg } from "nats";
+import { createInbox, type Msg, type Subscription } from "nats";
 import type { Connection } from "./connection.js";
 import { BusError } from "./errors.js";
 import { Delivery, isDelivery } from "./message.js";
+import { placeConsumer } from "./placement.js";
 
 export interface ConsumeOptions {
   /** Default: the whole stream. */
@@ -20,6 +21,7 @@ const IDLE_HEARTBEAT_MS = 2000;
 const REDELIVERABLE_HEARTBEAT_MS = 10_000;
 const SILENT_BEATS = 2;
 const LARGEST_BATCH = 256;
+const FIRST_PATIENCE_MS = 200;
 
 function startOf(from: ConsumeOptions["from"]): object {
   if (from === "last-per-subject") return { deliver_policy: "last_per_subject" };
@@ -42,28 +44,24 @@ export async function* consume(
 ): AsyncGenerator<Delivery[]> {
   const { signal, redeliverable } = options;
   const heartbeatMs = redeliverable ? REDELIVERABLE_HEARTBEAT_MS : IDLE_HEARTBEAT_MS;
-  const inbox = createInbox();
   let arrived: Msg[] = [];
   let silentBeats = 0;
   let wake = (): void => undefined;
   const rouse = (): void => wake();
 
-  connection.signal.throwIfAborted();
-  const subscription = connection.nats.subscribe(inbox, {
-    callback(error, message) {
-      if (error) return;
-      arrived.push(message);
-      silentBeats = 0;
-      wake();
-    },
-  });
+  const callback = (error: Error | null, message: Msg): void => {
+    if (error) return;
+    arrived.push(message);
+    silentBeats = 0;
+    wake();
+  };
   const watchdog = setInterval(() => ++silentBeats > SILENT_BEATS && wake(), heartbeatMs);
   connection.signal.addEventListener("abort", rouse);
   signal?.addEventListener("abort", rouse);
+  let subscription: Subscription | undefined;
   let consumer: string | undefined;
   try {
     const config = {
-      deliver_subject: inbox,
       filter_subject: stream.prefix + (options.filter ?? ">"),
       ...startOf(options.from),
       ...(redeliverable
@@ -73,16 +71,18 @@ export async function* consume(
       flow_control: true,
       idle_heartbeat: heartbeatMs * NS_PER_MS,
       inactive_threshold: 5000 * NS_PER_MS,
-      mem_storage: true,
-      num_replicas: 1,
     };
     // Finding the last message of each of very many subjects takes the server a while.
     const timeoutMs = options.from === "last-per-subject" ? 60_000 : undefined;
-    ({ name: consumer } = await connection.api<{ name: string }>(
-      `CONSUMER.CREATE.${stream.name}`,
-      { stream_name: stream.name, config },
-      timeoutMs,
-    ));
+    for (let patienceMs = FIRST_PATIENCE_MS; consumer === undefined; patienceMs *= 1.3) {
+      connection.signal.throwIfAborted();
+      subscription?.unsubscribe();
+      arrived = [];
+      const inbox = createInbox();
+      subscription = connection.nats.subscribe(inbox, { callback });
+      const delivering = { ...config, deliver_subject: inbox };
+      consumer = await placeConsumer(connection, stream.name, delivering, { patienceMs, timeoutMs });
+    }
     silentBeats = 0;
 
     let delivered = 0;
@@ -118,7 +118,7 @@ export async function* consume(
     clearInterval(watchdog);
     connection.signal.removeEventListener("abort", rouse);
     signal?.removeEventListener("abort", rouse);
-    subscription.unsubscribe();
+    subscription?.unsubscribe();
     if (consumer) connection.api(`CONSUMER.DELETE.${stream.name}.${consumer}`).catch(() => undefined);
   }
 }

@@ -188,4 +188,11 @@ test("a three-node NATS cluster loses the leader of its streams", async () => {
   const [before, after] = widgets.logged("Ran", "timer");
   expect(after.time - before.time).toBeGreaterThanOrEqual(8000);
   expect(widgets.services()[0].output).not.toMatch(/has lost data/);
+
+  // The cluster still puts a third of all new consumers on the dead node.
+  const { events } = await widgets.bus();
+  const firstBatch = async () => {
+    for await (const batch of events.scan()) return batch[0].seq;
+  };
+  expect(await Promise.all(Array.from({ length: 20 }, firstBatch))).toEqual(Array(20).fill(1));
 });
