@@ -53,7 +53,7 @@ async function bench(names: string[], flags: Flags): Promise<void> {
   if (!flags.report) return;
   const { writeReport } = await import("./report/report.js");
   await writeReport(results, dirname(flags.results));
-  progress(`Wrote performance.md and performance.svg in ${dirname(flags.results)}`);
+  progress(`Wrote the chart and the tables in ${dirname(flags.results)}`);
 }
 
 const command = new Command("bench")
@@ -67,7 +67,7 @@ const command = new Command("bench")
   .option("--contestants <names>", "who takes part in drain and latency", parseContestants, Object.keys(CONTESTANTS))
   .option("--profile <dir>", "write a CPU profile of each of Reckon's services there", (path) => resolve(path))
   .option("--results <file>", "where results are merged, by measure", resolve(DOCS, "performance.json"))
-  .option("--report", "write performance.md and .svg beside the results; measures only what is named")
+  .option("--report", "write the chart and the pages' tables beside the results; measures only what is named")
   .action(bench);
 for (const [name, [size, meaning]] of Object.entries(SIZES)) {
   command.option(`--${flagOf(name)} <count>`, meaning, wholeNumber(name === "seconds" ? 1 : 10), size);

@@ -36,10 +36,10 @@ function targetRow(
   return [...head, formatNumber(value) + unit, spread(each), (met ? "met" : "**missed**") + caveat];
 }
 
-export const targetTable = (results: Results): string =>
+export const targetTable = (results: Results, shown: (measure: string) => boolean = () => true): string =>
   table(
     ["Measure", "Target", "Figure", "Spread", "Result"],
-    TARGETS.map((target) => targetRow(target, results[target.measure])),
+    TARGETS.filter(({ measure }) => shown(measure)).map((target) => targetRow(target, results[target.measure])),
   );
 
 const LABELS: Readonly<Record<string, string>> = {
@@ -86,8 +86,18 @@ const LABELS: Readonly<Record<string, string>> = {
 
 export const labelOf = (name: string): string => LABELS[name] ?? name.replace(/^cpuMs\.(.*)/, "CPU ms per item: $1");
 
+/** The command, the machine and the versions behind a result. */
+export function methodOf(measure: string, { series, hardware, versions, sizes, at }: Result): string {
+  const flags = Object.entries({ rounds: Object.values(series)[0]?.length, ...sizes }).map(
+    ([name, size]) => `--${flagOf(name)} ${size}`,
+  );
+  const programs = Object.entries(versions).map((pair) => pair.join(" "));
+  return `\`npm run bench -- ${measure} ${flags.join(" ")}\` on ${at.slice(0, 10)}; ${hardware}; ${programs.join(", ")}.`;
+}
+
 /** Every figure of one measure: a column for each subject. */
-function detailsOf(measure: string, { series, hardware, versions, sizes, at }: Result): string {
+function detailsOf(measure: string, result: Result): string {
+  const { series } = result;
   const names = Object.keys(series);
   const subjects = [...new Set(names.map((name) => name.slice(0, name.indexOf("."))))];
   const figures = [...new Set(names.map((name) => name.slice(name.indexOf(".") + 1)))];
@@ -97,15 +107,9 @@ function detailsOf(measure: string, { series, hardware, versions, sizes, at }: R
     labelOf(figure),
     ...subjects.map((subject) => cell(series[`${subject}.${figure}`])),
   ]);
-  const flags = Object.entries({ rounds: Object.values(series)[0]?.length, ...sizes }).map(
-    ([name, size]) => `--${flagOf(name)} ${size}`,
+  return [`### ${measure}`, methodOf(measure, result), table(["Median (spread)", ...subjects.map(labelOf)], rows)].join(
+    "\n\n",
   );
-  const programs = Object.entries(versions).map((pair) => pair.join(" "));
-  return [
-    `### ${measure}`,
-    `\`npm run bench -- ${measure} ${flags.join(" ")}\` on ${at.slice(0, 10)}; ${hardware}; ${programs.join(", ")}.`,
-    table(["Median (spread)", ...subjects.map(labelOf)], rows),
-  ].join("\n\n");
 }
 
 export const detailTables = (results: Results): string =>
