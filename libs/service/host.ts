@@ -1,4 +1,5 @@
 import { setMaxListeners } from "node:events";
+import { setFlagsFromString } from "node:v8";
 import { collectDefaultMetrics, Registry } from "prom-client";
 import type { Logger } from "./logger.js";
 import { createProbeServer, listen } from "./probes.js";
@@ -13,10 +14,13 @@ export interface HostOptions extends Pick<ServiceContext, "config" | "address" |
 
 /** Beyond the drain timeout: how long stopping may take before the process gives up on the bus. */
 const STOP_GRACE_MS = 10_000;
+const HEAP_GROWTH = "--heap-growing-percent";
 
 /** Runs services in this process, with their probes, until SIGTERM or SIGINT. They stop in the order given. */
 export async function hostServices(services: Readonly<Record<string, Service>>, options: HostOptions): Promise<void> {
   const { log, host, config, address, keyring } = options;
+  // Where memory is plentiful, V8 lets a heap grow to four times what is alive before it collects.
+  if (!process.execArgv.some((flag) => flag.startsWith(HEAP_GROWTH))) setFlagsFromString(`${HEAP_GROWTH}=50`);
   const metrics = new Registry();
   // The default resolution of the event loop monitor would wake an idle process a hundred times a second.
   collectDefaultMetrics({ register: metrics, eventLoopMonitoringPrecision: 500 });

@@ -47,6 +47,8 @@ export class Timers {
   readonly #busy = new Set<Promise<void>>();
   /** For each running key: the earliest delayed trigger since its run began. */
   readonly #running = new Map<string, Wake | undefined>();
+  /** No timer is due before this, so a sweep need not look at each. */
+  #earliestMs = Infinity;
 
   constructor(private readonly options: TimersOptions) {}
 
@@ -108,8 +110,12 @@ export class Timers {
   }
 
   sweep(nowMs: number): void {
+    if (this.#earliestMs - nowMs >= PUT_BACK_WITHIN_MS) return;
+    this.#earliestMs = Infinity;
     for (const slot of this.#slots.values()) {
-      const remainingMs = (slot.wanted?.dueAtMs ?? Infinity) - nowMs;
+      const dueAtMs = slot.wanted?.dueAtMs ?? Infinity;
+      const remainingMs = dueAtMs - nowMs;
+      this.#earliestMs = Math.min(this.#earliestMs, dueAtMs);
       if (
         slot.state === "held"
           ? remainingMs < PUT_BACK_WITHIN_MS
@@ -136,6 +142,7 @@ export class Timers {
     };
     count(slot.wanted, -1);
     count((slot.wanted = timer), 1);
+    this.#earliestMs = Math.min(this.#earliestMs, timer?.dueAtMs ?? Infinity);
   }
 
   #set(key: string, timer: Timer | undefined): void {
