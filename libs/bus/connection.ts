@@ -111,6 +111,7 @@ export class Connection {
         const pending = this.#pending.get(message.subject);
         this.#pending.delete(message.subject);
         pending?.resolve(message);
+        this.#restIfIdle();
       },
     });
     void nats
@@ -182,6 +183,10 @@ export class Connection {
       this.#pending.delete(reply);
       pending.reject(new BusError(`${pending.what}: NATS did not answer in time.`));
     }
+    this.#restIfIdle();
+  }
+
+  #restIfIdle(): void {
     if (this.#pending.size > 0) return;
     clearInterval(this.#ticker);
     this.#ticker = undefined;

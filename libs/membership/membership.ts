@@ -13,6 +13,8 @@ import { LiveState } from "./live-state.js";
 /** A little less than the lease, so that a member doubts itself before others may evict it. */
 const FRESH_MS = LEASE_MS - 400;
 const HEARTBEAT_TIMEOUT_MS = LEASE_MS - HEARTBEAT_MS;
+/** A timer that fires this much early still counts for its beat. */
+const TIMER_SLACK_MS = 20;
 
 /**
  * One service's time on the bus. Its heartbeat is a compare-and-set, and so is its eviction, so an evicted member
@@ -65,8 +67,7 @@ export class Membership extends EventEmitter<{ beat: []; change: [] }> {
   /** Resolves once the live state is up to date. `previousId` is this process's last membership, which it ends. */
   async join(previousId: string | undefined): Promise<void> {
     await this.#beat();
-    const timer = setInterval(() => this.announce(), HEARTBEAT_MS);
-    this.signal.addEventListener("abort", () => clearInterval(timer));
+    this.#keepBeating();
     this.attend(this.#follow());
     await this.until(() => this.live.members.has(this.id));
     if (previousId !== undefined) await this.#evict(previousId);
@@ -114,6 +115,21 @@ export class Membership extends EventEmitter<{ beat: []; change: [] }> {
       for (const signal of [this.signal, orElse]) signal?.addEventListener("abort", check);
       check();
     });
+  }
+
+  /** All members beat at the same times of day, so each wakes once for everyone's heartbeats and not for each. */
+  #keepBeating(): void {
+    const { signal } = this;
+    let timer: NodeJS.Timeout | undefined;
+    const schedule = (): void => {
+      const delayMs = HEARTBEAT_MS + TIMER_SLACK_MS - ((Date.now() + TIMER_SLACK_MS) % HEARTBEAT_MS);
+      timer = setTimeout(() => {
+        this.announce();
+        schedule();
+      }, delayMs);
+    };
+    if (!signal.aborted) schedule();
+    signal.addEventListener("abort", () => clearTimeout(timer));
   }
 
   async #beat(): Promise<void> {
