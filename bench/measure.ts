@@ -2,7 +2,7 @@
 export const SIZES = {
   backlog: [4000, "Services to drain, and to replay"],
   changes: [300, "changes timed for latency"],
-  perWorker: [600, "slow runs for each worker"],
+  perWorker: [800, "slow runs for each worker"],
   bigBacklog: [20_000, "Services in the backlog that an edit must overtake"],
   objects: [50_000, "objects for memory and restart; the small set is a tenth of it"],
   timers: [100_000, "sleeping timers"],

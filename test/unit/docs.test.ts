@@ -1,6 +1,6 @@
 // The references say neither more nor less than the code.
-import { readdirSync, readFileSync } from "node:fs";
-import { join, resolve } from "node:path";
+import { existsSync, readdirSync, readFileSync } from "node:fs";
+import { dirname, join, resolve } from "node:path";
 import * as sdk from "kube-reckon";
 import { testController } from "kube-reckon/testing";
 import { describe, expect, test } from "vitest";
@@ -122,4 +122,36 @@ test("docs/sdk.md names every export, built-in kind and member of ctx", async ()
   const code = [...codeIn(page), ...page.match(/^```ts[^]*?^```/gm)].join(" ");
   const names = [...exports, ...Object.keys(sdk.kinds), ...members.map((member) => `ctx.${member}`)];
   expect(names.filter((name) => !new RegExp(`\\b${name}\\b`).test(code))).toEqual([]);
+});
+
+test("docs/guarantees.md cites tests that exist, for each of the nine guarantees", () => {
+  const guarantees = [...sectionsOf("docs/guarantees.md")].filter(([anchor]) => /^g\d/.test(anchor));
+  expect(guarantees).toHaveLength(9);
+  for (const [anchor, text] of guarantees) {
+    expect(rowsIn(text), anchor).not.toEqual([]);
+    for (const [file, name] of rowsIn(text)) {
+      const [path] = codeIn(file);
+      const source = read(`test/${path.startsWith("unit/") ? "" : "integration/"}${path}.test.ts`);
+      expect(source.includes(name), `${path}: ${name}`).toBe(true);
+    }
+  }
+});
+
+test("every link between the pages leads to a file, and to a heading in it", () => {
+  const docs = readdirSync(join(ROOT, "docs"), { recursive: true }).filter((path) => path.endsWith(".md"));
+  const anchorsOf = (path) =>
+    [...read(path).matchAll(/^#+ (.*)/gm)].map(([, title]) =>
+      title
+        .toLowerCase()
+        .replace(/[^\w -]/g, "")
+        .replaceAll(" ", "-"),
+    );
+  for (const page of ["README.md", ...docs.map((path) => join("docs", path))]) {
+    const prose = read(page).replace(/^```[^]*?^```/gm, "");
+    for (const [link, file, anchor] of prose.matchAll(/\]\((?!https?:)([^)#]*)#?([^)]*)\)/g)) {
+      const target = file ? join(dirname(page), file) : page;
+      expect(existsSync(join(ROOT, target)), `${page}: ${link}`).toBe(true);
+      if (anchor) expect(anchorsOf(target), `${page}: ${link}`).toContain(anchor);
+    }
+  }
 });
