@@ -123,16 +123,25 @@ describe("shoot-schedule", () => {
   });
 
   test("a confined Shoot waits for its window across a restart", async () => {
+    const restart = async () => {
+      await reckon.stop();
+      reckon = await stack.run(config);
+    };
+    // The window must not pass during the restart, however slow this machine is.
+    const startedAtMs = Date.now();
+    await restart();
+    const leadMs = 10_000 + 4 * (Date.now() - startedAtMs);
     // The last quarter of an hour does not count, so this window is three seconds long.
-    const beginMs = Math.ceil(Date.now() / 1000) * 1000 + 12_000;
+    const beginMs = Math.ceil((Date.now() + leadMs) / 1000) * 1000;
     const daily = (ms) => `${new Date(ms).toISOString().slice(11, 19).replaceAll(":", "")}+0000`;
     const timeWindow = { begin: daily(beginMs), end: daily(beginMs + 903_000) };
     await stack.apply(make.shoot("confined", { maintenance: { confineSpecUpdateRollout: true, timeWindow } }));
     await expect.poll(() => lastOperation("confined")).toMatchObject({ type: "Create", state: "Succeeded" });
 
-    await reckon.stop();
-    reckon = await stack.run(config);
-    await expect.poll(() => lastOperation("confined")).toMatchObject({ type: "Reconcile", state: "Succeeded" });
+    await restart();
+    await expect
+      .poll(() => lastOperation("confined"), { timeout: leadMs + 45_000 })
+      .toMatchObject({ type: "Reconcile", state: "Succeeded" });
     expect(Date.parse((await lastOperation("confined")).lastUpdateTime)).toBeGreaterThanOrEqual(beginMs);
   });
 

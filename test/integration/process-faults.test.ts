@@ -84,8 +84,12 @@ test("a decision that reaches the bus after its worker lost the partition is ref
   const widgets = await widgetsOn(stack);
   const [, writer] = await widgets.start("watcher", "writer");
   const cutOff = widgets.launch("reconciler", { env: { NATS_URL: `nats://127.0.0.1:${proxy.port}` } });
+  // Before its first decision a worker asks how full the stream is, which it could not do once it is cut off.
+  await widgets.put("first", { child: "nothing" });
+  const { decisions } = await widgets.bus();
+  await expect.poll(() => decisions.last(">").catch(() => undefined)).toBeDefined();
   await widgets.put("a", { child: "generated", gate: `${widgets.dir}/open` });
-  await cutOff.waitForLog(/^Ran/);
+  await expect.poll(() => widgets.logged("Ran", "a")).not.toEqual([]);
   await widgets.put("b", { gate: `${widgets.dir}/never` });
   await expect.poll(() => widgets.logged("Ran", "b")).not.toEqual([]);
   proxy.pause();
@@ -95,6 +99,8 @@ test("a decision that reaches the bus after its worker lost the partition is ref
   await cutOff.waitForLog(({ msg, key }) => msg === "Aborted" && key.endsWith("/b"));
 
   proxy.resume();
+  // An answer to the closed connection would reset it, and with it what it still holds.
+  proxy.pause({ direction: "toClient" });
   await writer.waitForLog(/^Skipped: The worker has lost this key's partition/);
   expect(await widgets.children()).toHaveLength(1);
 });
