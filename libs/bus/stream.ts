@@ -181,7 +181,11 @@ export class Stream {
   async purge(what: { readonly throughSeq: number } | { readonly filter: string }): Promise<void> {
     // To the server, a limit of 0 or 1 means everything.
     if ("throughSeq" in what && what.throughSeq < 1) return;
-    const request = "filter" in what ? { filter: this.prefix + what.filter } : { seq: what.throughSeq + 1 };
+    // Without a filter, NATS 2.9 miscounts what it purges among removed messages, and the stream then looks full for ever.
+    const request =
+      "filter" in what
+        ? { filter: this.prefix + what.filter }
+        : { filter: `${this.prefix}>`, seq: what.throughSeq + 1 };
     await this.connection.api(`STREAM.PURGE.${this.name}`, request, 60_000);
   }
 

@@ -117,6 +117,24 @@ test("a log that several publishers fill to the brim keeps its oldest message", 
   }
 });
 
+test("purging in steps among removed messages keeps the later ones, and the count of bytes", async () => {
+  const { widgets } = await onOwnBus();
+  const bus = await widgets.bus();
+  await provision(bus, { replicas: 1, maxBytes: 1 << 20 });
+  const { decisions } = bus;
+  const publish = () => decisions.publish("same", "x".repeat(1000));
+  await publish();
+  const { bytes: each } = await decisions.info();
+  for (let count = 1; count < 300; count++) await publish();
+  for (let seq = 3; seq <= 300; seq += 3) await decisions.remove(seq);
+  for (let throughSeq = 7; throughSeq < 300; throughSeq += 7) {
+    await decisions.purge({ throughSeq });
+    const messages = 300 - throughSeq - (100 - Math.floor(throughSeq / 3));
+    expect(await decisions.info()).toMatchObject({ messages, bytes: messages * each });
+    expect(await decisions.get(throughSeq % 3 === 2 ? throughSeq + 2 : throughSeq + 1)).toBeDefined();
+  }
+});
+
 test("a server whose storage is full is waited for", async () => {
   const { nats, widgets } = await onOwnBus({
     nats: { jetstreamConfig: "max_file_store: 10MB" },
