@@ -18,7 +18,8 @@ export interface Installation {
 /** The servers and the five services, each a process of its own. If it fails, the stack's watchdog cleans up. */
 export async function startInstallation(): Promise<Installation> {
   const config = await loadConfig(ROOT + CONFIG);
-  const stack = await startStack({ kube: { crds: crdsFor(config, { upstream: true }) } });
+  const crds = crdsFor(config, { upstream: true });
+  const stack = await startStack({ kube: { crds, controllerManager: "if-available" } });
   console.log(`   etcd, kube-apiserver (${stack.kube.url}) and nats-server (${stack.nats.url}) are up`);
 
   const start = (service: string, ...flags: string[]): [string, ReckonProcess] => [

@@ -76,7 +76,7 @@ export async function develop({ config, cluster, port, verbose, ...options }: De
     throw new UsageError(`--apply: ${messageOf(cause)}`, { cause });
   });
 
-  if (!cluster) say("Starting etcd, kube-apiserver and nats-server");
+  if (!cluster) say("Starting etcd, kube-apiserver, kube-controller-manager and nats-server");
   const servers = await (cluster ? givenClusters(cluster, say) : localServers());
   const session = new Session({
     servers,

@@ -17,7 +17,7 @@ export interface Servers {
 }
 
 export async function localServers(): Promise<Servers> {
-  const { kube, env, stop } = await startStack();
+  const { kube, env, stop } = await startStack({ kube: { controllerManager: "if-available" } });
   return {
     env,
     stop,

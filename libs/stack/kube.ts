@@ -2,6 +2,7 @@ import { generateKeyPairSync, randomBytes } from "node:crypto";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { type CertificateAuthority, createCertificateAuthority } from "./certificates.js";
+import { withControllerManager } from "./controller-manager.js";
 import { type LocalEtcd, startEtcd } from "./etcd.js";
 import { type KubeApi, KubeApiError, createKubeApi } from "./kube-api.js";
 import { type KubeRequest, connectToKube } from "./kube-request.js";
@@ -9,7 +10,7 @@ import { type KubeconfigOptions, writeKubeconfig } from "./kubeconfig.js";
 import type { Manifests } from "./manifests.js";
 import { LOOPBACK, freePort, retryIfPortTaken } from "./ports.js";
 import type { LocalProcess } from "./process.js";
-import { type Progress, findPrograms } from "./programs/find.js";
+import { MissingProgramsError, type Progress, findPrograms } from "./programs/find.js";
 import { inTurn, startServer } from "./server.js";
 import { type ScratchFolder, scratchFolder } from "./watchdog.js";
 
@@ -18,6 +19,8 @@ export interface KubeOptions {
   apiServerFlags?: readonly string[];
   /** Installed and served before the start resolves. */
   crds?: Manifests;
+  /** Runs the garbage collector and the namespace controller. `if-available` says so and goes on if it cannot. */
+  controllerManager?: boolean | "if-available";
   onProgress?: Progress;
 }
 
@@ -160,9 +163,24 @@ async function serve(
   };
 }
 
-/** Starts etcd and a kube-apiserver. There is no controller manager, scheduler or kubelet. */
+async function findControllerManager(options: KubeOptions): Promise<string | undefined> {
+  const { controllerManager, onProgress = console.error } = options;
+  if (!controllerManager) return undefined;
+  try {
+    return (await findPrograms(["kube-controller-manager"], options))["kube-controller-manager"];
+  } catch (error) {
+    if (controllerManager === true || !(error instanceof MissingProgramsError)) throw error;
+    onProgress(
+      `${error.message}\nGoing on without it: a deleted owner's children stay, and so does a deleted namespace.`,
+    );
+    return undefined;
+  }
+}
+
+/** Starts etcd and a kube-apiserver. There is no scheduler or kubelet. */
 export async function startKube(options: KubeOptions = {}): Promise<LocalKube> {
   const programs = await findPrograms(["etcd", "kube-apiserver"], options);
+  const manager = await findControllerManager(options);
   const folder = scratchFolder("reckon-kube");
   let etcd: LocalEtcd | undefined;
   let kube: LocalKube | undefined;
@@ -170,7 +188,7 @@ export async function startKube(options: KubeOptions = {}): Promise<LocalKube> {
     const store = (etcd = await startEtcd(programs.etcd, folder.path));
     kube = await retryIfPortTaken(() => serve(programs["kube-apiserver"], store, folder, options));
     if (options.crds) await kube.installCrds(options.crds);
-    return kube;
+    return manager ? await withControllerManager(manager, kube) : kube;
   } catch (error) {
     await (kube ?? etcd)?.stop();
     await folder.remove();

@@ -4,6 +4,26 @@ import { waitFor } from "./wait.js";
 
 const START_LIMIT_MS = 120_000;
 
+/** Enough for the trace of a Go panic. */
+const LAST_WORDS_LINES = 40;
+
+/** Writes the end of the server's log to stderr if it ends without having been told to. */
+function reportingDeath(program: string, server: LocalProcess): LocalProcess {
+  const { stop, kill } = server;
+  let expected = false;
+  void server.exited.then((exit) => {
+    if (expected) return;
+    const name = `${basename(program)} of the local stack (process ${server.pid})`;
+    console.error(`${name} ${describeExit(exit)}. Its log ends:\n${server.tail(LAST_WORDS_LINES)}`);
+  });
+  // A server that is already dead when it is stopped is still reported.
+  const expect = (): void => void (expected ||= server.running);
+  return Object.assign(server, {
+    stop: (options) => (expect(), stop(options)),
+    kill: () => (expect(), kill()),
+  } satisfies Partial<LocalProcess>);
+}
+
 /** Starts a server and waits until it is ready. On failure nothing is left running, and the error ends with its log. */
 export async function startServer(
   program: string,
@@ -16,7 +36,7 @@ export async function startServer(
   void server.exited.then((exit) => death.abort(new Error(`it ${describeExit(exit)}`)));
   try {
     await waitFor("it to be ready", isReady, { timeoutMs: START_LIMIT_MS, intervalMs: 40, signal: death.signal });
-    return server;
+    return reportingDeath(program, server);
   } catch (cause) {
     await server.kill();
     const reason = (cause as Error).message;

@@ -12,7 +12,7 @@ export interface RunningReckon {
   stop(): Promise<void>;
 }
 
-/** A real etcd, kube-apiserver and nats-server on loopback ports. No controller manager, scheduler or kubelet runs. */
+/** A real etcd, kube-apiserver and nats-server on loopback ports. No scheduler or kubelet runs. */
 export interface TestStack {
   /** For kubectl, a client library or a `reckon` command of your own. */
   readonly env: { readonly KUBECONFIG: string; readonly NATS_URL: string };
@@ -30,17 +30,28 @@ export interface TestStack {
   stop(): Promise<void>;
 }
 
-/** Starts the local stack. The first call on a machine may have to install the three servers. */
-export async function startTestStack(options: { readonly crds?: Manifests } = {}): Promise<TestStack> {
+interface TestStackOptions {
+  readonly crds?: Manifests;
+  /** Also runs kube-controller-manager's garbage collector and namespace controller. Default: false. */
+  readonly controllerManager?: boolean;
+}
+
+/** Starts the local stack. The first call on a machine may have to install its servers. */
+export async function startTestStack({ crds, controllerManager }: TestStackOptions = {}): Promise<TestStack> {
   // Loaded here, so that tests with no servers do not pay for it.
   const { startReckon, startStack } = await import("../stack/index.js");
-  const stack = await startStack({ kube: { crds: options.crds } });
+  const stack = await startStack({ kube: { crds, controllerManager } });
   const { api } = stack.kube;
   const started: ReckonProcess[] = [];
 
   return {
     env: stack.env,
-    apply: async (manifests) => void (await api.apply([manifests].flat())),
+    async apply(manifests) {
+      const applied = await api.apply([manifests].flat());
+      // The garbage collector has to learn of new kinds.
+      if (controllerManager && applied.some(({ kind }) => kind === "CustomResourceDefinition"))
+        await stack.kube.installCrds([]);
+    },
     patch: async (object, patch, patchOptions) => void (await api.patch(object, patch, patchOptions)),
     delete: (object) => api.delete(object),
     get: ({ apiVersion, kind }, name, namespace) => api.get({ apiVersion, kind, metadata: { name, namespace } }),
