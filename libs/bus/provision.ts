@@ -1,4 +1,5 @@
 import { randomBytes } from "node:crypto";
+import { setTimeout as sleep } from "node:timers/promises";
 import { FORMAT } from "../protocol/format.js";
 import { isLog, STREAMS } from "../protocol/subjects.js";
 import type { Bus } from "./bus.js";
@@ -17,13 +18,26 @@ interface StreamConfig {
   readonly max_bytes: number;
 }
 
+const [CREATION_POLL_MS, CREATION_POLLS] = [10, 500];
+
+/**
+ * Waits for a stream that another service is still creating. NATS 2.9 lists a stream before it has a store, and dies
+ * of a message get or an update until then. Such a stream has Go's zero time as its time of creation.
+ */
 async function configOf({ connection, name }: Stream): Promise<StreamConfig | undefined> {
   try {
-    return (await connection.api<{ config: StreamConfig }>(`STREAM.INFO.${name}`)).config;
+    for (let polls = 0; polls < CREATION_POLLS; polls++) {
+      const { config, created } = await connection.api<{ config: StreamConfig; created: string }>(
+        `STREAM.INFO.${name}`,
+      );
+      if (!created.startsWith("0001-")) return config;
+      await sleep(CREATION_POLL_MS);
+    }
   } catch (error) {
     if (hasCode(error, JETSTREAM_CODES.streamNotFound)) return undefined;
     throw error;
   }
+  throw new BusError(`NATS has not finished creating the stream ${name}. Look at its log.`);
 }
 
 function idOf(stream: Stream, config: StreamConfig | undefined): string {
