@@ -4,12 +4,15 @@ import { groupOf } from "../sdk/kind.js";
 import { fieldOf, isJsonObject, jsonEqual } from "../sdk/merge-patch.js";
 import type { JsonPatchOperation, KubeObject } from "../sdk/object.js";
 import type { AdmissionOperation, Webhook } from "../sdk/webhook.js";
+import { describeError } from "./errors.js";
 import type { Plan } from "./plan.js";
-import { InvalidObjectError, typed } from "./typed.js";
+import { freeze, InvalidObjectError, typed } from "./typed.js";
+import { inexactIn, lossInJson } from "./values.js";
 
 /** The parts of an AdmissionReview's `request` that a webhook needs. */
 export interface AdmissionRequest {
   readonly kind?: { readonly group?: string; readonly version?: string; readonly kind?: string } | null;
+  readonly resource?: { readonly group?: string; readonly resource?: string } | null;
   readonly operation?: string;
   readonly subResource?: string;
   readonly object?: unknown;
@@ -29,9 +32,19 @@ export interface AdmissionVerdict {
 const OPERATIONS: readonly unknown[] = ["CREATE", "UPDATE", "DELETE"];
 const refused = (code: number, message: string): AdmissionVerdict => ({ allowed: false, code, message });
 
-/** The object as the webhook's kind types it, or why it cannot be. */
-function decode({ kind }: Webhook, raw: unknown): KubeObject | string {
+/** Some subresources have a body of another kind than their parent's: `scale` a Scale, and `eviction` an Eviction. */
+function hasOtherBody({ kind, rules }: Webhook, request: AdmissionRequest): boolean {
+  const { subResource, resource } = request;
+  if (!subResource || !request.kind?.kind || request.kind.kind === kind.kind) return false;
+  const isParent =
+    !resource || (resource.resource === kind.plural && (resource.group ?? "") === groupOf(kind.apiVersion));
+  return isParent && rules.some(({ subresource }) => subresource === subResource || subresource === "*");
+}
+
+/** The object as the webhook's kind types it, or why it cannot be. A body of another kind is passed on as it is. */
+function decode({ kind }: Webhook, raw: unknown, otherBody: boolean): KubeObject | string {
   if (!isJsonObject(raw) || !isJsonObject(raw.metadata)) return `The request holds no ${kind.kind} with metadata.`;
+  if (otherBody) return freeze(raw as unknown as KubeObject);
   if (raw.kind !== kind.kind || raw.apiVersion !== kind.apiVersion) {
     return `The object is not a ${kind.kind} of ${kind.apiVersion}.`;
   }
@@ -85,8 +98,15 @@ function verdictOf(webhook: Webhook, request: AdmissionRequest, seen: KubeObject
   if (jsonEqual(seen, answer)) return { allowed: true };
   if (webhook.type === "validating") throw new TypeError('A validating webhook cannot mutate. Use type "mutating".');
   if (request.operation === "DELETE") throw new TypeError("An object cannot be mutated while it is deleted.");
-  const wanted = JSON.parse(JSON.stringify(carryOver(request.object, seen, answer))) as object;
-  const patch = jsonPatch.compare(request.object as object, wanted) as JsonPatchOperation[];
+  const edited = carryOver(request.object, seen, answer);
+  const patch = jsonPatch.compare(
+    request.object as object,
+    JSON.parse(JSON.stringify(edited)) as object,
+  ) as JsonPatchOperation[];
+  // What the patch leaves alone stays as it was sent, however large its numbers are.
+  const changes = Object.fromEntries(patch.map((step) => [step.path, fieldOf(step, "value")]));
+  const problem = lossInJson(edited) ?? inexactIn(changes, request.object);
+  if (problem) throw new TypeError(`The change cannot be stored exactly: ${problem}`);
   return patch.length > 0 ? { allowed: true, patch } : { allowed: true };
 }
 
@@ -100,17 +120,18 @@ export async function admit(
   try {
     const { apiVersion, kind } = webhook.kind;
     const { group = "", version, kind: given } = request.kind ?? {};
-    if (given !== kind || group !== groupOf(apiVersion) || version !== apiVersion.split("/").at(-1)) {
+    const otherBody = hasOtherBody(webhook, request);
+    if (!otherBody && (given !== kind || group !== groupOf(apiVersion) || version !== apiVersion.split("/").at(-1))) {
       const got = `${given ?? "no kind"} of ${group && `${group}/`}${version ?? "no version"}`;
       return refused(400, `${webhook.name} admits ${kind} of ${apiVersion}, and got ${got}.`);
     }
     if (!OPERATIONS.includes(request.operation)) {
       return refused(400, `${webhook.name} admits ${OPERATIONS.join(", ")}, and got ${String(request.operation)}.`);
     }
-    const object = decode(webhook, request.operation === "DELETE" ? request.oldObject : request.object);
+    const object = decode(webhook, request.operation === "DELETE" ? request.oldObject : request.object, otherBody);
     if (typeof object === "string") return refused(400, object);
     // A stored object that fails its schema must not block the update that repairs it.
-    const old = request.oldObject ? decode(webhook, request.oldObject) : undefined;
+    const old = request.oldObject ? decode(webhook, request.oldObject, otherBody) : undefined;
     if (typeof old === "string") log.warn(`ctx.old is left out: ${old}`);
 
     const answer: unknown = await webhook.admit(object, {
@@ -124,7 +145,7 @@ export async function admit(
     });
     return verdictOf(webhook, request, object, answer);
   } catch (error) {
-    const message = `${webhook.name} failed: ${error instanceof Error ? error.message : String(error)}`;
+    const message = `${webhook.name} failed: ${describeError(error)}`;
     log.error({ err: error }, message);
     return refused(500, message);
   }

@@ -2,9 +2,9 @@ import { keyOf } from "../protocol/key.js";
 import { isSecret } from "../protocol/source.js";
 import { isPathSegment, type Target } from "../protocol/write.js";
 import { TerminalError } from "../sdk/errors.js";
-import { groupOf, type Kind } from "../sdk/kind.js";
+import type { Kind } from "../sdk/kind.js";
 import { isJsonObject, type JsonObject } from "../sdk/merge-patch.js";
-import { controllerOf, type KubeObject, type ObjectKey, type ObjectMeta, type OwnerReference } from "../sdk/object.js";
+import type { KubeObject, ObjectKey, ObjectMeta, OwnerReference } from "../sdk/object.js";
 
 export type Body = JsonObject & { readonly metadata: Partial<ObjectMeta> };
 
@@ -30,22 +30,7 @@ function referenceTo(owner: KubeObject, child: Target): OwnerReference {
   return { apiVersion: owner.apiVersion, kind: owner.kind, name, uid, controller: true, blockOwnerDeletion: true };
 }
 
-/** Two controllers that both claim a child would overwrite each other for ever. */
-export function checkNotTaken(child: KubeObject, owner: KubeObject): void {
-  const current = controllerOf(child);
-  if (!current) return;
-  if (
-    current.kind === owner.kind &&
-    current.name === owner.metadata.name &&
-    groupOf(current.apiVersion) === groupOf(owner.apiVersion)
-  )
-    return;
-  throw new Error(
-    `${child.kind} ${keyOf(child.metadata)} is already controlled by ${current.kind} ${current.name}. Give the child another name.`,
-  );
-}
-
-/** The server never returns `stringData`, so a body that kept it could not be compared with the stored Secret. */
+/** The server never returns `stringData`, so an edit of `data` would not take it out of our `managedFields` entry. */
 function withEncodedData({ stringData, ...body }: Body): Body {
   if (!isJsonObject(stringData)) return body;
   const encoded = Object.entries(stringData).map(([name, text]) => [
@@ -53,6 +38,14 @@ function withEncodedData({ stringData, ...body }: Body): Body {
     Buffer.from(String(text)).toString("base64"),
   ]);
   return { ...body, data: { ...(body.data as JsonObject | undefined), ...Object.fromEntries(encoded) } };
+}
+
+/** The server takes only text in a Secret's `stringData`. A number or a boolean has one spelling, and is let through. */
+export function checkStringData(kind: Kind, draft: Body | undefined): void {
+  if (!isSecret(kind) || !isJsonObject(draft?.stringData)) return;
+  const name = Object.entries(draft.stringData).find(([, value]) => typeof value === "object")?.[0];
+  if (name !== undefined)
+    throw new TerminalError(`The Secret's stringData.${name} is not text. Give a string, or leave it out.`);
 }
 
 /** Fills in what an author may leave out of an object to create or apply, and drops what the server assigns. */

@@ -1,6 +1,9 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 import type { EffectRecord } from "../protocol/decision.js";
+import type { Log } from "../sdk/context.js";
+import { causesOf, ownMessage } from "./errors.js";
 import type { Snapshots } from "./snapshot.js";
+import { lossInJson } from "./values.js";
 
 /** Gives a recorded effect in place of running it. It throws if the record has none. */
 export type EffectSource = (name: string) => EffectRecord;
@@ -14,7 +17,10 @@ const scope = new AsyncLocalStorage<{ readonly owner: Effects; readonly record: 
 export class Effects {
   readonly records: EffectRecord[] = [];
 
-  constructor(private readonly snapshots: Snapshots) {}
+  constructor(
+    private readonly snapshots: Snapshots,
+    private readonly log: Log,
+  ) {}
 
   /** The effect that the caller is inside of, if any. */
   get current(): EffectRecord | undefined {
@@ -28,6 +34,8 @@ export class Effects {
     try {
       const value = await scope.run({ owner: this, record }, fn);
       record.ended = { type: "returned", value: this.snapshots.of(`The result of effect "${name}"`, value) };
+      const loss = lossInJson(value);
+      if (loss) this.log.warn(`The result of effect "${name}" is recorded as JSON, and ${loss}`);
       return outcomeOf(record.ended);
     } catch (cause) {
       record.ended = this.#describe(cause);
@@ -43,27 +51,33 @@ export class Effects {
   }
 
   #describe(error: unknown): Ending {
-    if (!(error instanceof Error)) return { type: "threw", name: "Error", message: String(error), fields: {} };
-    const fields = Object.entries(error).flatMap(([field, value]) => {
+    const fields = Object.entries(typeof error === "object" && error ? error : {}).flatMap(([field, value]) => {
       try {
         return [[field, this.snapshots.of(field, value)] as const];
       } catch {
         return [];
       }
     });
-    return {
-      type: "threw",
-      name: String(error.name),
-      message: String(error.message),
-      fields: Object.fromEntries(fields),
-    };
+    const causes = causesOf(error).map(named);
+    return { type: "threw", ...named(error), fields: Object.fromEntries(fields), ...(causes.length > 0 && { causes }) };
   }
 }
 
+function named(error: unknown): { name: string; message: string } {
+  return error instanceof Error
+    ? { name: String(error.name), message: String(error.message) }
+    : { name: "Error", message: ownMessage(error) };
+}
+
 /** A live run gets the same copy that a replay would, so that the two cannot behave differently. */
-function outcomeOf(ending: Ending, cause?: unknown): unknown {
+function outcomeOf(ending: Ending, thrown?: unknown): unknown {
   if (ending.type === "returned") return structuredClone(ending.value);
-  const error = Object.assign(new Error(ending.message), structuredClone(ending.fields), { name: ending.name });
-  if (cause instanceof Error) error.stack = cause.stack;
+  const cause = ending.causes?.reduceRight<Error | undefined>(
+    (inner, { name, message }) => Object.assign(new Error(message, inner && { cause: inner }), { name }),
+    undefined,
+  );
+  const { name, message, fields } = ending;
+  const error = Object.assign(new Error(message, cause && { cause }), structuredClone(fields), { name, message });
+  if (thrown instanceof Error) error.stack = thrown.stack;
   throw error;
 }

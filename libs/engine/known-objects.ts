@@ -2,9 +2,13 @@ import { keyOf, objectId } from "../protocol/key.js";
 import type { Result } from "../protocol/result.js";
 import { targetId, type Write } from "../protocol/write.js";
 import type { KubeObject } from "../sdk/object.js";
+import { fieldsIn, type Patch } from "./patches.js";
 import type { StateReader } from "./reader.js";
 import { storedFormOf } from "./typed.js";
-import { afterPatch } from "./unchanged.js";
+
+/** Whether a patch writes to anything but metadata and status. */
+export const patchesSpec = ({ body }: Patch): boolean =>
+  fieldsIn(body).some((name) => name !== "metadata" && name !== "status");
 
 export interface Known {
   /** The version that a write to it is guarded by. */
@@ -13,6 +17,10 @@ export interface Known {
   readonly object: KubeObject;
   /** Whether `object` is certain, so that a write that leaves it alone can be dropped. */
   readonly exact: boolean;
+  /** The object as it is stored, without the unsent writes. Absent if the run has not read this version. */
+  readonly stored?: KubeObject;
+  /** An unsent patch changes more than metadata and status. The server may then set or clear other such fields too. */
+  readonly specPatched?: boolean;
 }
 
 /** What one run knows of the objects that it writes, so that its writes build on each other and do not conflict. */
@@ -23,7 +31,10 @@ export class KnownObjects {
   /** The version that each unguarded write was based on. It moves the version too, and later writes must follow. */
   readonly #bases = new WeakMap<Write, string>();
 
-  constructor(private readonly reader: StateReader) {}
+  constructor(
+    private readonly reader: StateReader,
+    private readonly predict: (known: KubeObject, patch: Patch) => KubeObject | undefined,
+  ) {}
 
   hasUnsent(id: string): boolean {
     return this.#unsent.has(id);
@@ -41,7 +52,7 @@ export class KnownObjects {
     // The author may pass an edited copy, so only what was really read counts as known.
     const read = current ?? storedFormOf(given) ?? this.reader.peek(given, given.metadata).object;
     return read?.metadata.resourceVersion === version && read
-      ? { resourceVersion: version, object: read, exact: true }
+      ? { resourceVersion: version, object: read, exact: true, stored: read }
       : { resourceVersion: version, object: given, exact: false };
   }
 
@@ -56,16 +67,28 @@ export class KnownObjects {
   wrote(write: Write, before: Known | undefined): void {
     if (write.verb === "event") return;
     if (before?.resourceVersion) this.#bases.set(write, before.resourceVersion);
-    const after = write.verb === "patch" && before ? afterPatch(before.object, write) : undefined;
+    const after = write.verb === "patch" && before ? this.predict(before.object, write) : undefined;
     const object = after ?? before?.object ?? ("body" in write ? (write.body as unknown as KubeObject) : undefined);
-    if (object)
-      this.#unsent.set(targetId(write.target), { object, exact: after !== undefined && before?.exact === true });
+    if (!object) return;
+    this.#unsent.set(targetId(write.target), {
+      object,
+      exact: after !== undefined && before?.exact === true,
+      stored: before?.stored,
+      specPatched: before?.specPatched === true || (write.verb === "patch" && patchesSpec(write)),
+    });
   }
 
-  flushed(writes: readonly Write[], result: Result, stillUnsent: readonly Write[]): void {
+  /** These writes have been answered, or were needless. */
+  settled(writes: readonly Write[], stillUnsent: readonly Write[]): void {
+    for (const { target } of writes) {
+      const id = targetId(target);
+      if (!stillUnsent.some((later) => targetId(later.target) === id)) this.#unsent.delete(id);
+    }
+  }
+
+  flushed(writes: readonly Write[], result: Result): void {
     for (const [index, write] of writes.entries()) {
       const id = targetId(write.target);
-      if (!stillUnsent.some((later) => targetId(later.target) === id)) this.#unsent.delete(id);
       const { status, saw } = result.writes[index] ?? {};
       if (status !== "applied" || !saw || !("object" in saw)) continue;
       const guard = "resourceVersion" in write ? write.resourceVersion : undefined;

@@ -3,15 +3,23 @@ import { targetId, type Write } from "../protocol/write.js";
 import { ConflictError } from "../sdk/errors.js";
 import type { KubeObject } from "../sdk/object.js";
 import type { Known, KnownObjects } from "./known-objects.js";
+import type { Receipts } from "./receipts.js";
+
+export interface WriteFlags {
+  readonly isCondition?: boolean;
+  readonly force?: boolean;
+}
 
 /** A run's unsent writes, and its flushes, which go out one at a time. */
 export class Outbox {
   #unsent: Write[] = [];
   #lastCondition: Write | undefined;
   #flushing: Promise<unknown> | undefined;
+  #taken: Write[] = [];
 
   constructor(
     private readonly known: KnownObjects,
+    private readonly receipts: Receipts,
     private readonly overlay: Map<string, Sighting>,
     private readonly send: (writes: Write[]) => Promise<Result>,
   ) {}
@@ -26,18 +34,26 @@ export class Outbox {
   }
 
   /** Conditions set on one object in a row become one write, since each holds the whole list. */
-  add(write: Write, before: Known | undefined, isCondition = false): void {
+  add(write: Write, before: Known | undefined, { isCondition, force }: WriteFlags = {}): void {
     const id = targetId(write.target);
     const last = this.#unsent.at(-1);
     const replaces = isCondition && last !== undefined && last === this.#lastCondition && targetId(last.target) === id;
     if (replaces) this.#unsent.pop();
     this.#lastCondition = isCondition ? write : undefined;
     this.#unsent.push(write);
+    this.receipts.note(write, force ? "forced" : before?.stored);
     this.known.wrote(write, before);
   }
 
+  /** The writes that are left when the run has ended. */
   take(): Write[] {
-    return this.#unsent.splice(0).map((write) => this.known.rebased(write));
+    this.#taken = this.receipts.screen(this.#unsent.splice(0));
+    return this.#taken.map((write) => this.known.rebased(write));
+  }
+
+  /** Takes in the result of the writes that `take` gave. */
+  answered(result: Pick<Result, "writes">): void {
+    this.receipts.learn(this.#taken, result);
   }
 
   flush(): Promise<KubeObject[]> {
@@ -48,15 +64,18 @@ export class Outbox {
   }
 
   async #send(taken: Write[]): Promise<KubeObject[]> {
-    if (taken.length === 0) return [];
-    const writes = taken.map((write) => this.known.rebased(write));
-    const result = await this.send(writes);
+    const needed = this.receipts.screen(taken);
+    const writes = needed.map((write) => this.known.rebased(write));
+    const result = writes.length > 0 ? await this.send(writes) : undefined;
+    this.known.settled(taken, this.#unsent);
+    if (!result) return [];
+    this.receipts.learn(needed, result);
     for (const { saw } of result.writes) if (saw) this.overlay.set(saw.id, saw);
-    this.known.flushed(writes, result, this.#unsent);
+    this.known.flushed(writes, result);
     if (result.status === "conflict") throw new ConflictError(result.message);
     if (result.status !== "applied") throw new Error(result.message ?? "The worker has lost this key's partition.");
-    return result.writes.flatMap(({ saw }, index) =>
-      saw && "object" in saw && writes[index]?.verb !== "delete" ? [saw.object] : [],
+    return result.writes.flatMap(({ status, saw }, index) =>
+      status === "applied" && saw && "object" in saw && writes[index]?.verb !== "delete" ? [saw.object] : [],
     );
   }
 }

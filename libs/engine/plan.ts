@@ -70,6 +70,11 @@ export function sameKind(a: Pick<Kind, "apiVersion" | "kind">, b: Pick<Kind, "ap
   return a.kind === b.kind && a.apiVersion === b.apiVersion;
 }
 
+/** The declared kind under which the controller writes objects of this type, if it does. */
+export function writableKind({ grants }: Plan, type: Pick<Kind, "apiVersion" | "kind">): Kind | undefined {
+  return grants.find(({ kind }) => sameKind(kind, type))?.kind;
+}
+
 function parseSettings(definition: ControllerDefinition, given: unknown): unknown {
   const declared = definition.settings ?? z.object({});
   // A plain z.object would silently drop a misspelled setting.

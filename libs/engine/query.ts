@@ -3,6 +3,7 @@ import type { Kind } from "../sdk/kind.js";
 import { fieldOf } from "../sdk/merge-patch.js";
 import { controllerOf, type KubeObject } from "../sdk/object.js";
 import { formatSelector, meetsAll, parseSelector } from "../sdk/selector.js";
+import { UndeclaredError } from "./errors.js";
 import type { Input } from "./plan.js";
 import type { IndexFunction, SourceView } from "./store.js";
 import { InvalidObjectError, typed } from "./typed.js";
@@ -27,7 +28,8 @@ const present = (value: unknown): string[] => (typeof value === "string" ? [valu
 function declaredIndex(kind: Kind, inputs: readonly Input[], name: string): IndexFunction {
   const input = inputs.find(({ indexes }) => indexes && Object.hasOwn(indexes, name));
   const index = input?.indexes?.[name];
-  if (!index) throw new Error(`There is no index "${name}" on ${kind.plural}. Declare it in the input's \`indexes\`.`);
+  if (!index)
+    throw new UndeclaredError(`There is no index "${name}" on ${kind.plural}. Declare it in the input's \`indexes\`.`);
   return (raw) => {
     const object = typed(input.kind, raw);
     if (object instanceof InvalidObjectError) return [];

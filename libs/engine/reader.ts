@@ -1,3 +1,4 @@
+import type { Applied } from "../protocol/applied.js";
 import type { Read } from "../protocol/decision.js";
 import { keyOf, objectId } from "../protocol/key.js";
 import type { Source } from "../protocol/source.js";
@@ -5,6 +6,7 @@ import type { ListQuery, Log, Reader } from "../sdk/context.js";
 import type { Kind } from "../sdk/kind.js";
 import type { KubeObject, ObjectKey } from "../sdk/object.js";
 import { isKind } from "./definition.js";
+import { UndeclaredError } from "./errors.js";
 import { overlaid, type Overlay } from "./overlay.js";
 import { sameKind, type Input, type Plan } from "./plan.js";
 import { compileQuery } from "./query.js";
@@ -37,6 +39,8 @@ const byNamespaceThenName = ({ metadata: a }: KubeObject, { metadata: b }: KubeO
 
 /** `ctx.get` and `ctx.list` over the declared inputs. */
 export class StateReader implements Reader {
+  #applied: Map<KubeObject, Applied> | undefined;
+
   constructor(private readonly options: ReaderOptions) {}
 
   get<T extends KubeObject>(kind: Kind<T>, name: string, namespace?: string): T | undefined {
@@ -89,6 +93,11 @@ export class StateReader implements Reader {
     return { seenBy, object: this.#find(seenBy, keyOf(key)) };
   }
 
+  /** The controllers' `managedFields` entries in an object that `peek` gave. */
+  appliedTo(object: KubeObject): Applied | undefined {
+    return this.#applied?.get(object);
+  }
+
   /** The key's own object as the log has it, and with the overlay on top. */
   own(key: string): { logged?: KubeObject; object?: KubeObject } {
     return this.#read(this.options.plan.primary, key);
@@ -109,7 +118,10 @@ export class StateReader implements Reader {
     const entry = state.get(key);
     record?.({ source: input.source.id, what, at: state.position, found: entry?.seq ?? 0 });
     const sighting = overlay?.size ? overlay.get(objectId(input.kind, key)) : undefined;
-    return { logged: entry?.object, object: overlaid(input, entry?.object, sighting) };
+    const object = overlaid(input, entry?.object, sighting);
+    const shown = sighting && "object" in sighting && sighting.object === object ? sighting : entry;
+    if (object && shown?.applied) (this.#applied ??= new Map()).set(object, shown.applied);
+    return { logged: entry?.object, object };
   }
 
   #inputsOf(kind: Kind, call: string): Input[] {
@@ -128,7 +140,7 @@ export class StateReader implements Reader {
   #undeclared(kind: Kind, namespace: string | undefined): Error {
     const { plan } = this.options;
     const which = sameKind(plan.primary.kind, kind) ? `other ${kind.plural}` : kind.plural;
-    return new Error(
+    return new UndeclaredError(
       `${plan.name} did not declare that it reads ${which}${namespace ? ` in ${namespace}` : ""}. Add the kind to its \`reads\`.`,
     );
   }

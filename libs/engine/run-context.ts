@@ -1,19 +1,21 @@
-import type { Read } from "../protocol/decision.js";
+import type { Read, RunRecord } from "../protocol/decision.js";
 import { parseKey } from "../protocol/key.js";
 import type { ObjectEvent } from "../protocol/event.js";
 import type { Result, Sighting } from "../protocol/result.js";
 import type { Write } from "../protocol/write.js";
-import type { Context, Log } from "../sdk/context.js";
+import type { Context, Log, Recorded } from "../sdk/context.js";
 import type { KubeObject } from "../sdk/object.js";
 import { Effects, type EffectSource } from "./effects.js";
 import { KnownObjects } from "./known-objects.js";
 import { Outbox } from "./outbox.js";
 import type { Overlay } from "./overlay.js";
-import { sameKind, type Plan } from "./plan.js";
+import { writableKind, type Plan } from "./plan.js";
 import { seededRandom } from "./random.js";
 import { StateReader, type ViewProvider } from "./reader.js";
+import { Receipts, type ReceiptStore } from "./receipts.js";
 import { Snapshots } from "./snapshot.js";
 import { InvalidObjectError, typed } from "./typed.js";
+import { WRITE_RULES, type WriteRules } from "./write-rules.js";
 import { WriteBuilder } from "./writes.js";
 
 /** The world of one run. A worker, a replay and the test kit each supply their own. */
@@ -35,6 +37,11 @@ export interface RunHost {
   flush(writes: Write[]): Promise<Result>;
   /** If given, no effect is executed. */
   readonly recordedEffect?: EffectSource;
+  /** Lasts from run to run. A replay has `recordedNeedless` in its place. */
+  readonly receipts?: ReceiptStore;
+  readonly recordedNeedless?: readonly string[];
+  /** Default: those of this release. */
+  readonly rules?: WriteRules;
 }
 
 /** One run's `ctx`, and what it has recorded. */
@@ -46,7 +53,12 @@ export class RunContext {
   readonly reader: StateReader;
   readonly known: KnownObjects;
   readonly overlay: Overlay;
+  readonly receipts: Receipts;
+  readonly rules: WriteRules;
   readonly ctx: Context;
+  phase: RunRecord["phase"] = "none";
+  /** The key's object, once it has been read. */
+  own: KubeObject | undefined;
   #closed = false;
   #reenacting = false;
 
@@ -59,7 +71,8 @@ export class RunContext {
     const overlay = new Map<string, Sighting>();
     for (const sighting of host.overlay) overlay.set(sighting.id, sighting);
     this.overlay = overlay;
-    const effects = (this.effects = new Effects(snapshots));
+    const effects = (this.effects = new Effects(snapshots, host.log));
+    const rules = (this.rules = host.rules ?? WRITE_RULES);
     const reader = (this.reader = new StateReader({
       plan,
       view: (source, what) => host.view(source, what, this.#reenacting),
@@ -69,8 +82,17 @@ export class RunContext {
       overlay,
       record: (read) => void (effects.current || this.#closed || this.reads.push(read)),
     }));
-    const known = (this.known = new KnownObjects(reader));
-    const outbox = (this.outbox = new Outbox(known, overlay, (writes) => host.flush(writes)));
+    const known = (this.known = new KnownObjects(reader, (object, patch) => {
+      const kind = writableKind(plan, patch.target);
+      return kind && rules.predictPatch(kind, object, patch);
+    }));
+    const receipts = (this.receipts = new Receipts({
+      plan,
+      store: host.receipts,
+      recorded: host.recordedNeedless,
+      appliedTo: (object) => reader.appliedTo(object),
+    }));
+    const outbox = (this.outbox = new Outbox(known, receipts, overlay, (writes) => host.flush(writes)));
 
     // A replay skips what happens inside an effect, so that must not use up the recorded clock or random sequence.
     const [random, nameRandom, effectRandom] = [0, 0x5bd1e995, 0x2545f491].map((salt) =>
@@ -87,13 +109,16 @@ export class RunContext {
       reader,
       known,
       snapshots,
+      rules,
+      run: this,
+      log: host.log,
       now,
       nameRandom: () => (effects.current ? effectRandom() : nameRandom()),
-      emit: (write, before, isCondition) => {
+      emit: (write, before, flags) => {
         this.#checkOpen();
         const steps = effects.current?.steps;
         // Conditions set inside and outside an effect stay apart, as they would be in a replay.
-        outbox.add(write, before, isCondition && !steps);
+        outbox.add(write, before, steps ? { force: flags?.force } : flags);
         steps?.push(write);
       },
     });
@@ -109,7 +134,7 @@ export class RunContext {
       now,
       random: () => (effects.current ? effectRandom() : random()),
       effect: <Value>(name: string, fn: (signal: AbortSignal) => Value | Promise<Value>) =>
-        this.#effect(name, fn) as Promise<Value>,
+        this.#effect(name, fn) as Promise<Recorded<Value>>,
       get: (kind, name, namespace) => reader.get(kind, name, namespace),
       list: (kind, query) => reader.list(kind, query),
       apply: (kind, object, options) => writes.apply(kind, object, options),
@@ -134,7 +159,7 @@ export class RunContext {
     this.#checkOpen();
     this.effects.current?.steps.push("flush");
     return (await this.outbox.flush()).map((stored) => {
-      const kind = this.plan.grants.find((grant) => sameKind(grant.kind, stored))?.kind;
+      const kind = writableKind(this.plan, stored);
       const object = kind ? typed(kind, stored) : stored;
       return object instanceof InvalidObjectError ? stored : object;
     });

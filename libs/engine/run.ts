@@ -1,5 +1,6 @@
 import type { RunOutcome, RunRecord } from "../protocol/decision.js";
 import { objectId } from "../protocol/key.js";
+import type { Result } from "../protocol/result.js";
 import type { Write } from "../protocol/write.js";
 import type { Finalizer, Gone } from "../sdk/controller.js";
 import { delayMs } from "../sdk/duration.js";
@@ -7,11 +8,17 @@ import { ConflictError, TerminalError } from "../sdk/errors.js";
 import { fieldOf } from "../sdk/merge-patch.js";
 import type { KubeObject } from "../sdk/object.js";
 import { requeueAfter } from "../sdk/outcome.js";
+import { describeError, UndeclaredError } from "./errors.js";
+import { reportInvalid } from "./invalid-object.js";
 import type { Plan } from "./plan.js";
 import { RunContext, type RunHost } from "./run-context.js";
-import { InvalidObjectError, typed, typedOrThrow } from "./typed.js";
+import { InvalidObjectError, typed } from "./typed.js";
+import type { WriteRules } from "./write-rules.js";
 
-export interface RunReport extends Pick<RunRecord, "phase" | "reads" | "clock" | "effects" | "outcome"> {
+export interface RunReport extends Pick<
+  RunRecord,
+  "phase" | "reads" | "clock" | "effects" | "outcome" | "rules" | "needless"
+> {
   /** The writes that no flush has sent. */
   readonly writes: Write[];
   /** What was thrown, with its stack. */
@@ -29,15 +36,11 @@ function outcomeOfValue(value: unknown): RunOutcome {
   throw new TypeError(`The run returned a value of type ${typeof value}. Return nothing, or requeueAfter("10m").`);
 }
 
-function outcomeOfError(error: unknown): RunOutcome {
-  let message: string;
-  try {
-    message = String(error instanceof Error ? error.message || error.name : error).slice(0, LONGEST_MESSAGE);
-  } catch {
-    message = "The run threw something that is not an Error.";
-  }
+function outcomeOfError(error: unknown, { strict }: WriteRules): RunOutcome {
+  const message = describeError(error).slice(0, LONGEST_MESSAGE);
   if (error instanceof ConflictError) return { type: "conflict", message };
-  return { type: error instanceof TerminalError ? "terminal" : "error", message };
+  const terminal = error instanceof TerminalError && (strict || !(error instanceof UndeclaredError));
+  return { type: terminal ? "terminal" : "error", message };
 }
 
 /** One run of one key. This is all that a worker, a replay and the test kit do to run a controller. */
@@ -45,7 +48,6 @@ export class Run {
   /** Settles once the run has ended and none of its flushes is under way. It never rejects. */
   readonly report: Promise<RunReport>;
   readonly #context: RunContext;
-  #phase: RunReport["phase"] = "none";
   #quiet = false;
   #resolve: ((report: RunReport | Promise<RunReport>) => void) | undefined;
 
@@ -68,7 +70,7 @@ export class Run {
 
   /** Calls the controller. A synchronous controller has ended when this returns. */
   start(): this {
-    const fail = (error: unknown): void => this.#end(outcomeOfError(error), error);
+    const fail = (error: unknown): void => this.#end(outcomeOfError(error, this.#context.rules), error);
     const finish = (value: unknown): void => this.#end(outcomeOfValue(value));
     try {
       const value = this.#call();
@@ -85,20 +87,27 @@ export class Run {
     this.#end({ type: "aborted", reason, message });
   }
 
+  /** Takes in the result of the report's writes. */
+  answered(result: Pick<Result, "writes">): void {
+    this.#context.outbox.answered(result);
+  }
+
   #end(outcome: RunOutcome, error?: unknown): void {
     const resolve = this.#resolve;
     if (!resolve) return;
     this.#resolve = undefined;
-    const { outbox, reads, clock, effects } = this.#context;
+    const { outbox, reads, clock, effects, receipts, rules } = this.#context;
     this.#context.close();
     this.#quiet = outbox.empty;
     const report = (): RunReport => ({
-      phase: this.#phase,
+      phase: this.#context.phase,
       reads,
       clock,
       effects: effects.records.map((effect) => ({ ...effect, steps: [...effect.steps] })),
       outcome,
       writes: outcome.type === "aborted" ? [] : outbox.take(),
+      needless: receipts.needless.length > 0 ? receipts.needless : undefined,
+      rules: rules.version,
       error,
     });
     resolve(outbox.flushing ? outbox.flushing.then(report) : report());
@@ -110,10 +119,13 @@ export class Run {
     const { logged, object: stored } = reader.own(this.host.key);
     if (!stored) {
       if (!definition.gone) return undefined;
-      this.#phase = "gone";
+      this.#context.phase = "gone";
       return definition.gone(this.#gone(logged), ctx);
     }
-    const object = typedOrThrow(primary.kind, stored);
+    this.#context.own = stored;
+    const object = typed(primary.kind, stored);
+    if (object instanceof InvalidObjectError)
+      throw this.#context.rules.strict ? reportInvalid(this.plan, ctx, stored, object) : object;
     const { finalizer } = definition;
     const { finalizers = [], deletionTimestamp } = object.metadata;
     if (finalizer && deletionTimestamp !== undefined) {
@@ -121,17 +133,17 @@ export class Run {
     }
     if (finalizer && !finalizers.includes(finalizer.name)) {
       // A run of its own, so that nothing that would need cleaning up can happen before the finalizer is stored.
-      this.#phase = "add-finalizer";
+      this.#context.phase = "add-finalizer";
       ctx.patch(object, { metadata: { finalizers: [...finalizers, finalizer.name] } });
       return requeueAfter(0);
     }
-    this.#phase = "reconcile";
+    this.#context.phase = "reconcile";
     return definition.reconcile(object, ctx);
   }
 
   async #cleanUp(finalizer: Finalizer, object: KubeObject): Promise<unknown> {
     const { ctx, known } = this.#context;
-    this.#phase = "cleanup";
+    this.#context.phase = "cleanup";
     const outcome: unknown = await finalizer.cleanup(object, ctx);
     if (outcome !== undefined && outcome !== null) return outcome;
     const remaining = known.of(object).object.metadata.finalizers?.filter((name) => name !== finalizer.name);

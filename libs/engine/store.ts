@@ -1,9 +1,11 @@
+import type { Applied } from "../protocol/applied.js";
 import type { KubeObject } from "../sdk/object.js";
 
 export interface Entry {
   readonly object: KubeObject;
   /** The event that gave this state. */
   readonly seq: number;
+  readonly applied?: Applied;
 }
 
 export type IndexFunction = (object: KubeObject) => readonly string[];

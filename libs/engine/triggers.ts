@@ -5,6 +5,7 @@ import type { HandlerContext } from "../sdk/input.js";
 import { groupOf } from "../sdk/kind.js";
 import { controllerOf, type KubeObject, type ObjectKey } from "../sdk/object.js";
 import type { WatchEvent } from "../sdk/predicate.js";
+import { describeError } from "./errors.js";
 import type { Input, Plan } from "./plan.js";
 import { StateReader, type ViewProvider } from "./reader.js";
 import { InvalidObjectError, typed } from "./typed.js";
@@ -134,7 +135,7 @@ export function route(plan: Plan, host: TriggerHost, sourceId: string, event: Wa
     try {
       filters.push(consult(plan, host, input, event, requests));
     } catch (error) {
-      const message = error instanceof Error ? error.message : String(error);
+      const message = describeError(error);
       filters.push(`${input.role} (${message})`);
       // A needless run is harmless and a missed one is not. The run also reports a `for` object that is invalid.
       mustRun = input.role === "for";

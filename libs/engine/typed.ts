@@ -3,6 +3,7 @@ import { TerminalError } from "../sdk/errors.js";
 import type { Kind } from "../sdk/kind.js";
 import { fieldOf } from "../sdk/merge-patch.js";
 import type { KubeObject } from "../sdk/object.js";
+import { describeError } from "./errors.js";
 import { explainIssues } from "./issues.js";
 
 /** Terminal, because only a change to the object can help. */
@@ -11,7 +12,7 @@ export class InvalidObjectError extends TerminalError {}
 const parsed = new WeakMap<Kind, WeakMap<KubeObject, KubeObject | InvalidObjectError>>();
 const originals = new WeakMap<KubeObject, KubeObject>();
 
-function freeze<T>(value: T): T {
+export function freeze<T>(value: T): T {
   if (typeof value !== "object" || value === null || Object.isFrozen(value) || ArrayBuffer.isView(value)) return value;
   Object.freeze(value);
   for (const name in value) freeze(value[name]);
@@ -32,7 +33,7 @@ function parse(kind: Kind, raw: KubeObject): KubeObject | InvalidObjectError {
       if (error) problems.push(...explainIssues(error, schema, [field]));
       else parts[field] = data;
     } catch (error) {
-      problems.push(`${field}: the schema threw ${String(error)}`);
+      problems.push(`${field}: the schema threw ${describeError(error)}`);
     }
   }
   if (problems.length > 0) {

@@ -1,75 +1,88 @@
+import { appliedBy } from "../protocol/applied.js";
 import { compiled } from "../protocol/compiled.js";
 import { keyOf } from "../protocol/key.js";
 import { targetId, writeSchema, type Write } from "../protocol/write.js";
 import { mergeCondition, type Condition, type StoredCondition } from "../sdk/conditions.js";
 import type { CreateOptions, DeleteOptions, EventDraft, GuardOptions, PatchOptions } from "../sdk/context.js";
+import { TerminalError } from "../sdk/errors.js";
 import type { Kind } from "../sdk/kind.js";
-import { fieldOf, isJsonObject, jsonEqual } from "../sdk/merge-patch.js";
+import { fieldOf, isJsonObject } from "../sdk/merge-patch.js";
 import type { KubeObject, ObjectKey } from "../sdk/object.js";
+import { whyTaken } from "./children.js";
+import { storableCondition } from "./conditions.js";
 import { isKind } from "./definition.js";
-import { checkNotTaken, completeDraft, targetOf, type Body } from "./draft.js";
+import { checkStringData, completeDraft, targetOf, type Body } from "./draft.js";
+import { UndeclaredError } from "./errors.js";
 import { explainIssues } from "./issues.js";
-import type { Known, KnownObjects } from "./known-objects.js";
+import { patchesSpec, type Known, type KnownObjects } from "./known-objects.js";
+import type { WriteFlags } from "./outbox.js";
 import { inScope } from "./overlay.js";
+import { OwnerRules, type OwnerRulesOptions } from "./owner-rules.js";
+import { sameObject } from "./patches.js";
 import { refusalOf } from "./permissions.js";
-import { sameKind, type Plan } from "./plan.js";
+import { writableKind } from "./plan.js";
 import { generatedName } from "./random.js";
 import type { StateReader } from "./reader.js";
 import type { Snapshots } from "./snapshot.js";
-import { afterPatch, hasApplied, sameObject, shapeOf } from "./unchanged.js";
+import { inexactIn } from "./values.js";
 
-/** Marks an applied object with the set of fields that were applied. */
-export const APPLIED_ANNOTATION = "kube-reckon/applied-fields";
-
-export interface WriteBuilderOptions {
-  readonly plan: Plan;
+export interface WriteBuilderOptions extends OwnerRulesOptions {
   readonly key: ObjectKey;
   readonly reader: StateReader;
   readonly known: KnownObjects;
   readonly snapshots: Snapshots;
   readonly now: () => Date;
   readonly nameRandom: () => number;
-  readonly emit: (write: Write, before: Known | undefined, isCondition?: boolean) => void;
+  readonly emit: (write: Write, before: Known | undefined, flags?: WriteFlags) => void;
 }
 
 /** Turns the `ctx` write calls into checked, guarded writes, and drops those that would change nothing. */
 export class WriteBuilder {
-  constructor(private readonly options: WriteBuilderOptions) {}
+  readonly #owners: OwnerRules;
 
-  create(kind: Kind, draft: unknown, { owner }: CreateOptions = {}): void {
-    const write = { verb: "create", ...this.#complete("create", kind, draft, owner) } as const;
-    this.options.emit(this.#checked(write), undefined);
+  constructor(private readonly options: WriteBuilderOptions) {
+    this.#owners = new OwnerRules(options);
+  }
+
+  create(kind: Kind, draft: unknown, { owner, force }: CreateOptions = {}): void {
+    const { target, body } = this.#complete("create", kind, draft, owner);
+    const write = this.#checked({ verb: "create", target, body: this.#owners.unblocking(body, owner, undefined) });
+    const admitted = force ? write : this.#owners.admit(write, owner, undefined);
+    if (admitted) this.options.emit(admitted, undefined);
   }
 
   apply(kind: Kind, draft: unknown, { owner, guard = true, force = false }: CreateOptions & GuardOptions = {}): void {
-    const { reader, known, emit } = this.options;
-    const { target, body: fields } = this.#complete("apply", kind, draft, owner);
-    const annotations = { ...fields.metadata.annotations, [APPLIED_ANNOTATION]: shapeOf(fields) };
-    const body = { ...fields, metadata: { ...fields.metadata, annotations } };
-    const write = this.#checked({ verb: "apply", target, body });
-
+    const { plan, reader, known, rules, emit } = this.options;
+    const { target, body: completed } = this.#complete("apply", kind, draft, owner);
+    const bare = this.#checked({ verb: "apply", target, body: completed });
     const { seenBy, object } = reader.peek(kind, target);
-    if (!object) {
-      // Only an input that would show the object can vouch that there is none.
-      const absent = guard && seenBy.some((input) => inScope(input, body as unknown as KubeObject));
-      return emit(absent ? { ...write, absent } : write, undefined);
+    const applied = object && reader.appliedTo(object);
+    const fields = this.#owners.unblocking(completed, owner, object);
+    const body = rules.withDigest(kind, fields, { controller: plan.name, object, applied });
+
+    if (object) {
+      const taken = owner && whyTaken(object, body);
+      if (taken) throw new Error(taken);
+      const entry = appliedBy(plan.name, applied);
+      if (!force && !known.hasUnsent(targetId(target)) && rules.isApplied(kind, body, object, entry)) return;
     }
-    if (owner) checkNotTaken(object, owner);
-    // An apply leaves the status subresource alone.
-    const compared = kind.statusSubresource ? { ...body, status: null } : body;
-    if (!force && !known.hasUnsent(targetId(target)) && hasApplied(object, compared)) return;
-    const before = known.of(object);
-    emit({ ...write, ...guardOf(object, before, guard) }, before);
+    const before = object && known.of(object);
+    // Only an input that would show the object can vouch that there is none.
+    const absent = !object && guard && seenBy.some((input) => inScope(input, body as unknown as KubeObject));
+    const write = { ...bare, body, ...(object && before && guardOf(object, before, guard)), ...(absent && { absent }) };
+    const admitted = force ? write : this.#owners.admit(write, owner, object);
+    if (admitted) emit(admitted, before, { force });
   }
 
   patch(object: KubeObject, given: unknown, options: PatchOptions = {}, isCondition = false): void {
+    const { known, rules, emit } = this.options;
     const { type = "merge", subresource, guard = true, force = false } = options;
-    const body = this.options.snapshots.of("The patch", given);
+    const body = this.#exact("The patch", given);
     if (type === "json" ? !Array.isArray(body) : !isJsonObject(body)) {
       throw new TypeError('ctx.patch needs an object as its body, or a list of operations with { type: "json" }.');
     }
     const kind = this.#kindOf("patch", object);
-    const before = this.options.known.of(object);
+    const before = known.of(object);
     const write = this.#checked({
       verb: "patch",
       target: targetOf(kind, object.metadata),
@@ -78,8 +91,12 @@ export class WriteBuilder {
       body: body as Body,
       ...guardOf(object, before, guard),
     });
-    const after = !force && before.exact && (subresource ?? "status") === "status" && afterPatch(before.object, write);
-    if (!after || !sameObject(after, before.object)) this.options.emit(write, before, isCondition);
+    if (force) return emit(write, before, { force });
+    const certain = before.exact && !(rules.strict && before.specPatched && patchesSpec(write));
+    const after = certain && (subresource ?? "status") === "status" && rules.predictPatch(kind, before.object, write);
+    if (after && sameObject(after, before.object)) return;
+    const admitted = this.#owners.admit(write, undefined, before.stored ?? object);
+    if (admitted) emit(admitted, before, { isCondition });
   }
 
   delete(
@@ -98,18 +115,14 @@ export class WriteBuilder {
     if (typeof given?.type !== "string" || !["True", "False", "Unknown"].includes(given.status)) {
       throw new TypeError('ctx.setCondition needs a type, and a status of "True", "False" or "Unknown".');
     }
-    const listed = fieldOf(fieldOf(this.options.known.of(object).object, "status"), "conditions");
+    const { known, rules, now } = this.options;
+    const listed = fieldOf(fieldOf(known.of(object).object, "status"), "conditions");
     const current = (Array.isArray(listed) ? listed : []) as StoredCondition[];
-    const condition = { observedGeneration: object.metadata.generation, ...given };
-    const conditions = mergeCondition(current, condition, this.options.now());
-
-    // A schema may prune observedGeneration, and built-in kinds omit empty text. Neither is a reason to write again.
+    const storable = rules.strict ? storableCondition(kind, given) : given;
+    const condition = { observedGeneration: object.metadata.generation, ...storable };
+    const merged = mergeCondition(current, condition, now());
     const existing = current.find(({ type }) => type === condition.type);
-    const same = ([field, value]: [string, unknown]): boolean =>
-      fieldOf(existing, field) === undefined
-        ? field === "observedGeneration" || !value
-        : jsonEqual(fieldOf(existing, field), value);
-    const body = { status: { conditions: Object.entries(condition).every(same) ? current : conditions } };
+    const body = { status: { conditions: rules.standsFor?.(existing, condition) ? current : merged } };
     this.patch(object, body, { subresource: kind.statusSubresource ? "status" : undefined }, true);
   }
 
@@ -126,7 +139,8 @@ export class WriteBuilder {
   #complete(call: string, kind: Kind, given: unknown, owner: KubeObject | undefined): ReturnType<typeof completeDraft> {
     if (!isKind(kind)) throw new TypeError(`ctx.${call} needs a kind first, from \`kinds\` or \`defineKind\`.`);
     if (owner !== undefined) checkObject(`${call}'s owner`, owner);
-    const draft = this.options.snapshots.of(`The ${kind.kind}`, given) as Body | undefined;
+    const draft = this.#exact(`The ${kind.kind}`, given) as Body | undefined;
+    if (this.options.rules.strict) checkStringData(kind, draft);
     const { name, generateName, namespace } = draft?.metadata ?? {};
     const resolved =
       name ?? (call === "create" && generateName ? generatedName(generateName, this.options.nameRandom) : undefined);
@@ -135,12 +149,23 @@ export class WriteBuilder {
     return completeDraft(kind, draft, key, owner);
   }
 
+  /** A copy as JSON, of a value that the API server can store exactly. */
+  #exact(what: string, given: unknown): unknown {
+    const { snapshots, rules, run } = this.options;
+    const copy = snapshots.of(what, given);
+    const problem = rules.strict && inexactIn(given, run.own);
+    if (problem) throw new TerminalError(`${what} cannot be stored exactly: ${problem}`);
+    return copy;
+  }
+
   #kindOf(call: string, object: KubeObject): Kind {
     checkObject(call, object);
     const { plan } = this.options;
-    const grant = plan.grants.find(({ kind }) => sameKind(kind, object));
-    if (grant) return grant.kind;
-    throw new Error(`${plan.name} did not declare that it writes ${object.kind}. Add the kind to its \`writes\`.`);
+    const kind = writableKind(plan, object);
+    if (kind) return kind;
+    throw new UndeclaredError(
+      `${plan.name} did not declare that it writes ${object.kind}. Add the kind to its \`writes\`.`,
+    );
   }
 
   /** A malformed write must fail its own run here; on the bus it would spoil a whole batch. */
@@ -148,7 +173,7 @@ export class WriteBuilder {
     const { error } = compiled(writeSchema).safeParse(write);
     if (error) throw new TypeError(`Bad ${write.verb}: ${explainIssues(error, writeSchema).join("; ")}`);
     const refusal = refusalOf(this.options.plan, write);
-    if (refusal) throw new Error(refusal);
+    if (refusal) throw new UndeclaredError(refusal);
     return write;
   }
 }

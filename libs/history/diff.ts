@@ -1,3 +1,4 @@
+import { APPLIED_ANNOTATION } from "../engine/applied.js";
 import { fieldOf, isJsonObject, jsonEqual } from "../sdk/merge-patch.js";
 import type { KubeObject } from "../sdk/object.js";
 import { formatField, itemKey, resolveField, type Step } from "./field-path.js";
@@ -47,6 +48,12 @@ export function diffValues(before: unknown, after: unknown, hides?: Hides, path:
   ];
 }
 
+/** An apply's digest moves with whatever else it changes, so that is shown only if it stands alone. */
+export function withoutDigest(changes: FieldChange[]): FieldChange[] {
+  const others = changes.filter(({ field, before, after }) => !(field.includes(APPLIED_ANNOTATION) && before && after));
+  return others.length > 0 ? others : changes;
+}
+
 /** Without what only names the object, or moves with every change. */
 function content({ apiVersion, kind, metadata, ...fields }: KubeObject): object {
   const { name, namespace, uid, resourceVersion, generation, creationTimestamp, ...rest } = metadata;
@@ -56,7 +63,7 @@ function content({ apiVersion, kind, metadata, ...fields }: KubeObject): object 
 /** What changed in an object, or in one field of it, with a Secret's values masked. */
 export function diffObjects(before: KubeObject | undefined, after: KubeObject, field?: readonly Step[]): FieldChange[] {
   const hides: Hides = (path) => isSecretField(after, path);
-  if (!field) return diffValues(before ? content(before) : {}, content(after), hides);
+  if (!field) return withoutDigest(diffValues(before ? content(before) : {}, content(after), hides));
   const [old, now] = [resolveField(before, field), resolveField(after, field)];
   return diffValues(old?.value, now?.value, hides, (now ?? old)?.path);
 }

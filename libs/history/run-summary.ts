@@ -14,6 +14,8 @@ export interface WriteSummary {
   /** `pending`: the log has no result. `fenced`: the worker had lost the key, so nothing was sent. */
   readonly status: WriteResult["status"] | "pending" | "fenced";
   readonly message?: string;
+  /** What the API server warned of, and what it ignored. */
+  readonly warnings?: readonly string[];
   /** The version that it left. */
   readonly change?: string;
 }
@@ -58,12 +60,13 @@ export interface RunSummary {
 function writesOf({ parts, sealed }: RecordedRun): WriteSummary[] {
   return parts.flatMap(({ writes, result }) =>
     writes.map((write, index): WriteSummary => {
-      const { status = "pending", message, saw } = result?.writes[index] ?? {};
+      const { status = "pending", message, saw, warnings } = result?.writes[index] ?? {};
       return {
         description: describeWrite(write),
         write: maskWrite(write, sealed),
         status: result?.status === "fenced" ? "fenced" : status,
         message,
+        warnings,
         change: status === "applied" && saw && "object" in saw ? changeId(saw.object) : undefined,
       };
     }),

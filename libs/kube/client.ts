@@ -31,9 +31,30 @@ export interface Call {
   readonly silenceMs?: number;
   /** Called just before each attempt is sent. It throws to call the request off. */
   readonly beforeSend?: () => void;
+  /** Hears each warning in a successful response, such as for a field that was pruned. */
+  readonly onWarning?: (text: string) => void;
 }
 
 const THROTTLED_RETRIES = 10;
+/** Warnings come as headers, and can be many more than Node's default has room for. */
+const LARGEST_HEADERS = 1024 * 1024;
+
+/** The server reads an apply's body as YAML, which refuses some of these characters and takes others for line ends. */
+const SPECIAL_IN_YAML = /[\u007f-\u009f\u2028\u2029\ufeff\ufffe\uffff]/g;
+
+function textOf(body: unknown): string {
+  const escape = (character: string): string => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`;
+  return JSON.stringify(body).replace(SPECIAL_IN_YAML, escape);
+}
+
+/** Each is `299 - "text"`, in UTF-8. Node joins them with commas. */
+function warningsIn({ headers: { warning } }: IncomingMessage): string[] {
+  if (!warning) return [];
+  const matches = Buffer.from(warning, "latin1")
+    .toString()
+    .matchAll(/299 \S+ "((?:[^"\\]|\\.)*)"/g);
+  return [...matches].map(([, quoted = ""]) => quoted.replace(/\\(.)/g, "$1"));
+}
 
 function readBody(response: IncomingMessage): Promise<string> {
   return new Promise((resolve, reject) => {
@@ -94,7 +115,10 @@ export class KubeClient {
     for (let attempt = 0; ; attempt++) {
       const response = await this.#send(call);
       const status = response.statusCode ?? 0;
-      if (status >= 200 && status < 300) return response;
+      if (status >= 200 && status < 300) {
+        for (const warning of warningsIn(response)) call.onWarning?.(warning);
+        return response;
+      }
       const body = parseLeniently(await readBody(response).catch(() => ""));
       const error = apiError(describeAction(call.verb, call.resource), status, body, response.headers["retry-after"]);
       // A token file that was read while it was being replaced is empty, which the server takes for no credentials.
@@ -126,7 +150,7 @@ export class KubeClient {
     const query = Object.entries(call.query ?? {}).flatMap(([name, value]) =>
       value === undefined ? [] : [`${name}=${encodeURIComponent(value)}`],
     );
-    const body = call.body === undefined ? undefined : JSON.stringify(call.body);
+    const body = call.body === undefined ? undefined : textOf(call.body);
     const headers: Record<string, string | number> = { accept: "application/json", "user-agent": "reckon", ...proof };
     if (body !== undefined) {
       headers["content-type"] = call.contentType ?? "application/json";
@@ -145,6 +169,7 @@ export class KubeClient {
         path:
           server.pathname.replace(/\/$/, "") + pathOf(call.resource) + (query.length > 0 ? `?${query.join("&")}` : ""),
         signal: call.signal,
+        maxHeaderSize: LARGEST_HEADERS,
         timeout: call.silenceMs ?? 65_000,
       });
       let response: IncomingMessage | undefined;

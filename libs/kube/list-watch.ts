@@ -1,8 +1,8 @@
 import type { Source } from "../protocol/source.js";
 import { fieldOf } from "../sdk/merge-patch.js";
-import type { KubeObject } from "../sdk/object.js";
+import type { KubeObject, ObjectKey } from "../sdk/object.js";
 import type { Call, KubeClient } from "./client.js";
-import { apiError } from "./errors.js";
+import { apiError, UnsupportedKindError } from "./errors.js";
 import { describeAction } from "./resource.js";
 
 export interface Page {
@@ -32,6 +32,21 @@ function withType({ apiVersion, kind }: Source, item: KubeObject): KubeObject {
   return Object.assign({ apiVersion, kind }, item);
 }
 
+/** Everything after the watcher tells objects apart by their UIDs, and orders their states by their versions. */
+function checkVersioned(metadata: unknown, isObject: boolean): void {
+  const version = fieldOf(metadata, "resourceVersion");
+  const problem =
+    typeof version !== "string" || !/^\d+$/.test(version)
+      ? `the resourceVersion ${JSON.stringify(version ?? null).slice(0, 80)}, which is not a number`
+      : isObject &&
+        ["name", "uid"].some((field) => typeof fieldOf(metadata, field) !== "string") &&
+        "an object without a name or UID";
+  if (!problem) return;
+  throw new UnsupportedKindError(
+    `Its API gives ${problem}, so its changes cannot be put in order. Take the kind out of the controller's inputs, and read it in an effect.`,
+  );
+}
+
 export async function* listPages(
   client: KubeClient,
   source: Source,
@@ -44,6 +59,8 @@ export async function* listPages(
     const query = { limit: String(limit), continue: next, labelSelector: source.selector };
     const text = await client.text({ verb: "list", resource: source, query, signal, silenceMs });
     const { items, metadata } = JSON.parse(text) as ListBody;
+    checkVersioned(metadata, false);
+    for (const item of items ?? []) checkVersioned(fieldOf(item, "metadata"), true);
     if (items?.length)
       limit = Math.max(1, Math.min(LARGEST_PAGE, Math.floor((PAGE_BYTES * items.length) / text.length)));
     next = metadata.continue || undefined;
@@ -51,21 +68,25 @@ export async function* listPages(
   } while (next);
 }
 
-/** One object, whatever its labels. It lists by name, so that a watcher needs no `get` permission. */
-export async function findObject(
+/**
+ * The source's object with this key, or without a key its first one: now, or as it was at a version. It lists, so that
+ * a watcher needs no `get` permission.
+ */
+export async function firstObject(
   client: KubeClient,
   source: Source,
-  { name, namespace }: KubeObject["metadata"],
+  { key, at }: { readonly key?: ObjectKey; readonly at?: string },
   signal: AbortSignal,
-): Promise<KubeObject | undefined> {
-  const fieldSelector = `metadata.name=${name.replace(/[\\,=]/g, "\\$&")}`;
-  const { items } = await client.call<ListBody>({
+): Promise<{ object?: KubeObject; resourceVersion: string }> {
+  const fieldSelector = key && `metadata.name=${key.name.replace(/[\\,=]/g, "\\$&")}`;
+  const exactly = at === undefined ? {} : { resourceVersion: at, resourceVersionMatch: "Exact" };
+  const { items, metadata } = await client.call<ListBody>({
     verb: "list",
-    resource: { ...source, namespace },
-    query: { fieldSelector },
+    resource: key ? { ...source, namespace: key.namespace } : source,
+    query: { fieldSelector, labelSelector: source.selector, ...exactly, limit: key ? undefined : "1" },
     signal,
   });
-  return items?.[0] && withType(source, items[0]);
+  return { object: items?.[0] && withType(source, items[0]), resourceVersion: metadata?.resourceVersion ?? "" };
 }
 
 /**
@@ -108,8 +129,10 @@ export async function* watch(
       const notices: WatchNotice[] = [];
       for (const line of lines) {
         const notice = JSON.parse(line) as WatchNotice | { type: "ERROR"; object: unknown };
-        if (notice.type !== "ERROR") notices.push(notice);
-        else {
+        if (notice.type !== "ERROR") {
+          checkVersioned(fieldOf(notice.object, "metadata"), notice.type !== "BOOKMARK");
+          notices.push(notice);
+        } else {
           yield notices;
           throw apiError(describeAction("watch", source), Number(fieldOf(notice.object, "code") ?? 500), notice.object);
         }

@@ -1,19 +1,47 @@
+import { MANAGER_PREFIX, type Applied } from "../protocol/applied.js";
+import type { JsonObject } from "../sdk/merge-patch.js";
 import type { KubeObject } from "../sdk/object.js";
 
-interface ManagedFields {
-  managedFields?: readonly { readonly manager?: string; readonly time?: string }[];
+interface Entry {
+  readonly manager?: string;
+  readonly operation?: string;
+  readonly subresource?: string;
+  readonly time?: string;
+  readonly fieldsV1?: JsonObject;
 }
 
-/**
- * Removes `managedFields` from a freshly parsed object, in place. Returns the manager that wrote last, unless two
- * wrote in the same second, which is all that the times can tell apart.
- */
-export function takeManager(object: KubeObject): string | undefined {
-  const metadata = object.metadata as ManagedFields;
-  const entries = metadata.managedFields;
-  if (!entries) return undefined;
-  delete metadata.managedFields;
+export interface ManagedFields {
+  /** The manager that wrote last, unless two wrote in the same second, which is all that the times can tell apart. */
+  readonly manager?: string;
+  readonly applied?: Applied;
+}
+
+function lastManager(entries: readonly Entry[]): string | undefined {
   const latest = entries.reduce((time, entry) => ((entry.time ?? "") > time ? (entry.time ?? "") : time), "");
   const [first, ...others] = entries.filter(({ time = "" }) => time === latest);
   return others.every(({ manager }) => manager === first?.manager) ? first?.manager : undefined;
+}
+
+function appliedIn(all: readonly Entry[]): Applied | undefined {
+  const entries = all.filter(({ subresource }) => !subresource);
+  let applied: Applied | undefined;
+  for (const entry of entries) {
+    const { manager, operation, fieldsV1: fields, time = "" } = entry;
+    if (operation !== "Apply" || !fields || !manager?.startsWith(MANAGER_PREFIX)) continue;
+    const othersSince = entries.some((other) => other !== entry && (other.time ?? "") >= time);
+    applied = {
+      ...applied,
+      [manager.slice(MANAGER_PREFIX.length)]: othersSince ? { fields, othersSince } : { fields },
+    };
+  }
+  return applied;
+}
+
+/** Removes `managedFields` from a freshly parsed object, in place, and returns what Reckon keeps of them. */
+export function takeManagedFields(object: KubeObject): ManagedFields {
+  const metadata = object.metadata as { managedFields?: readonly Entry[] };
+  const entries = metadata.managedFields;
+  if (!entries) return {};
+  delete metadata.managedFields;
+  return { manager: lastManager(entries), applied: appliedIn(entries) };
 }

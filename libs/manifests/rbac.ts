@@ -37,7 +37,11 @@ export function writerPermissions({ grants, inputs, primary, eventSource }: Plan
   const isChild = (kind: Kind): boolean =>
     !sameKind(kind, primary.kind) || inputs.some((input) => input.role === "owns" && sameKind(input.kind, kind));
   const owning = grants.some(({ kind, verbs }) => verbs.includes("create") && isChild(kind))
-    ? allow(primary.kind, ["update"], { namespace: primary.source.namespace, subresource: "finalizers" })
+    ? [
+        ...allow(primary.kind, ["update"], { namespace: primary.source.namespace, subresource: "finalizers" }),
+        // The writer reads an owner afresh before it gives it a child.
+        ...allow(primary.kind, ["get"], { namespace: primary.source.namespace }),
+      ]
     : [];
   const subjects =
     eventSource === undefined ? [] : [{ kind: primary.kind, namespace: primary.source.namespace }, ...grants];

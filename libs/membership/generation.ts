@@ -48,12 +48,20 @@ export async function settleGeneration(
       continue;
     }
     if (memory && memory.installation.generation !== stored.generation) {
-      log.warn(
-        "The bus has lost data. Starting afresh: every source is listed again and every object arrives as a create",
-      );
+      const cause = stored.replaced ? `Cluster "${stored.replaced}" was replaced or restored` : "The bus has lost data";
+      log.warn(`${cause}. Starting afresh: every source is listed again and every object arrives as a create`);
     }
     return stored;
   }
+}
+
+/** Ends a generation whose log describes another history of this cluster, unless someone else has just ended it. */
+export async function endGeneration(bus: Bus, generation: string, replaced: string): Promise<void> {
+  const { value: stored, seq } = await bus.state.read(subjects.installation, installationSchema);
+  if (stored?.generation !== generation) return;
+  const atMs = Math.max(Date.now(), stored.atMs + 1);
+  const fresh: Installation = { ...stored, generation: randomBytes(6).toString("hex"), replaced, atMs };
+  await bus.state.publish(subjects.installation, fresh, { expect: seq }).catch(ignoreLostRace);
 }
 
 /** For a compare-and-set whose loser only needs to look again. */

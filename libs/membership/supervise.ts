@@ -7,6 +7,7 @@ import type { StreamOptions } from "../bus/stream.js";
 import type { Member } from "../protocol/state.js";
 import { messageOf } from "../service/logger.js";
 import { counter } from "../service/metrics.js";
+import { firstTimes } from "../service/once.js";
 import { aborted, pause } from "../service/pause.js";
 import type { ServiceContext } from "../service/service.js";
 import { settleGeneration, type Memory } from "./generation.js";
@@ -14,7 +15,6 @@ import { Membership } from "./membership.js";
 
 const TOPIC = "the bus";
 const [FIRST_RETRY_MS, LONGEST_RETRY_MS] = [50, 1000];
-const REMEMBERED_UNREADABLE = 10_000;
 
 function unreadableReporter({ log, metrics }: ServiceContext, service: string): StreamOptions["onUnreadable"] {
   const total = counter(
@@ -23,12 +23,9 @@ function unreadableReporter({ log, metrics }: ServiceContext, service: string): 
     "Messages set aside as garbage or as being from a later release.",
     ["service", "stream"],
   );
-  const seen = new Set<string>();
+  const isFirst = firstTimes();
   return (stream, { seq, subject, atMs }, reason) => {
-    const id = `${stream} ${seq} ${atMs}`;
-    if (seen.has(id)) return;
-    if (seen.size >= REMEMBERED_UNREADABLE) seen.clear();
-    seen.add(id);
+    if (!isFirst(`${stream} ${seq} ${atMs}`)) return;
     total.inc({ service, stream });
     log.warn({ stream, seq, subject }, `Set aside a message: ${reason}`);
   };

@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { formatSchema, seqSchema } from "./format.js";
+import { storedEventSchema } from "./result.js";
 import { writeSchema } from "./write.js";
 
 /** Why a key was queued. */
@@ -51,6 +52,8 @@ const effectSchema = z.object({
         name: z.string(),
         message: z.string(),
         fields: z.record(z.string(), z.unknown()),
+        /** The error's `cause`, that one's, and so on. */
+        causes: z.array(z.object({ name: z.string(), message: z.string() })).optional(),
       }),
     ])
     .optional(),
@@ -81,9 +84,25 @@ export const runRecordSchema = z.object({
   /** What each `ctx.now()` outside an effect gave, in milliseconds after `startedAtMs`. */
   clock: z.array(z.number()),
   effects: z.array(effectSchema),
+  /** The version of the rules by which `ctx` calls became writes. Absent for version 1. */
+  rules: z.int().optional(),
+  /** The digests of the writes that were not sent because an earlier answer had shown them to be needless. */
+  needless: z.array(z.string()).optional(),
   outcome: outcomeSchema,
 });
 export type RunRecord = z.infer<typeof runRecordSchema>;
+
+/** How one of a decision's Events is to be recorded. Only the key's worker has seen all the Events before it. */
+const eventPlanSchema = z.object({
+  /** The Event's place among the decision's writes. */
+  index: z.int(),
+  /** The times to count it, with those that were held back. 0 holds this one back. */
+  times: z.int(),
+  /** It is counted together with the others that have its type and reason. */
+  combined: z.literal(true).optional(),
+  stored: storedEventSchema.optional(),
+});
+export type EventPlan = z.infer<typeof eventPlanSchema>;
 
 /** A run sends one part for each flush that has writes, then a last part with the record. */
 export const decisionSchema = z.object({
@@ -95,6 +114,9 @@ export const decisionSchema = z.object({
   /** The change that triggered the run, for logs. */
   change: z.string().optional(),
   writes: z.array(writeSchema),
+  events: z.array(eventPlanSchema).optional(),
+  /** Only events of the key's own object caused the run, so no child's event has overtaken one of them. */
+  ownEventsOnly: z.literal(true).optional(),
   record: runRecordSchema.optional(),
 });
 export type Decision = z.infer<typeof decisionSchema>;

@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { appliedSchema } from "./applied.js";
 import { FORMAT, formatSchema, objectSchema, seqSchema } from "./format.js";
 import { sourceSchema } from "./source.js";
 
@@ -23,6 +24,7 @@ export const objectEventSchema = z.object({
   unselected: z.literal(true).optional(),
   /** The field manager that wrote last, such as `kubectl-edit`. */
   manager: z.string().optional(),
+  applied: appliedSchema.optional(),
   /** Without `managedFields`. On a delete, the last known state. */
   object: objectSchema,
 });
@@ -40,6 +42,8 @@ export const markerSchema = z.object({
   resourceVersion: z.string(),
   /** A hash of the API server's address. A watch is resumed only on the same server. */
   server: z.string(),
+  /** Where the log ended when the last list began. Earlier events may be from another history of the cluster. */
+  listedAfter: seqSchema.optional(),
   /** For Secrets: the key that all their latest events are encrypted with. */
   keyId: z.string().optional(),
 });

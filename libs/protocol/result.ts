@@ -1,19 +1,27 @@
 import { z } from "zod";
+import { appliedSchema } from "./applied.js";
 import { formatSchema, objectSchema } from "./format.js";
 
 /** What the API server said about one object: its state, or that the object with this UID is gone. */
 const sightingSchema = z.union([
-  z.object({ id: z.string(), object: objectSchema }),
+  z.object({ id: z.string(), object: objectSchema, applied: appliedSchema.optional() }),
   z.object({ id: z.string(), goneUid: z.string() }),
 ]);
 export type Sighting = z.infer<typeof sightingSchema>;
 
+/** A Kubernetes Event as it is stored, so that a repeat can be counted on it with one request. */
+export const storedEventSchema = z.object({ count: z.int(), resourceVersion: z.string() });
+export type StoredEvent = z.infer<typeof storedEventSchema>;
+
 const writeResultSchema = z.object({
-  /** `skipped`: an earlier write failed, or the decision was fenced. */
+  /** `skipped`: an earlier write failed, the decision was fenced, or the write was held back for the reason in `message`. */
   status: z.enum(["applied", "conflict", "failed", "skipped"]),
   message: z.string().optional(),
   /** The response to an applied write, or the current object after a conflict. */
   saw: sightingSchema.optional(),
+  /** What the API server warned of, and what it ignored. */
+  warnings: z.array(z.string()).optional(),
+  event: storedEventSchema.optional(),
 });
 export type WriteResult = z.infer<typeof writeResultSchema>;
 

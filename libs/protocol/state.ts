@@ -8,12 +8,17 @@ export const HEARTBEAT_MS = 500;
 /** A member whose last heartbeat is older than this, by the bus's clock, is evicted by the others. */
 export const LEASE_MS = 3000;
 
-/** The generation changes when the bus is found to have lost data. Markers and checkpoints of another are void. */
+/**
+ * The generation changes when the bus is found to have lost data, or a cluster to have been replaced. Markers and
+ * checkpoints of another are void.
+ */
 export const installationSchema = z.object({
   v: formatSchema,
   generation: z.string(),
   /** The streams' own random IDs. A stream that was deleted and made again has a new one. */
   streams: z.string(),
+  /** The cluster whose replacement began this generation. */
+  replaced: z.string().optional(),
   atMs: z.number(),
 });
 export type Installation = z.infer<typeof installationSchema>;

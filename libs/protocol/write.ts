@@ -21,9 +21,14 @@ export type Target = z.infer<typeof targetSchema>;
 const jsonObject = z.custom<JsonObject>(isJsonObject);
 const guard = { uid: z.string().optional(), resourceVersion: z.string().optional() };
 
+const ownerSchema = targetSchema.extend({ uid: z.string() });
+export type Owner = z.infer<typeof ownerSchema>;
+/** The write may give this owner a child, and is held back if the owner turns out to take none. */
+const owned = { owner: ownerSchema.optional() };
+
 /** One intended change. Bodies hold no guard; the writer adds `uid` and `resourceVersion` to the request. */
 export const writeSchema = z.discriminatedUnion("verb", [
-  z.object({ verb: z.literal("create"), target: targetSchema, body: jsonObject }),
+  z.object({ verb: z.literal("create"), target: targetSchema, body: jsonObject, ...owned }),
   z.object({
     verb: z.literal("apply"),
     target: targetSchema,
@@ -31,6 +36,7 @@ export const writeSchema = z.discriminatedUnion("verb", [
     ...guard,
     /** The run saw no such object, so the write must not change one. */
     absent: z.literal(true).optional(),
+    ...owned,
   }),
   z.object({
     verb: z.literal("patch"),
@@ -39,6 +45,7 @@ export const writeSchema = z.discriminatedUnion("verb", [
     subresource: segment.optional(),
     body: z.union([jsonObject, z.array(jsonObject)]),
     ...guard,
+    ...owned,
   }),
   z.object({
     verb: z.literal("delete"),

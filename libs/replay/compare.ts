@@ -1,5 +1,5 @@
 import type { RunReport } from "../engine/run.js";
-import { diffValues, type FieldChange } from "../history/diff.js";
+import { diffValues, withoutDigest, type FieldChange } from "../history/diff.js";
 import { hidesBody } from "../history/mask.js";
 import type { RunOutcome, RunRecord } from "../protocol/decision.js";
 import { describeWrite, type Write } from "../protocol/write.js";
@@ -44,7 +44,7 @@ function partsOf(write: Write | undefined): { body?: unknown; options?: object }
 export function diffWrite(before: Write | undefined, after: Write | undefined, sealed: boolean): FieldChange[] {
   const [old, now] = [partsOf(before), partsOf(after)];
   const hidden = [before, after].some((write) => write && hidesBody(write, sealed));
-  const fields = diffValues(old.body, now.body, () => hidden);
+  const fields = withoutDigest(diffValues(old.body, now.body, () => hidden));
   // The description already names the object.
   if (!before || !after) return fields.filter(({ field }) => !/^(apiVersion|kind|metadata\.name(space)?)$/.test(field));
   return [...fields, ...diffValues(old.options, now.options).map((one) => ({ ...one, field: `(${one.field})` }))];

@@ -1,7 +1,7 @@
+import { afterPatch } from "../engine/patches.js";
 import type { Plan } from "../engine/plan.js";
 import type { RunHost } from "../engine/run-context.js";
 import { Run } from "../engine/run.js";
-import { afterPatch } from "../engine/unchanged.js";
 import type { RunOutcome } from "../protocol/decision.js";
 import type { Write } from "../protocol/write.js";
 import { quietLog } from "./quiet-log.js";
@@ -14,7 +14,7 @@ export interface Imagined {
   readonly unanswerable?: string;
 }
 
-type World = Pick<RunHost, "key" | "attempt" | "seed" | "startedAtMs" | "tombstone" | "view">;
+type World = Pick<RunHost, "key" | "attempt" | "seed" | "startedAtMs" | "tombstone" | "view" | "rules">;
 
 const PATIENCE_MS = 10_000;
 

@@ -2,6 +2,7 @@ import type { Plan } from "../engine/plan.js";
 import type { RunHost } from "../engine/run-context.js";
 import { Run, type RunReport } from "../engine/run.js";
 import { Store, type SourceView } from "../engine/store.js";
+import type { WriteRules } from "../engine/write-rules.js";
 import type { RecordedRun } from "../history/recorded-run.js";
 import type { EffectRecord, Read, RunRecord } from "../protocol/decision.js";
 import type { Result, Sighting } from "../protocol/result.js";
@@ -13,6 +14,7 @@ import { quietLog } from "./quiet-log.js";
 import type { Binding } from "./recorded-state.js";
 import type { ResultWindow } from "./result-window.js";
 import type { SourceFold } from "./source-fold.js";
+import { WRITE_RULES_1 } from "./write-rules-1.js";
 
 export interface RerunInputs {
   readonly bindings: ReadonlyMap<string, Binding>;
@@ -34,6 +36,8 @@ export class Rerun implements RunHost {
   readonly overlay: readonly Sighting[];
   readonly tombstone: RunHost["tombstone"];
   readonly log = quietLog;
+  readonly rules: WriteRules | undefined;
+  readonly recordedNeedless: readonly string[] | undefined;
 
   readonly flushed: Write[] = [];
   /** The first question that the record had no answer to. It counts even if the controller caught the error. */
@@ -62,6 +66,8 @@ export class Rerun implements RunHost {
     this.key = recorded.key;
     ({ attempt: this.attempt, seed: this.seed, startedAtMs: this.startedAtMs } = record);
     ({ overlay: this.overlay, tombstone: this.tombstone } = inputs);
+    this.rules = (record.rules ?? 1) === 1 ? WRITE_RULES_1 : undefined;
+    this.recordedNeedless = record.needless;
     this.#run = new Run(plan, this);
   }
 

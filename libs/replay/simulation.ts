@@ -6,6 +6,7 @@ import { seededRandom } from "../engine/random.js";
 import { Store } from "../engine/store.js";
 import { timerAfterRun, withWake } from "../engine/timer-rules.js";
 import { route, type TriggerHost } from "../engine/triggers.js";
+import type { WriteRules } from "../engine/write-rules.js";
 import type { FieldChange } from "../history/diff.js";
 import { maskWrite } from "../history/mask.js";
 import { refIn, type ObjectRef } from "../history/object-name.js";
@@ -20,6 +21,7 @@ import { Agenda } from "./agenda.js";
 import { diffWrite } from "./compare.js";
 import { imagineRun } from "./imagined-run.js";
 import { quietLog } from "./quiet-log.js";
+import { hasShapeDigest, WRITE_RULES_1 } from "./write-rules-1.js";
 
 /** What a controller would have done. Its values are masked. */
 export interface SimulatedRun {
@@ -56,7 +58,9 @@ export class Simulation {
   #started = false;
   #nowMs = 0;
 
-  /** `from` gives the recorded source for each of the plan's. Nothing runs before `sinceMs`. */
+  /** `from` gives the recorded source for each of the plan's. Nothing runs before `sinceMs`. */ /** Those under which the latest object in the log was applied. Under others, every child would seem out of date. */
+  #rules: WriteRules | undefined;
+
   constructor(
     readonly plan: Plan,
     from: (source: Source) => string,
@@ -107,11 +111,13 @@ export class Simulation {
     }
   }
 
-  #fold({ input, store }: Feed, seq: number, { type, object, unselected }: ObjectEvent): void {
+  #fold({ input, store }: Feed, seq: number, { type, object, unselected, applied }: ObjectEvent): void {
     const [key, source] = [keyOf(object.metadata), input.source.id];
     const old = store.get(key)?.object;
     const present = type !== "delete" && inScope(input, object);
-    if (present) store.set(key, { object, seq });
+    if (hasShapeDigest(object)) this.#rules = WRITE_RULES_1;
+    else if (applied) this.#rules = undefined;
+    if (present) store.set(key, { object, seq, applied });
     else store.delete(key);
     if (!this.#started || (present ? old?.metadata.resourceVersion === object.metadata.resourceVersion : !old)) return;
     this.#route(
@@ -169,6 +175,7 @@ export class Simulation {
       startedAtMs: atMs,
       tombstone: this.#tombstones.get(key),
       view: this.#host.view,
+      rules: this.#rules,
     };
     const { writes, outcome, unanswerable } = await imagineRun(plan, world);
     // A run that asks to go again at once would see the same state for ever, so it waits for the next event.

@@ -91,7 +91,8 @@ export class SourceFold {
       if (entry.listed !== this.#listings.at(-1)?.listed) this.#listings.push({ seq, atMs, listed: entry.listed });
       return;
     }
-    this.past.add(keyOf(entry.object.metadata), { seq, atMs }, entry.type === "delete" ? undefined : entry.object);
+    const { type, object, applied } = entry;
+    this.past.add(keyOf(object.metadata), { seq, atMs }, type === "delete" ? undefined : object, applied);
     this.past.forget(this.#window, needed);
     if (entry.type === "delete" && this.#tombstones.set(seq, entry).size > this.#window)
       this.#tombstones.delete(this.#tombstones.keys().next().value as number);

@@ -1,4 +1,5 @@
 import type { Entry, IndexFunction, SourceView } from "../engine/store.js";
+import type { Applied } from "../protocol/applied.js";
 import type { KubeObject } from "../sdk/object.js";
 
 /** A point in the log: it takes in every event up to `seq`, and every event stored by `atMs`. */
@@ -11,6 +12,7 @@ interface Version extends Moment {
   readonly key: string;
   /** Absent after a delete. */
   readonly object: KubeObject | undefined;
+  readonly applied: Applied | undefined;
   older: Version | undefined;
 }
 
@@ -32,8 +34,8 @@ export class SourcePast {
   /** From here on, every moment can be shown. */
   #horizon: Moment = { seq: 0, atMs: 0 };
 
-  add(key: string, { seq, atMs }: Moment, object: KubeObject | undefined): void {
-    const version = { key, seq, atMs, object, older: this.#latest.get(key) };
+  add(key: string, { seq, atMs }: Moment, object: KubeObject | undefined, applied?: Applied): void {
+    const version = { key, seq, atMs, object, applied, older: this.#latest.get(key) };
     this.#latest.set(key, version);
     for (const index of this.#indexes.values()) count(index, version, 1);
     if (version.older ?? !object) this.#replacing.push(version);

@@ -37,12 +37,14 @@ export interface Reader {
 export interface CreateOptions {
   /** Becomes the controller owner, and gives the child its default namespace. */
   readonly owner?: KubeObject;
+  /** Gives the owner the child even while it is being deleted. */
+  readonly force?: boolean;
 }
 
 export interface GuardOptions {
   /** Whether the write needs the `resourceVersion` that was read to be current. Default: true. */
   readonly guard?: boolean;
-  /** Sends the write even if it would leave the known object unchanged. */
+  /** Sends the write even if it would change nothing, or gives a child to an owner that is being deleted. */
   readonly force?: boolean;
 }
 
@@ -62,6 +64,28 @@ export interface EventDraft {
   readonly reason: string;
   readonly message: string;
 }
+
+type Json = string | number | boolean | null | undefined | void | readonly Json[] | { readonly [name: string]: Json };
+type Method = (...parameters: never[]) => unknown;
+
+/** What is left of a value that has been through JSON: a `Date` is text, a `Map` or `Set` is empty, methods are gone. */
+export type Recorded<T> = unknown extends T
+  ? T
+  : T extends Json
+    ? T
+    : T extends { toJSON(): infer Value }
+      ? Recorded<Value>
+      : T extends ReadonlyMap<unknown, unknown> | ReadonlySet<unknown> | RegExp
+        ? Record<never, never>
+        : T extends Method | symbol | bigint
+          ? undefined
+          : T extends readonly unknown[]
+            ? { [Index in keyof T]: Recorded<T[Index]> }
+            : {
+                [
+                  Field in keyof T as unknown extends T[Field] ? Field : T[Field] extends Method ? never : Field
+                ]: Recorded<T[Field]>;
+              };
 
 /**
  * Everything a run may read and do. Writes are collected, sent when the run returns or throws, and applied in order
@@ -84,7 +108,7 @@ export interface Context<Settings = unknown> extends Reader {
    * Calls the outside world, at least once. The result or error is recorded as JSON, and a replay gets it back
    * without calling `fn`, so `fn` must hand over what it learns by returning it.
    */
-  effect<Result>(name: string, fn: (signal: AbortSignal) => Result | Promise<Result>): Promise<Result>;
+  effect<Result>(name: string, fn: (signal: AbortSignal) => Result | Promise<Result>): Promise<Recorded<Result>>;
 
   /** Server-side apply: makes these fields so, and drops fields that an earlier apply set and this one does not. */
   apply<T extends KubeObject>(kind: Kind<T>, object: NoInfer<Draft<T>>, options?: CreateOptions & GuardOptions): void;
@@ -96,9 +120,12 @@ export interface Context<Settings = unknown> extends Reader {
   ): void;
   /** An object that is already gone counts as deleted. */
   delete(object: KubeObject, options?: DeleteOptions): void;
-  /** Merges the condition into `status.conditions` by type. `observedGeneration` defaults to the generation. */
+  /**
+   * Merges the condition into `status.conditions` by type. `observedGeneration` defaults to the generation, and the
+   * message is cut to 32,768 characters.
+   */
   setCondition(object: KubeObject, condition: Condition): void;
-  /** Records a Kubernetes Event. Repeats are counted on one Event, and a failure blocks nothing. */
+  /** Records a Kubernetes Event. Repeats are counted on one Event, floods are held back, and a failure blocks nothing. */
   event(object: KubeObject, event: EventDraft): void;
   /**
    * Sends the writes so far and returns the stored objects, one for each create, apply and patch that was sent.

@@ -1,6 +1,6 @@
 // The public interface of kube-reckon. Everything named here is kept working in every later release.
 export { mergeCondition, type Condition, type StoredCondition } from "./conditions.js";
-export type { Context, ListQuery, Log, Reader } from "./context.js";
+export type { Context, ListQuery, Log, Reader, Recorded } from "./context.js";
 export { controlFunction, controlLoop, type ControlFunction, type ControlLoop } from "./control-loop.js";
 export { defineController, type Controller, type Gone } from "./controller.js";
 export { durationSetting } from "./duration-setting.js";
@@ -11,7 +11,7 @@ export { defineKind, type Kind, type ObjectOf } from "./kind.js";
 export { kinds } from "./kinds.js";
 export { jsonEqual, mergePatchBetween } from "./merge-patch.js";
 export { moduleSetting } from "./module-setting.js";
-export { controllerOf, timestamp, type Draft, type KubeObject, type ObjectKey } from "./object.js";
+export { controllerOf, microTimestamp, timestamp, type Draft, type KubeObject, type ObjectKey } from "./object.js";
 export { requeueAfter, type Outcome } from "./outcome.js";
 export {
   allOf,

@@ -69,3 +69,8 @@ export function controllerOf(object: KubeObject): OwnerReference | undefined {
 export function timestamp(time: Date): string {
   return time.toISOString().replace(/\.\d+Z$/, "Z");
 }
+
+/** A time with six fractional digits, as a Lease's `renewTime` and an Event's `eventTime` need. */
+export function microTimestamp(time: Date): string {
+  return time.toISOString().replace("Z", "000Z");
+}

@@ -8,7 +8,7 @@ export type AdmissionOperation = "CREATE" | "UPDATE" | "DELETE";
 
 export interface WebhookRule {
   readonly operations: readonly AdmissionOperation[];
-  /** Matches this subresource, such as `status`, instead of the object itself. */
+  /** Matches this subresource instead of the object itself. For `scale` and `eviction`, `admit` gets a Scale or an Eviction. */
   readonly subresource?: string;
 }
 

@@ -1,3 +1,4 @@
+import { inspect } from "node:util";
 import { pino, type DestinationStream, type Logger } from "pino";
 
 export type { Logger };
@@ -43,6 +44,6 @@ export async function createLogger(level: string): Promise<Logger> {
 }
 
 export function messageOf(error: unknown): string {
-  if (!(error instanceof Error)) return String(error);
+  if (!(error instanceof Error)) return typeof error === "string" ? error : inspect(error, { breakLength: Infinity });
   return error.message || (error as NodeJS.ErrnoException).code || error.name;
 }

@@ -1,4 +1,5 @@
 import { randomUUID } from "node:crypto";
+import { cp, rename, rm } from "node:fs/promises";
 import { join } from "node:path";
 import { LOOPBACK, freePort, retryIfPortTaken } from "./ports.js";
 import type { LocalProcess } from "./process.js";
@@ -9,6 +10,8 @@ export interface LocalEtcd {
   readonly process: LocalProcess;
   /** Makes every revision handed out so far too old to watch from. */
   compact(): Promise<void>;
+  /** Copies the data, for which the server restarts. The function that it returns puts the copy back, once. */
+  backUp(): Promise<() => Promise<void>>;
   stop(): Promise<unknown>;
 }
 
@@ -19,9 +22,10 @@ export function startEtcd(program: string, dir: string): Promise<LocalEtcd> {
     const name = `etcd-${randomUUID()}`;
     const url = `http://${LOOPBACK}:${await freePort()}`;
     const peerUrl = `http://${LOOPBACK}:${await freePort()}`;
+    const data = join(dir, name);
     const args = [
       `--name=${name}`,
-      `--data-dir=${join(dir, name)}`,
+      `--data-dir=${data}`,
       `--listen-client-urls=${url}`,
       `--advertise-client-urls=${url}`,
       `--listen-peer-urls=${peerUrl}`,
@@ -40,14 +44,26 @@ export function startEtcd(program: string, dir: string): Promise<LocalEtcd> {
     // etcd reads every ETCD_ variable as a flag.
     const inherited = Object.keys(process.env).filter((variable) => variable.startsWith("ETCD_"));
     const env = Object.fromEntries(inherited.map((variable) => [variable, undefined]));
-    const server = await startServer(program, args, isReady, { env });
+    let server = await startServer(program, args, isReady, { env });
+    const whileDown = async (work: () => Promise<void>): Promise<void> => {
+      await server.stop();
+      await work();
+      server = await startServer(program, args, isReady, { env });
+    };
 
     const advance = (): Promise<{ header: { revision: string } }> =>
       fetchJson(`${url}/v3/kv/put`, { key: btoa("/local-stack/compaction") });
     return {
       url,
-      process: server,
-      stop: server.kill,
+      get process() {
+        return server;
+      },
+      stop: () => server.kill(),
+      async backUp() {
+        const copy = join(dir, `backup-${randomUUID()}`);
+        await whileDown(() => cp(data, copy, { recursive: true }));
+        return () => whileDown(() => rm(data, { recursive: true }).then(() => rename(copy, data)));
+      },
       async compact() {
         // A watch from revision N needs N + 1, so the cut has to fall two past the newest one.
         await advance();

@@ -52,6 +52,8 @@ export interface LocalKube {
    * cache would still serve them, unless it has `--watch-cache=false`.
    */
   compact(): Promise<void>;
+  /** Backs up etcd, and returns a function that restores it. The API server restarts both times. */
+  backUp(): Promise<() => Promise<void>>;
   stop(): Promise<void>;
 }
 
@@ -135,7 +137,9 @@ async function serve(
     ...{ url, port, dir, caPem, token, authority, request, kubeconfigFor },
     ...createKubeApi(request),
     kubeconfig: kubeconfigFor({}),
-    etcdProcess: etcd.process,
+    get etcdProcess() {
+      return etcd.process;
+    },
     get process() {
       return server;
     },
@@ -154,6 +158,13 @@ async function serve(
         await etcd.compact();
         if (restart) await bringUp();
       }),
+    async backUp() {
+      const whileDown = (work: () => Promise<unknown>): Promise<void> =>
+        next(() => bringDown().then(work).then(bringUp));
+      let restore: () => Promise<void>;
+      await whileDown(async () => (restore = await etcd.backUp()));
+      return () => whileDown(restore);
+    },
     stop: () =>
       next(async () => {
         stopped = true;

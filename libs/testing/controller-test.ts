@@ -27,6 +27,8 @@ export interface ControllerTest {
   create(object: Given): Triggered;
   /** Edits any part of an object, status included, with a merge patch. */
   update(object: Given, patch: object): Triggered;
+  /** A forced server-side apply by someone else. The field manager defaults to `test`. */
+  apply(object: Given, options?: { readonly fieldManager?: string }): Triggered;
   /** Adds or replaces an object exactly as it is given, even its generation and `deletionTimestamp`. */
   put(object: Given): Triggered;
   /** An object with finalizers is only marked, unless `force` is set. */

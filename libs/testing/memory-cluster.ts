@@ -1,7 +1,11 @@
+import type { FieldRules } from "../engine/built-in-fields.js";
+import type { Applied } from "../protocol/applied.js";
 import { keyOf, objectId } from "../protocol/key.js";
 import type { Kind } from "../sdk/kind.js";
 import { jsonEqual } from "../sdk/merge-patch.js";
 import { timestamp, type KubeObject, type ObjectMeta } from "../sdk/object.js";
+import { appliedIn, ownersAfterUpdate, sameOwners, serverSideApply, type FieldOwners } from "./field-owners.js";
+import { fieldRulesOf } from "./field-rules.js";
 
 /** An object as a test writes it: what the API server would assign can be left out. */
 export interface TestObject {
@@ -18,12 +22,20 @@ export interface MemoryClusterOptions {
   readonly onChange: (before: KubeObject | undefined, after: KubeObject | undefined) => void;
 }
 
+/** A manager's name for an update, or the owners that an apply has worked out. */
+type Writer = string | FieldOwners;
+
+/** The field manager of a test's own edits. */
+const TEST = "test";
+
 const asJson = <T>(value: T): T => JSON.parse(JSON.stringify(value)) as T;
 const isEmpty = (value: unknown): boolean => typeof value === "object" && Object.keys(value ?? {}).length === 0;
 
-/** Objects in memory, with the API server's rules for versions, generations, finalizers and deletion. */
+/** Objects in memory, with the API server's rules for versions, generations, field managers, finalizers and deletion. */
 export class MemoryCluster {
   readonly #objects = new Map<string, KubeObject>();
+  readonly #owners = new WeakMap<KubeObject, FieldOwners>();
+  readonly #rules = new Map<string, FieldRules>();
   #version = 0;
   #created = 0;
 
@@ -48,8 +60,26 @@ export class MemoryCluster {
     return this.#kindOf(ref)?.statusSubresource ?? true;
   }
 
+  appliedTo(object: KubeObject): Applied {
+    return appliedIn(this.#ownersOf(object));
+  }
+
+  /** A forced server-side apply. It leaves alone a status that has a subresource. */
+  apply(given: TestObject, manager: string): KubeObject {
+    const before = this.get(given);
+    const draft = asJson(this.hasStatusSubresource(given) ? { ...given, status: undefined } : given);
+    const { object, owners } = serverSideApply(
+      this.#ownersOf(before),
+      manager,
+      before ?? {},
+      draft,
+      this.#rulesOf(given),
+    );
+    return before ? this.edit(before, object as TestObject, owners) : this.put(object as TestObject, owners);
+  }
+
   /** Stores the object as it is given, and fills in only the metadata that it lacks. */
-  put(given: TestObject): KubeObject {
+  put(given: TestObject, by: Writer = TEST): KubeObject {
     const before = this.get(given);
     const kept = (given.metadata.uid ?? before?.metadata.uid) === before?.metadata.uid ? before : undefined;
     if (before && !kept) this.remove(before);
@@ -65,20 +95,26 @@ export class MemoryCluster {
     };
     const after = asJson({ ...given, metadata }) as KubeObject;
     this.#objects.set(this.idOf(after), after);
+    this.#owners.set(
+      after,
+      typeof by === "string"
+        ? ownersAfterUpdate(this.#ownersOf(kept), by, kept ?? {}, after, this.#rulesOf(after))
+        : by,
+    );
     this.options.onChange(kept, after);
     return after;
   }
 
   /** Stores an edit. One that changes nothing is no event, and one that ends a deletion removes the object. */
-  edit(before: KubeObject, edited: TestObject): KubeObject {
+  edit(before: KubeObject, edited: TestObject, by: Writer = TEST): KubeObject {
     const { name, namespace, uid, creationTimestamp, deletionTimestamp, generation, resourceVersion } = before.metadata;
     const given = Object.entries(edited.metadata ?? {}).filter(([, value]) => !isEmpty(value));
     const fixed = { name, namespace, uid, creationTimestamp, deletionTimestamp, generation, resourceVersion };
     const metadata: ObjectMeta = { ...Object.fromEntries(given), ...fixed };
     const after = { ...edited, apiVersion: before.apiVersion, kind: before.kind, metadata };
-    if (jsonEqual(before, after)) return before;
+    if (jsonEqual(before, after) && (typeof by === "string" || sameOwners(by, this.#ownersOf(before)))) return before;
     if (deletionTimestamp === undefined || metadata.finalizers) {
-      return this.put({ ...after, metadata: { ...metadata, generation: undefined, resourceVersion: undefined } });
+      return this.put({ ...after, metadata: { ...metadata, generation: undefined, resourceVersion: undefined } }, by);
     }
     this.remove(before);
     return after;
@@ -101,6 +137,18 @@ export class MemoryCluster {
   #generationAfter(before: KubeObject, after: TestObject): number {
     const ignored = this.hasStatusSubresource(before) ? { metadata: null, status: null } : { metadata: null };
     return (before.metadata.generation ?? 0) + (jsonEqual({ ...before, ...ignored }, { ...after, ...ignored }) ? 0 : 1);
+  }
+
+  #ownersOf(object: KubeObject | undefined): FieldOwners {
+    return (object && this.#owners.get(object)) ?? new Map();
+  }
+
+  #rulesOf(ref: TestObject): FieldRules {
+    const id = objectId(ref, "");
+    const rules =
+      this.#rules.get(id) ?? fieldRulesOf(this.#kindOf(ref) ?? { apiVersion: ref.apiVersion, kind: ref.kind });
+    this.#rules.set(id, rules);
+    return rules;
   }
 
   #kindOf(ref: TestObject): Kind | undefined {

@@ -2,11 +2,13 @@ import { nextStep, type NextStep } from "../engine/next-step.js";
 import { inScope } from "../engine/overlay.js";
 import { sameKind, type Plan } from "../engine/plan.js";
 import { WorkQueue } from "../engine/queue.js";
+import { ReceiptStore } from "../engine/receipts.js";
 import type { RunHost } from "../engine/run-context.js";
 import { Run } from "../engine/run.js";
 import { Store } from "../engine/store.js";
 import { timerAfterRun, withWake, type Wake } from "../engine/timer-rules.js";
 import { route, type Request, type Routing } from "../engine/triggers.js";
+import type { Applied } from "../protocol/applied.js";
 import type { Cause } from "../protocol/decision.js";
 import { keyOf } from "../protocol/key.js";
 import type { Result } from "../protocol/result.js";
@@ -53,6 +55,7 @@ export class MemoryWorker {
   readonly #conflicts = new Map<string, number>();
   /** Delayed triggers for the key that is running. They outlast the timer that the run replaces. */
   readonly #wakes: Wake[] = [];
+  readonly #receipts = new ReceiptStore();
   #seq = 0;
 
   constructor(
@@ -61,7 +64,7 @@ export class MemoryWorker {
   ) {}
 
   /** Updates the views, and gives the change as each source that shows the object would report it. */
-  fold(before: KubeObject | undefined, after: KubeObject | undefined): [Source, WatchEvent][] {
+  fold(before: KubeObject | undefined, after: KubeObject | undefined, applied?: Applied): [Source, WatchEvent][] {
     const inputs = new Map(this.plan.inputs.map((input) => [input.source.id, input]));
     return [...inputs.values()].flatMap((input): [Source, WatchEvent][] => {
       const [old, object] = [before, after].map((one) =>
@@ -72,7 +75,7 @@ export class MemoryWorker {
       const [store, key] = [this.#view(input.source), keyOf(shown.metadata)];
       store.position = ++this.#seq;
       if (object) {
-        store.set(key, { object, seq: this.#seq });
+        store.set(key, { object, seq: this.#seq, applied });
         return [[input.source, old ? { type: "update", old, object } : { type: "create", object }]];
       }
       store.delete(key);
@@ -135,7 +138,7 @@ export class MemoryWorker {
     };
     const [startedAtMs, attempt] = [world.nowMs(), this.timers.get(key)?.attempt ?? 0];
     const { signal } = new AbortController();
-    const report = await new Run(this.plan, {
+    const run = new Run(this.plan, {
       key,
       attempt,
       startedAtMs,
@@ -143,13 +146,16 @@ export class MemoryWorker {
       overlay: [],
       tombstone: this.#tombstones.get(key),
       view: this.#view,
+      receipts: this.#receipts,
       log: recordingLog((line) => (logs.push(line), world.log(line))),
       signal: () => signal,
       nowMs: world.nowMs,
       flush: async (batch) => send(batch),
-    }).start().report;
+    });
+    const report = await run.start().report;
 
     const result = report.writes.length > 0 ? send(report.writes) : undefined;
+    if (result) run.answered(result);
     const conflicts = this.#conflicts.get(key) ?? 0;
     this.#conflicts.set(key, result?.status === "conflict" || report.outcome.type === "conflict" ? conflicts + 1 : 0);
     const step = nextStep(report.outcome, result, { attempt: this.timers.get(key)?.attempt ?? 0, conflicts });

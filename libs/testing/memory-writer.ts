@@ -1,28 +1,34 @@
-import { afterPatch } from "../engine/unchanged.js";
+import { isBuiltIn } from "../engine/built-in-fields.js";
+import { repairOfHidden } from "../engine/children.js";
+import { afterPatch, type Patch } from "../engine/patches.js";
+import type { Plan } from "../engine/plan.js";
+import { MANAGER_PREFIX } from "../protocol/applied.js";
 import type { Result, WriteResult } from "../protocol/result.js";
 import { describeWrite, targetId, type Write } from "../protocol/write.js";
-import { applyMergePatch, fieldOf, isJsonObject, mergePatchBetween } from "../sdk/merge-patch.js";
+import { fieldOf } from "../sdk/merge-patch.js";
 import type { KubeObject } from "../sdk/object.js";
+import { RepeatedItemError } from "./field-tree.js";
 import type { MemoryCluster, TestObject } from "./memory-cluster.js";
 import { showWrite, type TestWrite, type WriteFault } from "./records.js";
 
 type Change = Exclude<Write, { verb: "event" }>;
 
-/** Only the removals in a merge patch. */
-function removalsIn(patch: Readonly<Record<string, unknown>>): object {
-  const removals = Object.entries(patch).flatMap(([name, value]): [string, unknown][] =>
-    value === null ? [[name, null]] : isJsonObject(value) ? [[name, removalsIn(value)]] : [],
-  );
-  return Object.fromEntries(removals);
+/** The object after the patch, or why there is none. */
+function patched(current: KubeObject, write: Patch): KubeObject | string {
+  if ((write.subresource ?? "status") !== "status") return "the test kit has no subresource but status";
+  const type = write.type === "strategic" && !isBuiltIn(current) ? "merge" : write.type;
+  const problem = type === "json" ? "the JSON patch does not apply" : "the test kit cannot make this strategic merge";
+  return afterPatch(current, { ...write, type }) ?? problem;
 }
 
 /** Applies a run's writes to a `MemoryCluster` as the writer would: in order, guarded, up to the first failure. */
 export class MemoryWriter {
   readonly #faults: { readonly fault: WriteFault; left: number }[] = [];
-  /** What was last applied to each object, by UID. */
-  readonly #applied = new Map<string, object>();
 
-  constructor(private readonly cluster: MemoryCluster) {}
+  constructor(
+    private readonly cluster: MemoryCluster,
+    private readonly plan: Plan,
+  ) {}
 
   inject(fault: WriteFault): void {
     this.#faults.push({ fault, left: fault.times ?? 1 });
@@ -63,46 +69,57 @@ export class MemoryWriter {
     const uid = write.verb === "create" ? undefined : write.uid;
     const saw = (): WriteResult["saw"] => {
       const [object, goneUid] = [this.cluster.get(ref), current?.metadata.uid ?? uid];
-      return object ? { id, object } : goneUid === undefined ? undefined : { id, goneUid };
+      return object
+        ? { id, object, applied: this.cluster.appliedTo(object) }
+        : goneUid === undefined
+          ? undefined
+          : { id, goneUid };
     };
     const conflict = (why: string): WriteResult => ({
       status: "conflict",
       message: `${describeWrite(write)}: ${why}.`,
       saw: saw(),
     });
+    const failure = (message: string): WriteResult => ({ status: "failed", message });
+    const store = (stored: KubeObject | undefined): WriteResult => {
+      const problem = this.#store(write, stored);
+      return problem ? failure(`${describeWrite(write)}: ${problem}.`) : { status: "applied", saw: saw() };
+    };
 
     if (!current || (uid !== undefined && uid !== current.metadata.uid)) {
       if (write.verb === "delete") return { status: "applied", saw: saw() };
       if (write.verb === "patch" || uid !== undefined) return conflict("the object is gone");
-      const created = this.cluster.put(this.#scoped(undefined, write.body as unknown as TestObject, undefined));
-      if (write.verb === "apply") this.#applied.set(created.metadata.uid, write.body);
-      return { status: "applied", saw: saw() };
+      return store(undefined);
     }
     if (write.verb === "create" || (write.verb === "apply" && write.absent && ownVersion === undefined)) {
-      return conflict("the object already exists");
+      const repair = repairOfHidden(this.plan, write, { object: current, applied: this.cluster.appliedTo(current) });
+      if (typeof repair === "string") return failure(repair);
+      const repaired = repair && this.#apply(repair, undefined);
+      return repaired && write.verb === "apply" ? repaired : conflict("the object already exists");
     }
     if (write.resourceVersion && (ownVersion ?? write.resourceVersion) !== current.metadata.resourceVersion) {
       return conflict("the object has changed since it was read");
     }
-    if (write.verb === "delete") this.cluster.delete(current);
-    else {
-      const edited = this.#edited(current, write);
-      if (typeof edited === "string") return { status: "failed", message: `${describeWrite(write)}: ${edited}.` };
-      this.cluster.edit(current, this.#scoped(current, edited, write.verb === "patch" ? write.subresource : undefined));
-    }
-    return { status: "applied", saw: saw() };
+    return store(current);
   }
 
-  /** The object after the write, or why there is none. */
-  #edited(current: KubeObject, write: Extract<Write, { verb: "apply" | "patch" }>): KubeObject | string {
-    if (write.verb === "apply") {
-      const dropped = removalsIn(mergePatchBetween(this.#applied.get(current.metadata.uid) ?? {}, write.body));
-      this.#applied.set(current.metadata.uid, write.body);
-      return applyMergePatch(applyMergePatch(current, dropped), write.body) as KubeObject;
+  /** Carries out a write whose guards hold. Returns why it cannot, if it cannot. */
+  #store(write: Change, current: KubeObject | undefined): string | undefined {
+    const { cluster } = this;
+    const manager = MANAGER_PREFIX + this.plan.name;
+    try {
+      if (write.verb === "apply") cluster.apply(write.body as unknown as TestObject, manager);
+    } catch (error) {
+      if (error instanceof RepeatedItemError) return error.message;
+      throw error;
     }
-    if ((write.subresource ?? "status") !== "status") return "the test kit has no subresource but status";
-    const type = write.type === "strategic" ? "merge" : write.type;
-    return afterPatch(current, { ...write, type }) ?? "the JSON patch does not apply";
+    if (write.verb === "create")
+      cluster.put(this.#scoped(undefined, write.body as unknown as TestObject, undefined), manager);
+    if (write.verb === "delete" && current) cluster.delete(current);
+    if (write.verb !== "patch" || !current) return undefined;
+    const edited = patched(current, write);
+    if (typeof edited === "string") return edited;
+    return void cluster.edit(current, this.#scoped(current, edited, write.subresource), manager);
   }
 
   /** A write to the status subresource changes only the status, and any other write everything else. */

@@ -45,15 +45,15 @@ export function testController(controller: Controller, options: TestOptions = {}
   const trigger = (): void => {
     for (const [source, event] of untriggered.splice(0)) routings?.push(worker.trigger(source, event));
   };
-  const cluster = new MemoryCluster({
+  const cluster: MemoryCluster = new MemoryCluster({
     kinds: [...plan.inputs, ...plan.grants].map(({ kind }) => kind),
     nowMs,
     onChange(before, after) {
-      for (const change of worker.fold(before, after)) untriggered.push(change);
+      for (const change of worker.fold(before, after, after && cluster.appliedTo(after))) untriggered.push(change);
       if (routings) trigger();
     },
   });
-  const writer = new MemoryWriter(cluster);
+  const writer = new MemoryWriter(cluster, plan);
 
   // As in production, no trigger sees a partial view: everything is folded first.
   for (const object of options.objects ?? []) cluster.put(object);
@@ -104,6 +104,7 @@ export function testController(controller: Controller, options: TestOptions = {}
       }),
     update: (ref, patch) =>
       change(() => cluster.edit(existing(ref), applyMergePatch(existing(ref), patch) as KubeObject)),
+    apply: (object, { fieldManager = "test" } = {}) => change(() => cluster.apply(object, fieldManager)),
     put: (object) => change(() => cluster.put(object)),
     delete: (ref, { force } = {}) =>
       change(() => (force ? cluster.remove(existing(ref)) : cluster.delete(existing(ref)))),

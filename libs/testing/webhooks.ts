@@ -28,6 +28,9 @@ export interface TestAdmission<T = TestObject> {
   readonly object: T;
 }
 
+/** The bodies of subresources that are not of their parent's kind, and do not name it. */
+const OTHER_BODIES = ["Scale", "Eviction", "Binding", "TokenRequest"];
+
 /** Calls the webhooks that the API server would: the mutating ones in turn, then the validating ones. */
 export async function callWebhooks<T extends TestObject>(
   plan: Plan,
@@ -38,7 +41,7 @@ export async function callWebhooks<T extends TestObject>(
   let object = structuredClone(given);
   const [called, patch]: [string[], JsonPatchOperation[]] = [[], []];
   const matches = ({ kind, rules, labels }: Webhook): boolean =>
-    sameKind(kind, object) &&
+    (sameKind(kind, object) || (subresource !== undefined && OTHER_BODIES.includes(object.kind))) &&
     rules.some((rule) => rule.subresource === subresource && rule.operations.includes(operation)) &&
     [object, old].some((one) => one && matchesLabels(fromSettings(labels, plan.settings) ?? "", one.metadata.labels));
 

@@ -1,6 +1,8 @@
 import { once } from "node:events";
+import { EventCorrelator } from "../../libs/engine/event-correlator.js";
 import type { Plan } from "../../libs/engine/plan.js";
 import type { ViewProvider } from "../../libs/engine/reader.js";
+import { ReceiptStore } from "../../libs/engine/receipts.js";
 import { Store } from "../../libs/engine/store.js";
 import type { Membership } from "../../libs/membership/membership.js";
 import { describeSource } from "../../libs/protocol/source.js";
@@ -52,6 +54,8 @@ export class ControllerWorker implements PartitionHolder {
       log,
       view,
       positions,
+      receipts: new ReceiptStore(),
+      events: new EventCorrelator(),
       reporter,
     });
     const dispatcher = new Dispatcher(plan, scheduler, ledger, view, log);

@@ -133,19 +133,19 @@ export class Fold {
     this.listener.onMarker();
     if (this.#loading === 0 && this.listed) {
       // A marker may trail the events before it, so a tombstone stays until one has passed its version.
-      for (const [key, { resourceVersion }] of this.tombstones)
-        if (isAtLeast(this.version, resourceVersion)) this.tombstones.delete(key);
+      for (const [key, { seq, resourceVersion }] of this.tombstones)
+        if (isAtLeast(this.version, resourceVersion) || seq <= (marker.listedAfter ?? 0)) this.tombstones.delete(key);
     }
   }
 
-  #apply({ type, object }: ObjectEvent, seq: number): boolean {
+  #apply({ type, object, applied }: ObjectEvent, seq: number): boolean {
     const key = keyOf(object.metadata);
     if (seq <= (this.store.get(key)?.seq ?? this.tombstones.get(key)?.seq ?? 0)) return false;
     if (type === "delete") {
       this.store.delete(key);
       this.tombstones.set(key, { seq, resourceVersion: object.metadata.resourceVersion });
     } else {
-      this.store.set(key, { object, seq });
+      this.store.set(key, { object, seq, applied });
       this.tombstones.delete(key);
     }
     return true;

@@ -1,9 +1,11 @@
+import type { EventCorrelator } from "../../libs/engine/event-correlator.js";
 import type { Plan } from "../../libs/engine/plan.js";
 import type { Work } from "../../libs/engine/queue.js";
+import type { ReceiptStore } from "../../libs/engine/receipts.js";
 import type { RunHost } from "../../libs/engine/run-context.js";
 import { Run, type AbortReason, type RunReport } from "../../libs/engine/run.js";
 import type { ViewProvider } from "../../libs/engine/reader.js";
-import type { Decision, ResultRef } from "../../libs/protocol/decision.js";
+import type { Cause, Decision, ResultRef } from "../../libs/protocol/decision.js";
 import type { ObjectEvent } from "../../libs/protocol/event.js";
 import type { Result, Sighting } from "../../libs/protocol/result.js";
 import type { Write } from "../../libs/protocol/write.js";
@@ -17,6 +19,8 @@ export interface RunEnvironment {
   readonly ledger: Ledger;
   readonly log: Logger;
   readonly view: ViewProvider;
+  readonly receipts: ReceiptStore;
+  readonly events: EventCorrelator;
   positions(): Record<string, number>;
 }
 
@@ -46,6 +50,7 @@ export class LiveRun implements RunHost, ActiveRun {
   readonly overlay: Sighting[];
   readonly tombstone: ObjectEvent | undefined;
   readonly view: ViewProvider;
+  readonly receipts: ReceiptStore;
   readonly log: Log;
   readonly run: Run;
   /** In all parts so far. */
@@ -72,6 +77,7 @@ export class LiveRun implements RunHost, ActiveRun {
     this.#overlayRefs = laid.map(({ ref }) => ref);
     this.tombstone = lastEvent?.event;
     this.view = environment.view;
+    this.receipts = environment.receipts;
     this.log = lazyLog(() => log.child({ change: this.change, controller: plan.name, key, run: id }));
     this.run = new Run(plan, this);
   }
@@ -85,7 +91,7 @@ export class LiveRun implements RunHost, ActiveRun {
   }
 
   flush(writes: Write[]): Promise<Result> {
-    return this.environment.ledger.decide(this.partition, this.#part(writes));
+    return this.#decide(this.#part(writes));
   }
 
   abort(reason: AbortReason, message: string): void {
@@ -99,7 +105,7 @@ export class LiveRun implements RunHost, ActiveRun {
   }
 
   /** Sends the last part, with the record. Resolves with its result if it has writes. */
-  commit({ writes, phase, reads, clock, effects, outcome }: RunReport): Promise<Result> | undefined {
+  commit({ writes, phase, reads, clock, effects, rules, needless, outcome }: RunReport): Promise<Result> | undefined {
     const { startedAtMs, attempt, seed, positions } = this;
     const decision = this.#part(writes);
     decision.record = {
@@ -115,11 +121,24 @@ export class LiveRun implements RunHost, ActiveRun {
       reads,
       clock,
       effects,
+      rules,
+      needless,
       outcome,
     };
-    if (writes.length > 0) return this.environment.ledger.decide(this.partition, decision);
+    if (writes.length > 0) return this.#decide(decision).then((result) => (this.run.answered(result), result));
     this.environment.ledger.record(decision);
     return undefined;
+  }
+
+  async #decide(decision: Decision): Promise<Result> {
+    const { plan, ledger, events } = this.environment;
+    const plans = events.plan(decision.writes, Date.now());
+    if (plans.length > 0) decision.events = plans;
+    const isOwn = (cause: Cause): boolean => "source" in cause && cause.source === plan.primary.source.id;
+    if (this.work.causes.every(isOwn)) decision.ownEventsOnly = true;
+    const result = await ledger.decide(this.partition, decision);
+    events.answered(plans, result);
+    return result;
   }
 
   #part(writes: Write[]): Decision {

@@ -1,4 +1,5 @@
 import { Histogram, type Registry } from "prom-client";
+import { causesOf } from "../../libs/engine/errors.js";
 import type { NextStep } from "../../libs/engine/next-step.js";
 import type { Plan } from "../../libs/engine/plan.js";
 import type { RunReport } from "../../libs/engine/run.js";
@@ -83,7 +84,8 @@ export function runReporter({ name: controller }: Plan, log: Logger, metrics: Re
       const fields = { change, controller, key, run, writes };
       switch (step.type) {
         case "retry": {
-          const stack = report.error instanceof Error ? report.error.stack : undefined;
+          const errors = [report.error, ...causesOf(report.error)].filter((one) => one instanceof Error);
+          const stack = errors.map((one) => one.stack).join("\nCaused by: ") || undefined;
           return log.error({ ...fields, retryIn: formatDuration(step.delayMs), stack }, `Run failed: ${step.error}`);
         }
         case "give-up":

@@ -1,5 +1,5 @@
 import type { KubeClient } from "../../libs/kube/client.js";
-import { findObject, listPages, watch, type WatchNotice } from "../../libs/kube/list-watch.js";
+import { firstObject, listPages, watch, type WatchNotice } from "../../libs/kube/list-watch.js";
 import { isSecret, type Source } from "../../libs/protocol/source.js";
 import type { KubeObject } from "../../libs/sdk/object.js";
 import type { SourceLog, Stamp } from "./source-log.js";
@@ -41,13 +41,13 @@ export class Mirror {
   version: string | undefined;
   #markerTimer: NodeJS.Timeout | undefined;
 
-  constructor(private readonly options: MirrorOptions) {}
+  constructor(readonly options: MirrorOptions) {}
 
   /** Publishes the differences between the cluster and the log, then a marker. */
   async list(): Promise<void> {
     const { client, source, log, stamp, signal } = this.options;
     const seen = isSecret(source) && log.marker?.keyId !== stamp.keyId ? "rewrite" : "list";
-    const missing = log.occupied();
+    const missing = await log.beginList();
     const pipeline = new Pipeline();
     let version = "";
     for await (const { objects, resourceVersion } of listPages(client, source, this.options.watchTimeoutMs, signal)) {
@@ -114,9 +114,8 @@ export class Mirror {
   /** A watch reports leaving its selector exactly as it reports a deletion. */
   async #stillExists({ metadata }: KubeObject): Promise<boolean> {
     const { client, source, signal } = this.options;
-    return (
-      source.selector !== undefined &&
-      (await findObject(client, source, metadata, signal))?.metadata.uid === metadata.uid
-    );
+    if (source.selector === undefined) return false;
+    const { object } = await firstObject(client, { ...source, selector: undefined }, { key: metadata }, signal);
+    return object?.metadata.uid === metadata.uid;
   }
 }

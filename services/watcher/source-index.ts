@@ -1,7 +1,13 @@
 import type { RawMessage } from "../../libs/bus/message.js";
 import { MissingKeyError } from "../../libs/bus/keyring.js";
 import type { Stream } from "../../libs/bus/stream.js";
-import { markerSchema, parseSummary, type Marker } from "../../libs/protocol/event.js";
+import {
+  markerSchema,
+  objectEventSchema,
+  parseSummary,
+  type Marker,
+  type ObjectEvent,
+} from "../../libs/protocol/event.js";
 import { partitionIn, subjects } from "../../libs/protocol/subjects.js";
 
 /** What the log last said on one object's subject. Bodies stay in the log. */
@@ -15,6 +21,7 @@ export interface Logged {
 export interface SourceIndex {
   /** By subject. Objects that were deleted before the last marker are left out. */
   readonly objects: Map<string, Logged>;
+  readonly lastDelete?: Logged;
   readonly marker?: Marker;
   readonly markerSeq: number;
   /** Something other than the lease's holder has written, so only a list can tell what is true. */
@@ -36,6 +43,7 @@ export async function loadSourceIndex(events: Stream, sourceId: string): Promise
   const { value: marker, seq: markerSeq } = await events.read(subjects.marker(sourceId), markerSchema);
   const objects = new Map<string, Logged>();
   let suspect = false;
+  let lastDelete: Logged | undefined;
   for await (const batch of events.scan({
     filter: subjects.source(sourceId),
     from: "last-per-subject",
@@ -46,15 +54,21 @@ export async function loadSourceIndex(events: Stream, sourceId: string): Promise
       const logged = loggedFrom(message);
       if (logged.state === "garbage") events.setAside(message, "it is not an event that this release can read");
       suspect ||= logged.state === "garbage" || (logged.seq > markerSeq && logged.epoch < (marker?.epoch ?? 0));
+      if (logged.state === "deleted" && logged.seq > (lastDelete?.seq ?? 0)) lastDelete = logged;
       if (logged.state === "deleted" && logged.seq < markerSeq) objects.delete(message.subject);
       else objects.set(message.subject, logged);
     }
   }
-  return { objects, marker, markerSeq, suspect };
+  return { objects, lastDelete, marker, markerSeq, suspect };
 }
 
-/** A missing key must not keep the watcher from replacing what it can no longer read. */
-export function ignoreMissingKey(error: unknown): undefined {
-  if (error instanceof MissingKeyError) return undefined;
-  throw error;
+/** The event itself, if it can be read. A missing key must not keep the watcher from replacing what it sealed. */
+export async function eventAt(events: Stream, { seq }: Logged): Promise<ObjectEvent | undefined> {
+  try {
+    const message = await events.get(seq);
+    return message && (await events.decode(message, objectEventSchema));
+  } catch (error) {
+    if (error instanceof MissingKeyError) return undefined;
+    throw error;
+  }
 }

@@ -1,10 +1,9 @@
 import { WrongSequenceError } from "../../libs/bus/errors.js";
 import type { Stream } from "../../libs/bus/stream.js";
-import { takeManager } from "../../libs/kube/managed-fields.js";
+import { takeManagedFields } from "../../libs/kube/managed-fields.js";
 import { publishWhenRoom } from "../../libs/membership/when-room.js";
 import {
   formatSummary,
-  objectEventSchema,
   parseSummary,
   type LogEntry,
   type Marker,
@@ -16,7 +15,7 @@ import { isSecret, type Source } from "../../libs/protocol/source.js";
 import { subjects } from "../../libs/protocol/subjects.js";
 import type { KubeObject } from "../../libs/sdk/object.js";
 import type { Readiness } from "../../libs/service/readiness.js";
-import { detached, ignoreMissingKey, loggedFrom, type Logged, type SourceIndex } from "./source-index.js";
+import { detached, eventAt, loggedFrom, type Logged, type SourceIndex } from "./source-index.js";
 
 export interface SourceLogOptions {
   readonly events: Stream;
@@ -27,7 +26,7 @@ export interface SourceLogOptions {
 }
 
 export type Stamp = Pick<Marker, "generation" | "server" | "keyId">;
-type EventFields = Pick<ObjectEvent, "type" | "object" | "listed" | "unselected" | "manager">;
+type EventFields = Pick<ObjectEvent, "type" | "object" | "listed" | "unselected" | "manager" | "applied">;
 
 /**
  * One source's part of EVENTS. It publishes only what the log lacks, so the same change can be offered twice. Each
@@ -40,6 +39,8 @@ export class SourceLog {
   readonly #tails = new Map<string, Promise<void>>();
   #marker: Marker | undefined;
   #markerSeq: number;
+  #listedAfter: number | undefined;
+  #lastDelete: Logged | undefined;
 
   constructor(
     private readonly options: SourceLogOptions,
@@ -48,6 +49,8 @@ export class SourceLog {
     this.#objects = index.objects;
     this.#marker = index.marker;
     this.#markerSeq = index.markerSeq;
+    this.#listedAfter = index.marker?.listedAfter;
+    this.#lastDelete = index.lastDelete;
     for (const [subject, { state }] of index.objects) if (state === "deleted") this.#deleted.add(subject);
   }
 
@@ -63,8 +66,19 @@ export class SourceLog {
     return subjects.event(this.options.source.id, keyOf(metadata));
   }
 
-  /** The subjects on which the log shows an object, or garbage. */
-  occupied(): Set<string> {
+  /** The living object that changed last, and the last deletion if that came later. */
+  newest(): { living?: Logged; deleted?: Logged } {
+    const isNewer = (one: Logged, than: Logged | undefined): boolean =>
+      !than || !isAtLeast(than.resourceVersion, one.resourceVersion);
+    let living: Logged | undefined;
+    for (const one of this.#objects.values()) if (one.state === "present" && isNewer(one, living)) living = one;
+    const last = this.#lastDelete;
+    return { living, deleted: last && last.seq > (this.#listedAfter ?? 0) && isNewer(last, living) ? last : undefined };
+  }
+
+  /** Call this before a list. Returns the subjects on which the log shows an object, or garbage. */
+  async beginList(): Promise<Set<string>> {
+    this.#listedAfter = (await this.options.events.info()).lastSeq;
     return new Set([...this.#objects.keys()].filter((subject) => !this.#deleted.has(subject)));
   }
 
@@ -75,32 +89,34 @@ export class SourceLog {
 
   /** `rewrite` publishes even an unchanged object, to encrypt it with the current key. */
   put(object: KubeObject, seen: "watch" | "list" | "rewrite"): Promise<void> {
-    const manager = takeManager(object);
+    const managed = takeManagedFields(object);
     const { uid, resourceVersion } = object.metadata;
     const listed = seen === "watch" ? undefined : true;
     return this.#onSubject(this.subjectOf(object), async (subject, known) => {
       const same = known?.uid === uid && known.resourceVersion === resourceVersion;
       // A resumed watch repeats changes. A list is the truth even if its version is lower, as after a restore of etcd.
+      const outdated = known?.state === "deleted" && known.seq <= (this.#listedAfter ?? 0);
       if (
         seen === "watch"
-          ? known && isAtLeast(known.resourceVersion, resourceVersion)
+          ? known && !outdated && isAtLeast(known.resourceVersion, resourceVersion)
           : same && known.state === "present" && seen === "list"
       )
         return;
-      const replaced = known?.state === "present" && known.uid !== uid ? await this.#lastState(known) : undefined;
-      if (replaced) await this.#publish(subject, { type: "delete", object: replaced, listed });
+      const replaced =
+        known?.state === "present" && known.uid !== uid ? await eventAt(this.options.events, known) : undefined;
+      if (replaced) await this.#publish(subject, { type: "delete", object: replaced.object, listed });
       await this.#publish(subject, {
         type: known?.state === "present" && known.uid === uid ? "update" : "create",
         object,
         listed,
-        manager,
+        ...managed,
       });
     });
   }
 
   /** A deletion that the watch reported. */
   remove(object: KubeObject, unselected: boolean): Promise<void> {
-    takeManager(object);
+    takeManagedFields(object);
     return this.#onSubject(this.subjectOf(object), async (subject, known) => {
       if (!known || known.state === "deleted") return;
       const { resourceVersion } = object.metadata;
@@ -117,7 +133,7 @@ export class SourceLog {
   ): Promise<void> {
     return this.#onSubject(subject, async (_, known) => {
       if (!known || known.state === "deleted") return;
-      const last = known.state === "present" ? await this.#lastState(known) : undefined;
+      const last = known.state === "present" ? (await eventAt(this.options.events, known))?.object : undefined;
       if (last) {
         const object = { ...last, metadata: { ...last.metadata, resourceVersion } };
         return this.#publish(subject, {
@@ -149,6 +165,7 @@ export class SourceLog {
           ...stamp,
           listed,
           resourceVersion,
+          listedAfter: this.#listedAfter,
         };
         try {
           this.#markerSeq = await this.#store(subject, marker);
@@ -195,12 +212,6 @@ export class SourceLog {
     else this.#deleted.delete(subject);
   }
 
-  async #lastState({ seq }: Logged): Promise<KubeObject | undefined> {
-    const { events } = this.options;
-    const message = await events.get(seq);
-    return message && (await events.decode(message, objectEventSchema).catch(ignoreMissingKey))?.object;
-  }
-
   async #publish(subject: string, fields: EventFields): Promise<void> {
     const { source, epoch, onPublished } = this.options;
     const prev = this.#objects.get(subject)?.seq ?? 0;
@@ -215,7 +226,9 @@ export class SourceLog {
     };
     const seq = await this.#store(subject, event);
     const { uid, resourceVersion } = fields.object.metadata;
-    this.#note(subject, { seq, state: fields.type === "delete" ? "deleted" : "present", uid, resourceVersion });
+    const logged: Logged = { seq, state: fields.type === "delete" ? "deleted" : "present", uid, resourceVersion };
+    this.#note(subject, logged);
+    if (logged.state === "deleted") this.#lastDelete = logged;
     onPublished(event);
   }
 

@@ -1,7 +1,8 @@
 import { createHash } from "node:crypto";
 import { BusError } from "../../libs/bus/errors.js";
 import type { KubeClient } from "../../libs/kube/client.js";
-import { ApiError, hasStatus, UnreachableError } from "../../libs/kube/errors.js";
+import { ApiError, hasStatus, UnreachableError, UnsupportedKindError } from "../../libs/kube/errors.js";
+import { endGeneration } from "../../libs/membership/generation.js";
 import type { Membership } from "../../libs/membership/membership.js";
 import type { ObjectEvent } from "../../libs/protocol/event.js";
 import { describeSource, isSecret, type Source } from "../../libs/protocol/source.js";
@@ -10,11 +11,17 @@ import { subjects } from "../../libs/protocol/subjects.js";
 import { messageOf } from "../../libs/service/logger.js";
 import { linkedAbort, pause } from "../../libs/service/pause.js";
 import type { ServiceContext } from "../../libs/service/service.js";
+import { backoffMs } from "./backoff.js";
+import { checkContinuity } from "./continuity.js";
 import { Mirror } from "./mirror.js";
 import { loadSourceIndex } from "./source-index.js";
 import { SourceLog, type Stamp } from "./source-log.js";
 
-const [FIRST_RETRY_MS, LONGEST_RETRY_MS] = [100, 1000];
+const REPAIR_AFTER_MS = 100;
+/** A watch that lasts this long ends a run of failures. */
+const STEADY_AFTER_MS = 2000;
+/** Asking for a kind that is not served costs a healthy server little, and someone is waiting for its CRD to be seen. */
+const LONGEST_WAIT_FOR_CRD_MS = 2000;
 /** A watcher that cannot reach the cluster for this long lets another one try. */
 const STAND_DOWN_AFTER_MS = 10_000;
 
@@ -56,7 +63,7 @@ export class SourceWatcher {
       }
       signal.throwIfAborted();
       log.warn({ source: this.#name }, "Something else published to this source. Listing it again to repair the log");
-      await pause(FIRST_RETRY_MS, signal);
+      await pause(REPAIR_AFTER_MS, signal);
     }
     this.#state = { state: "standby" };
     this.#log = undefined;
@@ -75,7 +82,6 @@ export class SourceWatcher {
       server: createHash("sha256").update(client.server.href).digest("hex").slice(0, 12),
       keyId: isSecret(source) ? keyring.currentId : undefined,
     };
-    let failures = 0;
     const mirror = new Mirror({
       client,
       source,
@@ -99,30 +105,70 @@ export class SourceWatcher {
       marker.keyId === stamp.keyId;
     if (resumable && !overwritten && !index.suspect) mirror.version = marker.resourceVersion;
 
+    await this.#follow(mirror);
+    await mirror.mark();
+  }
+
+  /** Lists and watches until the signal aborts, or until another watcher should try. */
+  async #follow(mirror: Mirror): Promise<void> {
+    const { log, stamp, signal, watchTimeoutMs } = mirror.options;
+    let failures = 0;
+    // A watch that ran its full time was not cut by a restart of the API server.
+    let unbroken = false;
     while (!signal.aborted) {
-      const beganAtMs = Date.now();
-      let waitMs = 0;
+      let [watchedFromMs, error]: [number, unknown] = [Infinity, undefined];
       try {
+        if (mirror.version !== undefined && !unbroken) await this.#checkCluster(mirror, mirror.version);
         if (mirror.version === undefined) await this.#list(mirror, log);
+        watchedFromMs = Date.now();
         if (mirror.version !== undefined) await mirror.watch(mirror.version);
-      } catch (error) {
+      } catch (thrown) {
+        error = thrown;
         await log.settled();
         if (error instanceof BusError) throw error;
         if (signal.aborted) break;
-        if (hasStatus(error, 404, 410) || (hasStatus(error, 504) && /too large resource version/i.test(error.message)))
+        const unserved = hasStatus(error, 404) || error instanceof UnsupportedKindError;
+        if (
+          unserved ||
+          hasStatus(error, 410) ||
+          (hasStatus(error, 504) && /too large resource version/i.test(error.message))
+        )
           mirror.version = undefined;
-        if (hasStatus(error, 404) && log.marker?.listed !== false) await log.mark(stamp, false, "");
+        if (unserved && log.marker?.listed !== false) await log.mark(stamp, false, "");
         if (hasStatus(error, 410))
           this.context.log.info({ source: this.#name }, "The watch has expired. Listing again");
         else this.#wait(error);
-        if (error instanceof UnreachableError && this.#shouldStandDown()) break;
-        if (error instanceof ApiError) waitMs = error.retryAfterMs ?? 0;
       }
-      failures = Date.now() - beganAtMs > 2 * LONGEST_RETRY_MS ? 0 : failures + 1;
-      if (failures > 0 || waitMs > 0)
-        await pause(Math.max(waitMs, Math.min(FIRST_RETRY_MS * 2 ** (failures - 1), LONGEST_RETRY_MS)), signal);
+      const watchedMs = this.heardAtMs >= watchedFromMs ? Date.now() - watchedFromMs : 0;
+      unbroken = error === undefined && watchedMs >= watchTimeoutMs;
+      failures = unbroken ? 0 : watchedMs >= STEADY_AFTER_MS ? 1 : failures + 1;
+      if (!(await this.#backOff(failures, error, signal))) break;
     }
-    await mirror.mark();
+  }
+
+  /** Returns false if this watcher should stand down. */
+  async #backOff(failures: number, error: unknown, signal: AbortSignal): Promise<boolean> {
+    const waitMs = backoffMs(failures, Math.random(), hasStatus(error, 404) ? LONGEST_WAIT_FOR_CRD_MS : undefined);
+    const untilMs = Date.now() + Math.max(waitMs, (error instanceof ApiError && error.retryAfterMs) || 0);
+    while (!(error instanceof UnreachableError && this.#shouldStandDown())) {
+      if (signal.aborted || Date.now() >= untilMs) return true;
+      await pause(Math.min(untilMs - Date.now(), 1000), signal);
+    }
+    return false;
+  }
+
+  async #checkCluster(mirror: Mirror, version: string): Promise<void> {
+    const { bus, generation } = this.membership;
+    const continuity = await checkContinuity(bus.events, mirror.options, version);
+    if (continuity === "same") return;
+    mirror.version = undefined;
+    if (continuity === "unknown")
+      return this.context.log.info({ source: this.#name }, "The watch has expired. Listing again");
+    // Every other source of the cluster is as wrong, and so is whatever the workers remember of their own writes.
+    await endGeneration(bus, generation, this.source.cluster);
+    throw new BusError(
+      `Cluster "${this.source.cluster}" was replaced or restored: it lacks changes to ${this.#name} that the log has.`,
+    );
   }
 
   async #list(mirror: Mirror, log: SourceLog): Promise<void> {

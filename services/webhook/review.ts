@@ -18,6 +18,7 @@ const reviewSchema = z.object({
   request: z.object({
     uid: z.string().min(1),
     kind: z.object({ group: z.string(), version: z.string(), kind: z.string() }).partial().nullish(),
+    resource: z.object({ group: z.string(), resource: z.string() }).partial().nullish(),
     name: z.string().optional(),
     namespace: z.string().optional(),
     operation: z.string().optional(),

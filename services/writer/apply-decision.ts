@@ -1,12 +1,12 @@
 import { refusalOf } from "../../libs/engine/permissions.js";
-import type { Plan } from "../../libs/engine/plan.js";
 import type { Decision } from "../../libs/protocol/decision.js";
 import type { Result, WriteResult } from "../../libs/protocol/result.js";
 import { targetId, type Write } from "../../libs/protocol/write.js";
 import { fieldOf } from "../../libs/sdk/merge-patch.js";
 import { messageOf } from "../../libs/service/logger.js";
-import { recordEvent } from "./events.js";
-import { observe, writeObject, type WriteAccess } from "./object-writer.js";
+import { ChildWriter } from "./child-writer.js";
+import { EventRecorder } from "./events.js";
+import { observe, type WriteAccess } from "./object-writer.js";
 import type { Guard, ObjectWrite } from "./requests.js";
 
 /** `beforeSend` throws this once the deciding worker no longer holds the partition. */
@@ -51,18 +51,17 @@ class Guards {
 }
 
 /** Applies a decision's writes in order, up to the first failure. `redelivered`: another writer may have begun. */
-export async function applyDecision(
-  plan: Plan,
-  access: WriteAccess,
-  decision: Decision,
-  redelivered: boolean,
-): Promise<Result> {
-  const { run, part, key } = decision;
+export async function applyDecision(access: WriteAccess, decision: Decision, redelivered: boolean): Promise<Result> {
+  const { plan, client } = access;
+  const { run, part, key, ownEventsOnly } = decision;
+  const objects = new ChildWriter(plan, { ownEventsOnly, redelivered });
+  const events = new EventRecorder(client, plan.eventSource ?? plan.name);
+  const eventPlans = new Map(decision.events?.map((one) => [one.index, one]));
   const guards = new Guards(decision.writes);
   const writes: WriteResult[] = [];
   let ending: Pick<Result, "status" | "message"> = { status: "applied" };
 
-  for (const write of decision.writes) {
+  for (const [index, write] of decision.writes.entries()) {
     const refusal = refusalOf(plan, write) ?? mismatchOf(write);
     let result: WriteResult = { status: "skipped" };
     let sent = false;
@@ -73,16 +72,9 @@ export async function applyDecision(
       };
       try {
         if (refusal) result = { status: "failed", message: `Refused: ${refusal}` };
-        else if (write.verb === "event") {
-          await recordEvent(access.client, write, plan.eventSource ?? plan.name, beforeSend);
-          result = { status: "applied" };
-        } else {
-          const { repeat, ...written } = await writeObject(
-            { ...access, beforeSend },
-            write,
-            guards.of(write),
-            redelivered,
-          );
+        else if (write.verb === "event") result = await events.record(write, eventPlans.get(index), beforeSend);
+        else {
+          const { repeat, ...written } = await objects.write({ ...access, beforeSend }, write, guards.of(write));
           if (!repeat || write.verb === "create") guards.follow(written);
           result = written;
         }

@@ -121,8 +121,8 @@ export class DecisionTaker {
       if (!this.#underWay.has(delivery)) throw new BusError("This writer has handed the decision back.");
       if (!this.#fence.holds(batch, decision)) throw new FencedError("The worker has lost this key's partition.");
     };
-    const access = { client, fieldManager: `reckon/${plan.name}`, signal: membership.signal, beforeSend };
-    const result = await applyDecision(plan, access, decision, delivery.deliveries > 1);
+    const access = { client, plan, signal: membership.signal, beforeSend };
+    const result = await applyDecision(access, decision, delivery.deliveries > 1);
     if (!this.#underWay.has(delivery)) return undefined;
     this.#requireFresh();
     return result;

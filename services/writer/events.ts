@@ -1,68 +1,81 @@
 import { createHash } from "node:crypto";
 import type { Call, KubeClient } from "../../libs/kube/client.js";
 import { hasStatus } from "../../libs/kube/errors.js";
+import type { EventPlan } from "../../libs/protocol/decision.js";
+import type { StoredEvent, WriteResult } from "../../libs/protocol/result.js";
 import type { Write } from "../../libs/protocol/write.js";
 import { timestamp } from "../../libs/sdk/object.js";
 
-const ATTEMPTS = 4;
+type EventWrite = Extract<Write, { verb: "event" }>;
+
+const ATTEMPTS = 5;
 /** An Event is not worth holding its key's other writes for long. */
 const SILENCE_MS = 5000;
+const HELD_BACK = "Held back: an object gets a burst of 25 Events, then one every 5 minutes.";
 
-/**
- * Records a Kubernetes Event. Its name is a hash of what it says, so any writer finds the Event that a repeat belongs
- * to without remembering it. An empty patch reads the count, so `create` and `patch` are all the rights it needs.
- */
-export async function recordEvent(
-  client: KubeClient,
-  write: Extract<Write, { verb: "event" }>,
-  source: string,
-  beforeSend: () => void,
-): Promise<void> {
-  const { target, uid, type, reason, message } = write;
+/** A hash of what the Event says, so that any writer finds the Event that a repeat belongs to. */
+function nameOf({ target, uid, type, reason, message }: EventWrite, source: string, combined: boolean): string {
   const hash = createHash("sha256")
-    .update(JSON.stringify([target, uid, type, reason, message, source]))
+    .update(JSON.stringify([target, uid, type, reason, combined ? null : message, source]))
     .digest("hex");
   const stem = target.name
     .toLowerCase()
     .replace(/[^a-z0-9]+/g, "-")
     .slice(0, 200)
     .replace(/^-|-$/g, "");
-  const name = `${stem || "event"}.${hash.slice(0, 16)}`;
-  const events = { apiVersion: "v1", plural: "events", namespace: target.namespace ?? "default" };
-  const now = timestamp(new Date());
-  const send = <T>(call: Call): Promise<T> => client.call({ ...call, beforeSend, silenceMs: SILENCE_MS });
-  const patch = <T>(body: object): Promise<T> =>
-    send({ verb: "patch", resource: { ...events, name }, contentType: "application/merge-patch+json", body });
+  return `${stem || "event"}.${hash.slice(0, 16)}`;
+}
 
-  for (let attempt = 1; ; attempt++) {
-    try {
-      const involvedObject = {
-        apiVersion: target.apiVersion,
-        kind: target.kind,
-        name: target.name,
-        namespace: target.namespace,
-        uid,
-      };
-      const body = {
-        metadata: { name },
-        involvedObject,
-        type,
-        reason,
-        message,
-        source: { component: source },
-        reportingComponent: source,
-        count: 1,
-        firstTimestamp: now,
-        lastTimestamp: now,
-      };
-      await send({ verb: "create", resource: events, body }).catch(async (error: unknown) => {
-        if (!hasStatus(error, 409)) throw error;
-        const { count = 1, metadata } = await patch<{ count?: number; metadata: { resourceVersion: string } }>({});
-        await patch({ metadata: { resourceVersion: metadata.resourceVersion }, count: count + 1, lastTimestamp: now });
-      });
-      return;
-    } catch (error) {
-      if (!hasStatus(error, 404, 409) || attempt === ATTEMPTS) throw error;
+/** Records the Kubernetes Events of one decision. `create` and `patch` are all the rights that it needs. */
+export class EventRecorder {
+  /** By name. The worker's plans know only of earlier decisions. */
+  readonly #stored = new Map<string, StoredEvent>();
+
+  constructor(
+    private readonly client: KubeClient,
+    private readonly source: string,
+  ) {}
+
+  /** One request, unless the worker's idea of the stored Event is wrong. */
+  async record(write: EventWrite, plan: EventPlan | undefined, beforeSend: () => void): Promise<WriteResult> {
+    const { times = 1, combined = false } = plan ?? {};
+    if (times === 0) return { status: "skipped", message: HELD_BACK };
+    const { client, source } = this;
+    const { target, uid, type, reason } = write;
+    const name = nameOf(write, source, combined);
+    const message = combined ? `(combined from similar events): ${write.message}` : write.message;
+    const events = { apiVersion: "v1", plural: "events", namespace: target.namespace ?? "default" };
+    const now = timestamp(new Date());
+
+    const send = async (call: Call): Promise<StoredEvent> => {
+      type Answer = { count?: number; metadata: { resourceVersion: string } };
+      const { count = 1, metadata } = await client.call<Answer>({ ...call, beforeSend, silenceMs: SILENCE_MS });
+      return { count, resourceVersion: metadata.resourceVersion };
+    };
+    const patch = (body: object): Promise<StoredEvent> =>
+      send({ verb: "patch", resource: { ...events, name }, contentType: "application/merge-patch+json", body });
+    const countOn = ({ count, resourceVersion }: StoredEvent): Promise<StoredEvent> =>
+      patch({ metadata: { resourceVersion }, count: count + times, message, lastTimestamp: now });
+    const create = (): Promise<StoredEvent> => {
+      const { plural, ...involvedObject } = { ...target, uid };
+      const origin = { source: { component: source }, reportingComponent: source };
+      const seen = { count: times, firstTimestamp: now, lastTimestamp: now };
+      const body = { metadata: { name }, involvedObject, type, reason, message, ...origin, ...seen };
+      return send({ verb: "create", resource: events, body });
+    };
+
+    const stored = this.#stored.get(name) ?? plan?.stored;
+    let next = stored ? () => countOn(stored) : create;
+    for (let attempt = 1; ; attempt++) {
+      try {
+        const event = await next();
+        this.#stored.set(name, event);
+        return { status: "applied", event };
+      } catch (error) {
+        if (!hasStatus(error, 404, 409) || attempt === ATTEMPTS) throw error;
+        // An empty patch reads the count.
+        next = error.status === 404 ? create : async () => countOn(await patch({}));
+      }
     }
   }
 }

@@ -1,17 +1,22 @@
-import { afterPatch, hasApplied, sameObject } from "../../libs/engine/unchanged.js";
+import { contains, isApplied } from "../../libs/engine/applied.js";
+import type { Body } from "../../libs/engine/draft.js";
+import { predictPatch, sameObject } from "../../libs/engine/patches.js";
+import { writableKind, type Plan } from "../../libs/engine/plan.js";
 import type { Call, KubeClient } from "../../libs/kube/client.js";
 import { ApiError, hasStatus, UnreachableError } from "../../libs/kube/errors.js";
-import { takeManager } from "../../libs/kube/managed-fields.js";
+import { takeManagedFields } from "../../libs/kube/managed-fields.js";
+import { appliedBy, MANAGER_PREFIX, type Applied } from "../../libs/protocol/applied.js";
 import { objectSchema } from "../../libs/protocol/format.js";
 import type { Sighting, WriteResult } from "../../libs/protocol/result.js";
-import { describeWrite, targetId } from "../../libs/protocol/write.js";
+import { describeWrite, targetId, type Target } from "../../libs/protocol/write.js";
 import type { KubeObject } from "../../libs/sdk/object.js";
 import { pause } from "../../libs/service/pause.js";
+import { ignoredIn } from "./ignored-status.js";
 import { callFor, isEmptyPatch, type Guard, type ObjectWrite } from "./requests.js";
 
 export interface WriteAccess {
   readonly client: KubeClient;
-  readonly fieldManager: string;
+  readonly plan: Plan;
   /** Aborts when this writer may no longer answer. */
   readonly signal: AbortSignal;
   /** Throws if no write may start any more. */
@@ -40,14 +45,23 @@ async function untilAnswered<T>({ client, signal }: WriteAccess, call: Call, onR
   }
 }
 
-/** The object as it is now: `null` if there is none, `undefined` if the server will not say. */
-async function current(access: WriteAccess, { target }: ObjectWrite): Promise<KubeObject | null | undefined> {
+interface Found {
+  readonly object: KubeObject;
+  readonly applied?: Applied;
+}
+
+const foundAs = (object: KubeObject): Found => ({ object, applied: takeManagedFields(object).applied });
+
+/**
+ * The object as it is now: `null` if there is none, `undefined` if the server will not say. With `insist`, any refusal
+ * but a lack of rights throws.
+ */
+export async function current(access: WriteAccess, target: Target, insist = false): Promise<Found | null | undefined> {
   try {
-    const object = await untilAnswered<KubeObject>(access, { verb: "get", resource: target });
-    takeManager(object);
-    return object;
+    return foundAs(await untilAnswered<KubeObject>(access, { verb: "get", resource: target }));
   } catch (error) {
-    if (error instanceof ApiError) return error.status === 404 ? null : undefined;
+    if (hasStatus(error, 404)) return null;
+    if (insist ? hasStatus(error, 403) : error instanceof ApiError) return undefined;
     throw error;
   }
 }
@@ -55,16 +69,16 @@ async function current(access: WriteAccess, { target }: ObjectWrite): Promise<Ku
 function sightingOf(
   write: ObjectWrite,
   uid: string | undefined,
-  object: KubeObject | null | undefined,
+  found: Found | null | undefined,
 ): Sighting | undefined {
   const id = targetId(write.target);
-  if (object) return { id, object };
-  return object === null && uid !== undefined ? { id, goneUid: uid } : undefined;
+  if (found) return { id, ...found };
+  return found === null && uid !== undefined ? { id, goneUid: uid } : undefined;
 }
 
 /** For a write that is not carried out now, though an earlier try may have been: what the next run must see. */
 export async function observe(access: WriteAccess, write: ObjectWrite): Promise<Sighting | undefined> {
-  return sightingOf(write, "uid" in write ? write.uid : undefined, await current(access, write));
+  return sightingOf(write, "uid" in write ? write.uid : undefined, await current(access, write.target));
 }
 
 /** The server answers a deletion, and the removal of a last finalizer, with a Status or the object's last state. */
@@ -72,19 +86,30 @@ function sightingInResponse(write: ObjectWrite, guard: Guard, response: unknown)
   const object = objectSchema.safeParse(response).data;
   if (object?.kind !== write.target.kind)
     return write.verb === "delete" ? sightingOf(write, guard.uid, null) : undefined;
-  takeManager(object);
   const { deletionTimestamp, deletionGracePeriodSeconds, finalizers, uid } = object.metadata;
   const gone =
     deletionTimestamp === undefined ? write.verb === "delete" : deletionGracePeriodSeconds === 0 && !finalizers?.length;
-  return sightingOf(write, uid, gone && object.kind !== "Namespace" ? null : object);
+  return sightingOf(write, uid, gone && object.kind !== "Namespace" ? null : foundAs(object));
 }
 
-function alreadyDone(write: ObjectWrite, guard: Guard, object: KubeObject): boolean {
-  if (guard.uid !== undefined && guard.uid !== object.metadata.uid) return false;
-  if (write.verb === "delete") return object.metadata.deletionTimestamp !== undefined;
-  if (write.verb !== "patch") return hasApplied(object, { ...write.body, status: null });
-  const after = afterPatch(object, write);
-  return after !== undefined && !isEmptyPatch(write) && sameObject(after, object);
+/** In doubt it is not: the write is then a conflict, and the key runs again. */
+function alreadyDone(plan: Plan, write: ObjectWrite, guard: Guard, { object, applied }: Found): boolean {
+  const kind = writableKind(plan, write.target);
+  if (!kind || (guard.uid !== undefined && guard.uid !== object.metadata.uid)) return false;
+  switch (write.verb) {
+    case "delete":
+      return object.metadata.deletionTimestamp !== undefined;
+    case "create":
+      return contains({ ...object, status: null }, { ...write.body, status: null });
+    case "apply": {
+      const entry = appliedBy(plan.name, applied);
+      return isApplied(kind, write.body as Body, object, entry && { ...entry, othersSince: true });
+    }
+    case "patch": {
+      const after = predictPatch(kind, object, write);
+      return after !== undefined && !isEmptyPatch(write) && sameObject(after, object);
+    }
+  }
 }
 
 /** The status alone does not tell a conflict from a fault: a wrong UID is a 422, and a missing namespace a 404. */
@@ -98,11 +123,12 @@ async function explainRefusal(
   const { message } = error;
   if (![404, 409, 422].includes(error.status) && error.status < 500 && !mayBeRepeat)
     return { status: "failed", message };
-  const object = await current(access, write);
-  const saw = sightingOf(write, guard.uid, object);
+  const found = await current(access, write.target);
+  const [object, saw] = [found && found.object, sightingOf(write, guard.uid, found)];
   const replaced = guard.uid !== undefined && object !== undefined && object?.metadata.uid !== guard.uid;
   if (write.verb === "delete" && (replaced || error.status === 404)) return { status: "applied", saw };
-  if (mayBeRepeat && object && alreadyDone(write, guard, object)) return { status: "applied", saw, repeat: true };
+  if (mayBeRepeat && found && alreadyDone(access.plan, write, guard, found))
+    return { status: "applied", saw, repeat: true };
   const changed =
     object && guard.resourceVersion !== undefined && object.metadata.resourceVersion !== guard.resourceVersion;
   if (error.status === 409 || replaced || (changed && error.status === 422)) {
@@ -136,8 +162,8 @@ export async function writeObject(
     guard.resourceVersion === undefined;
   let mayBeRepeat = redelivered;
   for (let attempt = 0; ; attempt++) {
-    const pinned = pin ? await current(access, write) : undefined;
-    if (pinned !== undefined && pinned?.metadata.uid !== guard.uid) {
+    const pinned = pin ? await current(access, write.target) : undefined;
+    if (pinned !== undefined && pinned?.object.metadata.uid !== guard.uid) {
       return {
         status: "conflict",
         saw: sightingOf(write, guard.uid, pinned),
@@ -146,16 +172,19 @@ export async function writeObject(
     }
     const call = callFor(
       write,
-      pinned ? { ...guard, resourceVersion: pinned.metadata.resourceVersion } : guard,
-      access.fieldManager,
+      pinned ? { ...guard, resourceVersion: pinned.object.metadata.resourceVersion } : guard,
+      MANAGER_PREFIX + access.plan.name,
     );
+    const warnings: string[] = [];
     try {
       const response = await untilAnswered(
         access,
-        { ...call, beforeSend: access.beforeSend },
+        { ...call, beforeSend: access.beforeSend, onWarning: (text) => warnings.push(text) },
         () => (mayBeRepeat = true),
       );
-      return { status: "applied", saw: sightingInResponse(write, guard, response) };
+      const written: Written = { status: "applied", saw: sightingInResponse(write, guard, response) };
+      warnings.push(...ignoredIn(access.plan, write, written));
+      return warnings.length > 0 ? { ...written, warnings } : written;
     } catch (error) {
       if (!(error instanceof ApiError)) throw error;
       if (!(pinned && error.status === 409 && attempt < UNGUARDED_RETRIES))

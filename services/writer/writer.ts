@@ -7,6 +7,7 @@ import type { Result } from "../../libs/protocol/result.js";
 import { describeWrite } from "../../libs/protocol/write.js";
 import { messageOf } from "../../libs/service/logger.js";
 import { counter } from "../../libs/service/metrics.js";
+import { firstTimes } from "../../libs/service/once.js";
 import { aborted, linkedAbort, pause } from "../../libs/service/pause.js";
 import type { ServiceContext } from "../../libs/service/service.js";
 import { DecisionTaker } from "./decision-taker.js";
@@ -17,17 +18,20 @@ function resultReporter(
   { log, metrics }: ServiceContext,
   { name: controller }: Plan,
   tally: { writes: number } | undefined,
+  isFirst: (warning: string) => boolean,
 ): (decision: Decision, result: Result) => void {
   const total = counter(metrics, "reckon_writes_total", "Writes, by how they ended.", ["controller", "verb", "result"]);
   return ({ change, key, run, writes }, result) => {
     for (const [index, write] of writes.entries()) {
-      const { status = "skipped", message } = result.writes[index] ?? {};
+      const { status = "skipped", message, warnings = [] } = result.writes[index] ?? {};
       total.inc({ controller, verb: write.verb, result: status });
       if (tally && status === "applied") tally.writes++;
       const fields = { change, controller, key, run, write: describeWrite(write) };
       if (status === "applied") log.info(fields, "Wrote");
       else if (status === "failed") log.warn(fields, message);
-      else log.info(fields, message ?? `Skipped: ${result.message}`);
+      else log[write.verb === "event" ? "debug" : "info"](fields, message ?? `Skipped: ${result.message}`);
+      for (const warning of warnings)
+        if (isFirst(`${controller} ${write.target.kind} ${warning}`)) log.warn(fields, `Warning: ${warning}`);
     }
   };
 }
@@ -58,6 +62,7 @@ async function probe(
 export async function writer(context: ServiceContext): Promise<void> {
   const { config, metrics, readiness, stopping } = context;
   const clients = [...config.clusters].map(([name, settings]) => new KubeClient(name, settings, metrics));
+  const isFirst = firstTimes();
 
   await supervise(context, "writer", async (membership) => {
     const { signal } = linkedAbort(membership.signal, stopping);
@@ -72,7 +77,7 @@ export async function writer(context: ServiceContext): Promise<void> {
               client,
               membership,
               readiness,
-              onResult: resultReporter(context, plan, controllers[plan.name]),
+              onResult: resultReporter(context, plan, controllers[plan.name], isFirst),
             }),
         );
       membership.attend(probe(client, context, signal, (up) => own.forEach((taker) => taker.setReachable(up))));

@@ -147,14 +147,13 @@ describe("shoot-schedule", () => {
 
   test("deleting a failing Shoot does not wait for its backoff", async () => {
     const shoot = make.shoot("failing", { seedName: "broken" });
-    const failures = async () =>
-      (await eventsAbout("failing")).find(({ reason }) => reason === "ReconcileError")?.count;
+    const failures = () => reckon.logs.filter(({ key, retryIn }) => key === "default/failing" && retryIn).length;
     await stack.apply(shoot);
     await expect.poll(() => lastOperation("failing")).toMatchObject({ state: "Error", description: "boom" });
     // Each new generation runs at once and fails again. After 16 failures the backoff outlasts this test's waits.
     const failAgain = async () => {
       await stack.patch(shoot, { spec: { edited: String(Math.random()) } });
-      return (await failures()) ?? 0;
+      return failures();
     };
     await expect.poll(failAgain).toBeGreaterThanOrEqual(16);
 

@@ -6,12 +6,14 @@ import { onTestFinished } from "vitest";
 import type { LocalKube } from "../../libs/stack/index.js";
 
 /**
- * An HTTP relay to the real API server, which makes up no answer. It lists the calls that pass, and can hold one back
- * before the server gets it, or hold back the server's response.
+ * An HTTP relay to the real API server. It lists the calls that pass, and can hold one back before the server gets it,
+ * or hold back the server's response. It makes up no answer, unless `intercept` gives one and returns something truthy.
  */
-export async function startApiRelay(kube: LocalKube) {
-  const calls: { line: string; status?: number }[] = [];
+export async function startApiRelay(kube: LocalKube, intercept?: (incoming, outgoing) => unknown) {
+  const calls: { line: string; status?: number; atMs: number }[] = [];
   const holds = new Set<{ match: RegExp; at: string; arrive(): void; released: Promise<void> }>();
+
+  const flowing = new Set<{ line: string; response; outgoing }>();
 
   async function pass(line: string, at: string) {
     const hold = [...holds].find((one) => one.at === at && one.match.test(line));
@@ -22,8 +24,9 @@ export async function startApiRelay(kube: LocalKube) {
   }
 
   async function relay(incoming, outgoing) {
-    const call = { line: `${incoming.method} ${incoming.url}`, status: undefined };
+    const call = { line: `${incoming.method} ${incoming.url}`, status: undefined, atMs: Date.now() };
     calls.push(call);
+    if (intercept?.(incoming, outgoing)) return;
     const body = await buffer(incoming);
     await pass(call.line, "request");
     const headers = { ...incoming.headers, host: "localhost", authorization: `Bearer ${kube.token}` };
@@ -33,8 +36,11 @@ export async function startApiRelay(kube: LocalKube) {
     response.on("error", () => outgoing.destroy());
     await pass(call.line, "response");
     outgoing.on("close", () => response.destroy());
-    outgoing.writeHead(response.statusCode, response.headers).flushHeaders();
+    outgoing.writeHead(response.statusCode, response.headers).write("", "latin1");
     response.pipe(outgoing);
+    const flow = { line: call.line, response, outgoing };
+    flowing.add(flow);
+    outgoing.on("close", () => flowing.delete(flow));
   }
 
   const server = createServer((incoming, outgoing) => relay(incoming, outgoing).catch(() => outgoing.destroy()));
@@ -45,6 +51,13 @@ export async function startApiRelay(kube: LocalKube) {
     env: { KUBECONFIG: kube.kubeconfigFor({ server: `http://127.0.0.1:${server.address().port}` }) },
     /** The calls so far whose `METHOD /path?query` matches. */
     calls: (match: RegExp) => calls.filter(({ line }) => match.test(line)),
+    /** Holds back the rest of the matching responses that are under way, such as a watch, until the result is called. */
+    stall(match: RegExp) {
+      const stalled = [...flowing].filter(({ line }) => match.test(line));
+      if (stalled.length === 0) throw new Error(`No response to ${match} is under way.`);
+      for (const { response } of stalled) response.unpipe();
+      return () => stalled.forEach(({ response, outgoing }) => response.pipe(outgoing));
+    },
     /** Holds the next matching call. */
     hold(match: RegExp, at: "request" | "response") {
       let arrive, release;

@@ -92,7 +92,7 @@ const STATUSES: Record<WriteSummary["status"], [mark: Span, words?: string]> = {
   pending: [dim("… "), "no result"],
 };
 
-function writeLines({ description, write, status, message }: WriteSummary, detail: Detail): Line[] {
+function writeLines({ description, write, status, message, warnings = [] }: WriteSummary, detail: Detail): Line[] {
   const [mark, words] = STATUSES[status];
   // The writer's message begins by naming the write.
   const reason = message?.split(`"${description}": `).at(-1);
@@ -100,6 +100,10 @@ function writeLines({ description, write, status, message }: WriteSummary, detai
   const isEvent = write.verb === "event";
   return [
     [mark, description, isEvent && dim(`  ${valueText(write.message, detail)}`), result],
+    ...indent(
+      4,
+      warnings.map((warning): Line => [yellow(`warning: ${warning}`)]),
+    ),
     ...(detail.full && !isEvent ? indent(4, fieldLines(diffWrite(undefined, write, false), detail)) : []),
   ];
 }

@@ -1,4 +1,4 @@
-import { APPLIED_ANNOTATION } from "../../../libs/engine/writes.js";
+import { APPLIED_ANNOTATION } from "../../../libs/engine/applied.js";
 import type { FieldChange } from "../../../libs/history/diff.js";
 import { MASK } from "../../../libs/history/mask.js";
 import { counted, dim, green, red, yellow, type Line } from "./lines.js";

@@ -43,7 +43,7 @@ export function runFacts({ causes, phase, attempt, durationMs }: RunSummary): st
     .join(" · ");
 }
 
-function writeLine({ description, status, message, write }: WriteSummary): Child {
+function writeLine({ description, status, message, warnings = [], write }: WriteSummary): Child {
   const { target, verb, ...rest } = write;
   return [
     h(
@@ -52,6 +52,7 @@ function writeLine({ description, status, message, write }: WriteSummary): Child
       h("pre", JSON.stringify("body" in write ? write.body : rest, null, 2)),
     ),
     message && h("p.error", message),
+    ...warnings.map((warning) => h("p.error", `Warning: ${warning}`)),
   ];
 }
 

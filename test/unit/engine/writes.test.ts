@@ -32,9 +32,9 @@ describe("declarations", () => {
       (one, ctx) => ctx.event(one, { type: "Normal", reason: "A", message: "" }),
       /Events/,
     ],
-  ])("%s that is not declared fails the run", async (_, declared, reconcile, error) => {
+  ])("%s that is not declared ends the run for good", async (_, declared, reconcile, error) => {
     const run = await kitWith({ ...declared, reconcile }).step();
-    expect(run).toMatchObject({ outcome: "retry", error: expect.stringMatching(error), writes: [] });
+    expect(run).toMatchObject({ outcome: "terminal", error: expect.stringMatching(error), writes: [] });
   });
 
   test("a misspelled field or setting is refused by name", () => {
@@ -174,7 +174,7 @@ describe("effects", () => {
   async function runOnce(reconcile, record) {
     const plan = planController(controllerWith({ writes: [kinds.ConfigMap], reconcile }));
     const cluster = new MemoryCluster({ kinds: [Thing], nowMs: () => 0, onChange() {} });
-    const [store, writer, sent] = [new Store(), new MemoryWriter(cluster), []];
+    const [store, writer, sent] = [new Store(), new MemoryWriter(cluster, plan), []];
     store.set("default/a", { object: cluster.put(thing()), seq: 1 });
     const [clock, effects] = [[...(record?.clock ?? [])], [...(record?.effects ?? [])]];
     let ticks = 0;

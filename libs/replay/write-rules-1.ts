@@ -1,8 +1,10 @@
-// Predicts, without asking the API server, whether a write would change an object. In doubt, the answer is "it would".
+// Version 1 of the write rules, which skips a write by comparing values. It serves only to replay the runs that were
+// recorded under it, so it must never change, although its answers can be wrong.
 import { createHash } from "node:crypto";
-import jsonPatch, { type Operation } from "fast-json-patch";
-import type { Write } from "../protocol/write.js";
-import { applyMergePatch, fieldOf, isJsonObject, jsonEqual } from "../sdk/merge-patch.js";
+import { APPLIED_ANNOTATION } from "../engine/applied.js";
+import { afterPatch, isEmpty } from "../engine/patches.js";
+import type { WriteRules } from "../engine/write-rules.js";
+import { fieldOf, isJsonObject, jsonEqual } from "../sdk/merge-patch.js";
 import type { KubeObject } from "../sdk/object.js";
 import { quantitiesEqual } from "../sdk/quantity.js";
 
@@ -15,26 +17,6 @@ const MERGE_KEYS = new Map([
 ]);
 /** Maps whose values the server rewrites into their canonical spelling. */
 const QUANTITY_MAPS = new Set(["requests", "limits", "hard", "capacity", "allocatable", "overhead"]);
-
-const isEmpty = (value: unknown): boolean =>
-  Array.isArray(value) ? value.length === 0 : isJsonObject(value) && Object.keys(value).length === 0;
-
-/** The object after a patch; `undefined` if that cannot be told. */
-export function afterPatch(known: KubeObject, write: Extract<Write, { verb: "patch" }>): KubeObject | undefined {
-  switch (write.type) {
-    case "merge":
-      return applyMergePatch(known, write.body) as KubeObject;
-    case "strategic":
-      return hasStrategically(known, write.body) ? known : undefined;
-    case "json":
-      try {
-        return jsonPatch.applyPatch(known, structuredClone(write.body) as unknown as Operation[], true, false)
-          .newDocument;
-      } catch {
-        return undefined;
-      }
-  }
-}
 
 function hasStrategically(known: unknown, patch: unknown): boolean {
   if (!isJsonObject(patch)) return jsonEqual(known, patch ?? undefined);
@@ -52,20 +34,7 @@ function hasStrategically(known: unknown, patch: unknown): boolean {
   });
 }
 
-/** Built-in kinds store no empty labels, annotations, finalizers or owners, and neither does any metadata. */
-export function sameObject(a: KubeObject, b: KubeObject): boolean {
-  const tidy = (object: KubeObject): unknown => ({
-    ...object,
-    metadata: Object.fromEntries(Object.entries(object.metadata ?? {}).filter(([, value]) => !isEmpty(value))),
-  });
-  return a === b || jsonEqual(tidy(a), tidy(b));
-}
-
-/**
- * Whether the object already has every applied value. Only sound together with an equal `shapeOf`: that shows that
- * these same fields were applied before, so an empty value that is now absent is one that the server omits.
- */
-export function hasApplied(known: unknown, applied: unknown, field = "", parent = ""): boolean {
+function hasApplied(known: unknown, applied: unknown, field = "", parent = ""): boolean {
   if (applied === null) return true;
   if (known === undefined && (isEmpty(applied) || !applied)) return !["labels", "annotations", "data"].includes(parent);
   if (Array.isArray(applied)) {
@@ -84,11 +53,8 @@ export function hasApplied(known: unknown, applied: unknown, field = "", parent 
   return known === applied || (QUANTITY_MAPS.has(parent) && quantitiesEqual(known, applied));
 }
 
-/**
- * A hash of which fields a body sets, without their values: it shows when a field was dropped, and gives nothing of a
- * Secret away. The names of merged list items count as fields.
- */
-export function shapeOf(body: unknown): string {
+/** A hash of which fields a body sets, without their values. */
+function shapeOf(body: unknown): string {
   const shape = (value: unknown, field: string): unknown => {
     if (Array.isArray(value)) {
       const mergeKey = MERGE_KEYS.get(field);
@@ -107,3 +73,29 @@ export function shapeOf(body: unknown): string {
     .digest("hex")
     .slice(0, 16);
 }
+
+/** Whether the object was last applied under these rules, whose digest is shorter than any later one. */
+export function hasShapeDigest({ metadata }: KubeObject): boolean {
+  return metadata.annotations?.[APPLIED_ANNOTATION]?.length === 16;
+}
+
+export const WRITE_RULES_1: WriteRules = {
+  version: 1,
+  strict: false,
+  withDigest: (_, draft) => ({
+    ...draft,
+    metadata: {
+      ...draft.metadata,
+      annotations: { ...draft.metadata.annotations, [APPLIED_ANNOTATION]: shapeOf(draft) },
+    },
+  }),
+  isApplied: (kind, body, object) => hasApplied(object, kind.statusSubresource ? { ...body, status: null } : body),
+  predictPatch: (_, known, patch) =>
+    patch.type !== "strategic" ? afterPatch(known, patch) : hasStrategically(known, patch.body) ? known : undefined,
+  standsFor: (stored, condition) =>
+    Object.entries(condition).every(([field, value]) =>
+      fieldOf(stored, field) === undefined
+        ? field === "observedGeneration" || !value
+        : jsonEqual(fieldOf(stored, field), value),
+    ),
+};

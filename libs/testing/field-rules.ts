@@ -1,0 +1,32 @@
+import { builtInRules, isBuiltIn, type FieldRule, type FieldRules } from "../engine/built-in-fields.js";
+import { structuralSchema, type Schema } from "../manifests/structural-schema.js";
+import type { Kind } from "../sdk/kind.js";
+import { fieldOf } from "../sdk/merge-patch.js";
+
+const itemsOf = (schema: Schema | undefined): Schema | undefined =>
+  typeof schema?.items === "object" ? schema.items : schema;
+
+function ruleIn(root: Schema, path: readonly string[]): FieldRule {
+  let [schema, entry]: [Schema | undefined, boolean] = [root, false];
+  for (const name of path) {
+    const { properties, additionalProperties: rest }: Schema = itemsOf(schema) ?? {};
+    const named = fieldOf(properties, name) as Schema | undefined;
+    [schema, entry] = [named ?? (typeof rest === "object" ? rest : undefined), !named];
+  }
+  const [listType, item] = [schema?.["x-kubernetes-list-type"], itemsOf(schema)];
+  const names = listType === "map" ? (schema?.["x-kubernetes-list-map-keys"] as string[]) : undefined;
+  return {
+    entry,
+    set: listType === "set",
+    atomic: item?.["x-kubernetes-map-type"] === "atomic",
+    keys: names && Object.fromEntries(names.map((name) => [name, item?.properties?.[name]?.default])),
+  };
+}
+
+/** How the API server would merge a kind's fields. For a custom kind, the `x-kubernetes-*` keys of its schemas say. */
+export function fieldRulesOf(type: Pick<Kind, "apiVersion" | "kind" | "spec" | "status">): FieldRules {
+  const builtIn = builtInRules(type);
+  if (isBuiltIn(type)) return builtIn;
+  const [spec = {}, status = {}] = [type.spec, type.status].map((schema) => schema && structuralSchema(schema));
+  return (path) => (path[0] === "metadata" ? builtIn(path) : ruleIn({ properties: { spec, status } }, path));
+}

@@ -1,0 +1,133 @@
+import { expect, onTestFinished, test } from "vitest";
+import { startKube } from "../../libs/stack/index.js";
+import { LISTS, startApiRelay } from "../support/api-relay.js";
+import { useStack } from "../support/installation.js";
+import { WIDGET_CRD, widgetsOn } from "../support/widgets.js";
+
+const stack = useStack({ kube: { crds: [WIDGET_CRD] } });
+
+const versionOf = async (kube) =>
+  Number((await kube.request("GET", "/api/v1/namespaces")).body.metadata.resourceVersion);
+
+/** Takes the cluster's version past this one, so that a watch from there is accepted. */
+async function advance(kube, past) {
+  const filler = { apiVersion: "v1", kind: "Secret", metadata: { name: "filler" } };
+  for (let at = 0; at <= past;)
+    at = Number((await kube.api.apply({ ...filler, stringData: { at: `${at}` } })).metadata.resourceVersion);
+}
+
+test("a cluster that is made anew at the same address while all is stopped is noticed, and listed afresh", async () => {
+  const address = { ...stack.kube };
+  const relay = await startApiRelay(address);
+  const widgets = await widgetsOn(stack, { env: relay.env });
+  const [first] = await widgets.start("run");
+  await advance(stack.kube, (await versionOf(stack.kube)) + 200);
+  await widgets.settle(["old", "both", "deleted"], 1);
+  await stack.kube.api.delete(widgets.ref("deleted"));
+  await first.waitForLog(/^Gone/);
+  await first.stop();
+
+  const second = await startKube({ crds: [WIDGET_CRD] });
+  onTestFinished(() => second.stop());
+  Object.assign(address, second);
+  const { api } = second;
+  await api.create({ apiVersion: "v1", kind: "Namespace", metadata: { name: widgets.namespace } });
+  for (const name of ["both", "new"]) await api.create({ ...widgets.ref(name), spec: { value: 2 } });
+  const [reckon] = await widgets.start("run");
+  const children = async () =>
+    (await api.list("v1", "ConfigMap", widgets.namespace)).map(({ metadata }) => metadata.name);
+  await expect.poll(children).toEqual(["both", "new"]);
+  // The log has a deletion under this name, with a higher version than any in the new cluster.
+  await api.create({ ...widgets.ref("deleted"), spec: { value: 2 } });
+  await expect.poll(children).toEqual(["both", "deleted", "new"]);
+  await reckon.waitForLog(/was replaced or restored/);
+  await expect.poll(() => reckon.metric("reckon_events_total", { type: "delete" })).toBe(5);
+});
+
+test("a restore of etcd is noticed although the versions have caught up, and a mere restart lists nothing", async () => {
+  const { kube } = stack;
+  const relay = await startApiRelay(kube);
+  const widgets = await widgetsOn(stack, { env: relay.env });
+  const [first] = await widgets.start("run");
+  await widgets.settle(["kept", "edited"], 1);
+  await first.stop();
+  // The newest object in the log changes, so the watcher has to ask how it was.
+  await widgets.put("kept", { value: 5 });
+  await widgets.put("edited", { value: 5 });
+  const lists = relay.calls(LISTS).length;
+  await widgets.start("run");
+  await widgets.converged(["kept", "edited"], 5);
+  expect(relay.calls(LISTS)).toHaveLength(lists);
+
+  const restore = await kube.backUp();
+  await widgets.settle(["edited", "lost"], 2);
+  await expect.poll(() => widgets.logged("Event", "lost").map(({ kind }) => kind)).toContain("ConfigMap");
+  expect(
+    widgets
+      .services()
+      .flatMap(({ lines }) => lines)
+      .join(),
+  ).not.toMatch(/replaced or restored/);
+  await widgets.services().at(-1).stop();
+  const reached = await versionOf(kube);
+  await restore();
+  await widgets.put("new", { value: 3 });
+  await kube.api.patch(widgets.childRef("kept"), { data: { value: "by hand" } });
+  await advance(kube, reached + 10);
+
+  const [reckon] = await widgets.start("run");
+  await widgets.converged(["new"], 3);
+  await widgets.converged(["kept", "edited"], 5);
+  await reckon.waitForLog(/was replaced or restored/);
+  await expect.poll(() => reckon.metric("reckon_events_total", { type: "delete" })).toBe(2);
+});
+
+/** Passes everything on to the real API server but the group `odd.example.com`, which `answer` serves. */
+async function withOddGroup(answer) {
+  const relay = await startApiRelay(
+    stack.kube,
+    (incoming, outgoing) => incoming.url.startsWith("/apis/odd.") && answer(incoming, outgoing),
+  );
+  const widgets = await widgetsOn(stack, { env: relay.env });
+  const use = widgets.file(
+    "odd.mjs",
+    `import { defineController, defineKind } from "kube-reckon";
+    const Odd = defineKind({ apiVersion: "odd.example.com/v1", kind: "Odd", plural: "odds", namespaced: false });
+    export default defineController({ name: "odd", for: Odd, reconcile: (_, ctx) => ctx.log.info("Ran odd") });`,
+  );
+  widgets.configure({ controllers: [widgets.controller(), { use }] });
+  return { widgets, relay, reckon: widgets.launch("run") };
+}
+
+test.each([
+  [
+    "are not numbers",
+    { uid: "u", resourceVersion: "v-abc" },
+    "v-abd",
+    /resourceVersion "v-abd", which is not a number/,
+  ],
+  ["are missing", {}, undefined, /resourceVersion null, which is not a number/],
+  ["come without UIDs", { resourceVersion: "1" }, "2", /an object without a name or UID/],
+])(
+  "a kind whose versions %s is reported as such, and the other sources go on",
+  async (_, metadata, resourceVersion, reason) => {
+    const { widgets, reckon } = await withOddGroup(({ url }, outgoing) =>
+      url.includes("watch=")
+        ? (outgoing.flushHeaders() ?? true)
+        : outgoing.end(
+            JSON.stringify({ metadata: { resourceVersion }, items: [{ metadata: { name: "a", ...metadata } }] }),
+          ),
+    );
+    await widgets.settle(["a"], 1);
+    await expect.poll(() => reckon.problems(), { timeout: 10_000 }).toContainEqual(expect.stringMatching(reason));
+    await widgets.settle(["a"], 2);
+    expect([widgets.logged("Ran odd"), widgets.logged("Unexpected failure")]).toEqual([[], []]);
+  },
+);
+
+test("a watcher waits longer each time that the API server fails", async () => {
+  const { relay } = await withOddGroup((_, outgoing) => outgoing.writeHead(500).end("broken"));
+  await expect.poll(() => relay.calls(/odds/).length).toBeGreaterThan(5);
+  const times = relay.calls(/odds/).map(({ atMs }) => atMs);
+  expect(times[5] - times[4]).toBeGreaterThan(1500);
+});
