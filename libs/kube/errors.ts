@@ -19,11 +19,6 @@ export class UnreachableError extends Error {
   override readonly name = "UnreachableError";
 }
 
-/** An aggregated API serves the kind in a way that cannot be watched correctly. */
-export class UnsupportedKindError extends Error {
-  override readonly name = "UnsupportedKindError";
-}
-
 export function hasStatus(error: unknown, ...statuses: number[]): error is ApiError {
   return error instanceof ApiError && statuses.includes(error.status);
 }

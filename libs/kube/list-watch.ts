@@ -2,7 +2,7 @@ import type { Source } from "../protocol/source.js";
 import { fieldOf } from "../sdk/merge-patch.js";
 import type { KubeObject, ObjectKey } from "../sdk/object.js";
 import type { Call, KubeClient } from "./client.js";
-import { apiError, UnsupportedKindError } from "./errors.js";
+import { apiError } from "./errors.js";
 import { describeAction } from "./resource.js";
 
 export interface Page {
@@ -18,7 +18,7 @@ export interface WatchNotice {
 
 interface ListBody {
   readonly items: readonly KubeObject[] | null;
-  readonly metadata: { readonly resourceVersion: string; readonly continue?: string };
+  readonly metadata?: { readonly resourceVersion?: string; readonly continue?: string };
 }
 
 /** Pages are sized in bytes, so that memory does not depend on how large the objects are. */
@@ -32,21 +32,6 @@ function withType({ apiVersion, kind }: Source, item: KubeObject): KubeObject {
   return Object.assign({ apiVersion, kind }, item);
 }
 
-/** Everything after the watcher tells objects apart by their UIDs, and orders their states by their versions. */
-function checkVersioned(metadata: unknown, isObject: boolean): void {
-  const version = fieldOf(metadata, "resourceVersion");
-  const problem =
-    typeof version !== "string" || !/^\d+$/.test(version)
-      ? `the resourceVersion ${JSON.stringify(version ?? null).slice(0, 80)}, which is not a number`
-      : isObject &&
-        ["name", "uid"].some((field) => typeof fieldOf(metadata, field) !== "string") &&
-        "an object without a name or UID";
-  if (!problem) return;
-  throw new UnsupportedKindError(
-    `Its API gives ${problem}, so its changes cannot be put in order. Take the kind out of the controller's inputs, and read it in an effect.`,
-  );
-}
-
 export async function* listPages(
   client: KubeClient,
   source: Source,
@@ -58,13 +43,14 @@ export async function* listPages(
   do {
     const query = { limit: String(limit), continue: next, labelSelector: source.selector };
     const text = await client.text({ verb: "list", resource: source, query, signal, silenceMs });
-    const { items, metadata } = JSON.parse(text) as ListBody;
-    checkVersioned(metadata, false);
-    for (const item of items ?? []) checkVersioned(fieldOf(item, "metadata"), true);
+    const { items, metadata = {} } = JSON.parse(text) as ListBody;
     if (items?.length)
       limit = Math.max(1, Math.min(LARGEST_PAGE, Math.floor((PAGE_BYTES * items.length) / text.length)));
     next = metadata.continue || undefined;
-    yield { objects: (items ?? []).map((item) => withType(source, item)), resourceVersion: metadata.resourceVersion };
+    yield {
+      objects: (items ?? []).map((item) => withType(source, item)),
+      resourceVersion: metadata.resourceVersion ?? "",
+    };
   } while (next);
 }
 
@@ -129,10 +115,8 @@ export async function* watch(
       const notices: WatchNotice[] = [];
       for (const line of lines) {
         const notice = JSON.parse(line) as WatchNotice | { type: "ERROR"; object: unknown };
-        if (notice.type !== "ERROR") {
-          checkVersioned(fieldOf(notice.object, "metadata"), notice.type !== "BOOKMARK");
-          notices.push(notice);
-        } else {
+        if (notice.type !== "ERROR") notices.push(notice);
+        else {
           yield notices;
           throw apiError(describeAction("watch", source), Number(fieldOf(notice.object, "code") ?? 500), notice.object);
         }

@@ -31,12 +31,15 @@ export function changeId({ metadata }: KubeObject): string {
   return `${metadata.uid.slice(0, 8)}-${metadata.resourceVersion}`;
 }
 
+/** Whether a resourceVersion can be put in order with others. */
+export const isOrdered = (version: string): boolean => /^\d+$/.test(version);
+
 /**
  * Whether resourceVersion `a` is `b` or later. Versions of one resource are decimal numbers that rise; anything else
  * can only be compared for equality.
  */
 export function isAtLeast(a: string, b: string): boolean {
   if (a === b) return true;
-  if (!/^\d+$/.test(a) || !/^\d+$/.test(b)) return false;
+  if (!isOrdered(a) || !isOrdered(b)) return false;
   return a.length === b.length ? a > b : a.length > b.length;
 }

@@ -3,7 +3,7 @@ import type { Delivery } from "../../libs/bus/message.js";
 import { Store } from "../../libs/engine/store.js";
 import type { Membership } from "../../libs/membership/membership.js";
 import { logEntrySchema, markerSchema, type Marker, type ObjectEvent } from "../../libs/protocol/event.js";
-import { isAtLeast, keyOf, partitionOf } from "../../libs/protocol/key.js";
+import { isAtLeast, isOrdered, keyOf, partitionOf } from "../../libs/protocol/key.js";
 import type { Source } from "../../libs/protocol/source.js";
 import { partitionIn, subjects } from "../../libs/protocol/subjects.js";
 import type { KubeObject } from "../../libs/sdk/object.js";
@@ -134,7 +134,8 @@ export class Fold {
     if (this.#loading === 0 && this.listed) {
       // A marker may trail the events before it, so a tombstone stays until one has passed its version.
       for (const [key, { seq, resourceVersion }] of this.tombstones)
-        if (isAtLeast(this.version, resourceVersion) || seq <= (marker.listedAfter ?? 0)) this.tombstones.delete(key);
+        if (isAtLeast(this.version, resourceVersion) || !isOrdered(resourceVersion) || seq <= (marker.listedAfter ?? 0))
+          this.tombstones.delete(key);
     }
   }
 

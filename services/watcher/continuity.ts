@@ -4,7 +4,7 @@ import type { Stream } from "../../libs/bus/stream.js";
 import { hasStatus } from "../../libs/kube/errors.js";
 import { firstObject } from "../../libs/kube/list-watch.js";
 import type { ObjectEvent } from "../../libs/protocol/event.js";
-import { isAtLeast } from "../../libs/protocol/key.js";
+import { isAtLeast, isOrdered } from "../../libs/protocol/key.js";
 import type { KubeObject } from "../../libs/sdk/object.js";
 import type { MirrorOptions } from "./mirror.js";
 import { eventAt } from "./source-index.js";
@@ -30,20 +30,20 @@ export async function checkContinuity(
 ): Promise<Continuity> {
   const { living, deleted } = log.newest();
   const [last, lastDelete] = await Promise.all([living, deleted].map(async (one) => one && eventAt(events, one)));
-  if (living && !last) return "unknown";
+  if (!isOrdered(version) || (living && !last)) return "unknown";
   for (const event of lastDelete ? [last, lastDelete] : [last]) {
     const key = event?.object.metadata;
     const at = key && isAtLeast(key.resourceVersion, version) ? key.resourceVersion : version;
     const now = await firstObject(client, source, { key }, signal);
-    if (!isAtLeast(now.resourceVersion, at))
-      return /^\d+$/.test(now.resourceVersion) && /^\d+$/.test(at) ? "replaced" : "unknown";
+    if (!isAtLeast(now.resourceVersion, at)) return isOrdered(now.resourceVersion) ? "replaced" : "unknown";
     if (agrees(event, now.object)) continue;
     const then = await firstObject(client, source, { key, at }, signal).catch((error: unknown) => {
       if (!hasStatus(error, 400, 410, 422)) throw error;
     });
     // An aggregated API may answer with another version than the one asked for.
     if (!then || then.resourceVersion !== at) return "unknown";
-    if (!agrees(event, then.object)) return "replaced";
+    // The log can be ahead of `version`, so an object that it does not show may be one that it saw deleted.
+    if (!agrees(event, then.object)) return event ? "replaced" : "unknown";
   }
   return "same";
 }

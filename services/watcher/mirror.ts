@@ -3,10 +3,13 @@ import { firstObject, listPages, watch, type WatchNotice } from "../../libs/kube
 import { isSecret, type Source } from "../../libs/protocol/source.js";
 import type { KubeObject } from "../../libs/sdk/object.js";
 import type { SourceLog, Stamp } from "./source-log.js";
+import { checkObject, checkVersion } from "./versions.js";
 
 export interface MirrorOptions {
   readonly client: KubeClient;
   readonly source: Source;
+  /** Whether a controller may write the kind. */
+  readonly written: boolean;
   readonly log: SourceLog;
   readonly stamp: Stamp;
   readonly watchTimeoutMs: number;
@@ -45,12 +48,14 @@ export class Mirror {
 
   /** Publishes the differences between the cluster and the log, then a marker. */
   async list(): Promise<void> {
-    const { client, source, log, stamp, signal } = this.options;
+    const { client, source, written, log, stamp, signal } = this.options;
     const seen = isSecret(source) && log.marker?.keyId !== stamp.keyId ? "rewrite" : "list";
     const missing = await log.beginList();
     const pipeline = new Pipeline();
     let version = "";
     for await (const { objects, resourceVersion } of listPages(client, source, this.options.watchTimeoutMs, signal)) {
+      checkVersion(resourceVersion, written);
+      for (const object of objects) checkObject(object, written);
       version = resourceVersion;
       if (missing.size > 0) for (const object of objects) missing.delete(log.subjectOf(object));
       await pipeline.push(objects.map((object) => log.put(object, seen)));
@@ -69,11 +74,12 @@ export class Mirror {
 
   /** Publishes changes until the server ends the watch. */
   async watch(from: string): Promise<void> {
-    const { client, source, watchTimeoutMs, signal, onHeard, onFailure } = this.options;
+    const { client, source, written, watchTimeoutMs, signal, onHeard, onFailure } = this.options;
     const pipeline = new Pipeline();
     try {
       for await (const notices of watch(client, source, from, watchTimeoutMs, signal)) {
         onHeard();
+        for (const { type, object } of notices) if (type !== "BOOKMARK") checkObject(object, written);
         const version = notices.at(-1)?.object.metadata.resourceVersion;
         if (version === undefined) continue;
         const publishes: Promise<void>[] = [];

@@ -1,7 +1,8 @@
 import { createHash } from "node:crypto";
 import { BusError } from "../../libs/bus/errors.js";
+import { sameKind } from "../../libs/engine/plan.js";
 import type { KubeClient } from "../../libs/kube/client.js";
-import { ApiError, hasStatus, UnreachableError, UnsupportedKindError } from "../../libs/kube/errors.js";
+import { ApiError, hasStatus, UnreachableError } from "../../libs/kube/errors.js";
 import { endGeneration } from "../../libs/membership/generation.js";
 import type { Membership } from "../../libs/membership/membership.js";
 import type { ObjectEvent } from "../../libs/protocol/event.js";
@@ -16,12 +17,15 @@ import { checkContinuity } from "./continuity.js";
 import { Mirror } from "./mirror.js";
 import { loadSourceIndex } from "./source-index.js";
 import { SourceLog, type Stamp } from "./source-log.js";
+import { UnsupportedKindError } from "./versions.js";
 
 const REPAIR_AFTER_MS = 100;
 /** A watch that lasts this long ends a run of failures. */
 const STEADY_AFTER_MS = 2000;
 /** Asking for a kind that is not served costs a healthy server little, and someone is waiting for its CRD to be seen. */
 const LONGEST_WAIT_FOR_CRD_MS = 2000;
+/** An aggregated API whose versions jump about must not keep starting every controller afresh. */
+const REPLACED_AT_MOST_EVERY_MS = 3_600_000;
 /** A watcher that cannot reach the cluster for this long lets another one try. */
 const STAND_DOWN_AFTER_MS = 10_000;
 
@@ -39,6 +43,8 @@ export class SourceWatcher {
     private readonly membership: Membership,
     private readonly context: ServiceContext,
     private readonly onPublished: (event: ObjectEvent) => void,
+    /** When each source last ended a generation. It outlasts this watcher, which that ends too. */
+    private readonly replacedAtMs: Map<string, number>,
   ) {
     this.#name = describeSource(source);
   }
@@ -82,9 +88,13 @@ export class SourceWatcher {
       server: createHash("sha256").update(client.server.href).digest("hex").slice(0, 12),
       keyId: isSecret(source) ? keyring.currentId : undefined,
     };
+    const written = config.plans
+      .flatMap(({ cluster, grants }) => (cluster === source.cluster ? grants : []))
+      .some(({ kind, verbs, subresources }) => sameKind(kind, source) && verbs.length + subresources.length > 0);
     const mirror = new Mirror({
       client,
       source,
+      written,
       log,
       stamp,
       signal,
@@ -162,9 +172,11 @@ export class SourceWatcher {
     const continuity = await checkContinuity(bus.events, mirror.options, version);
     if (continuity === "same") return;
     mirror.version = undefined;
-    if (continuity === "unknown")
+    const again = Date.now() - (this.replacedAtMs.get(this.source.id) ?? 0) < REPLACED_AT_MOST_EVERY_MS;
+    if (continuity === "unknown" || again)
       return this.context.log.info({ source: this.#name }, "The watch has expired. Listing again");
     // Every other source of the cluster is as wrong, and so is whatever the workers remember of their own writes.
+    this.replacedAtMs.set(this.source.id, Date.now());
     await endGeneration(bus, generation, this.source.cluster);
     throw new BusError(
       `Cluster "${this.source.cluster}" was replaced or restored: it lacks changes to ${this.#name} that the log has.`,

@@ -25,6 +25,7 @@ export async function watcher(context: ServiceContext): Promise<void> {
   const clients = [...config.clusters].map(([name, settings]) => new KubeClient(name, settings, metrics));
   const controllers = Object.fromEntries(config.plans.map(({ name, revision }) => [name, { revision }]));
 
+  const replacedAtMs = new Map<string, number>();
   let watchers: SourceWatcher[] = [];
   let compactor: Compactor | undefined;
   sampledGauge(
@@ -52,7 +53,10 @@ export async function watcher(context: ServiceContext): Promise<void> {
     const own = clients.flatMap((client) =>
       [...sources.values()]
         .filter(({ cluster }) => cluster === client.cluster)
-        .map((source) => new SourceWatcher(source, client, membership, context, eventReporter(context, source))),
+        .map(
+          (source) =>
+            new SourceWatcher(source, client, membership, context, eventReporter(context, source), replacedAtMs),
+        ),
     );
     const ownCompactor = new Compactor(membership, context);
     [watchers, compactor] = [own, ownCompactor];

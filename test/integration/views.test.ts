@@ -83,7 +83,7 @@ test("a restore of etcd is noticed although the versions have caught up, and a m
 });
 
 /** Passes everything on to the real API server but the group `odd.example.com`, which `answer` serves. */
-async function withOddGroup(answer) {
+async function withOddGroup(answer, readOnly = false) {
   const relay = await startApiRelay(
     stack.kube,
     (incoming, outgoing) => incoming.url.startsWith("/apis/odd.") && answer(incoming, outgoing),
@@ -93,21 +93,17 @@ async function withOddGroup(answer) {
     "odd.mjs",
     `import { defineController, defineKind } from "kube-reckon";
     const Odd = defineKind({ apiVersion: "odd.example.com/v1", kind: "Odd", plural: "odds", namespaced: false });
-    export default defineController({ name: "odd", for: Odd, reconcile: (_, ctx) => ctx.log.info("Ran odd") });`,
+    export default defineController({ name: "odd", for: Odd, writes: ${readOnly} ? [{ kind: Odd, verbs: [], subresources: [] }] : [],
+      reconcile: (odd, ctx) => ctx.log.info({ version: odd.metadata.resourceVersion }, "Ran odd") });`,
   );
   widgets.configure({ controllers: [widgets.controller(), { use }] });
   return { widgets, relay, reckon: widgets.launch("run") };
 }
 
 test.each([
-  [
-    "are not numbers",
-    { uid: "u", resourceVersion: "v-abc" },
-    "v-abd",
-    /resourceVersion "v-abd", which is not a number/,
-  ],
-  ["are missing", {}, undefined, /resourceVersion null, which is not a number/],
-  ["come without UIDs", { resourceVersion: "1" }, "2", /an object without a name or UID/],
+  ["are not numbers", { uid: "u", resourceVersion: "v-abc" }, "v-abd", /resourceVersion "v-abd" is not a number/],
+  ["are missing", {}, undefined, /gives no resourceVersion/],
+  ["come without UIDs", { resourceVersion: "1" }, "2", /gives no uid/],
 ])(
   "a kind whose versions %s is reported as such, and the other sources go on",
   async (_, metadata, resourceVersion, reason) => {
@@ -124,6 +120,29 @@ test.each([
     expect([widgets.logged("Ran odd"), widgets.logged("Unexpected failure")]).toEqual([[], []]);
   },
 );
+
+test("a kind whose versions are not numbers works for a controller that only reads it", async () => {
+  const odd = (resourceVersion) => ({
+    apiVersion: "odd.example.com/v1",
+    kind: "Odd",
+    metadata: { name: "a", uid: "u", resourceVersion },
+  });
+  let [current, watch] = [odd("zebra"), undefined];
+  const list = () => JSON.stringify({ metadata: current.metadata, items: [current] });
+  const { widgets } = await withOddGroup(
+    ({ url }, outgoing) => (url.includes("watch=") ? (watch = outgoing) : outgoing.end(list())),
+    true,
+  );
+  const seen = (...versions) =>
+    expect.poll(() => widgets.logged("Ran odd").map(({ version }) => version)).toEqual(versions);
+  await seen("zebra");
+  await expect.poll(() => watch).toBeDefined();
+  watch.write(`${JSON.stringify({ type: "MODIFIED", object: odd("ant") })}\n`);
+  await seen("zebra", "ant");
+  current = odd("moth");
+  watch.end();
+  await seen("zebra", "ant", "moth");
+});
 
 test("a watcher waits longer each time that the API server fails", async () => {
   const { relay } = await withOddGroup((_, outgoing) => outgoing.writeHead(500).end("broken"));
