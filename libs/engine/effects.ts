@@ -64,9 +64,11 @@ export class Effects {
 }
 
 function named(error: unknown): { name: string; message: string } {
-  return error instanceof Error
-    ? { name: String(error.name), message: String(error.message) }
-    : { name: "Error", message: ownMessage(error) };
+  if (!(error instanceof Error)) return { name: "Error", message: ownMessage(error) };
+  return {
+    name: String(error.name),
+    message: error instanceof AggregateError ? ownMessage(error) : String(error.message),
+  };
 }
 
 /** A live run gets the same copy that a replay would, so that the two cannot behave differently. */

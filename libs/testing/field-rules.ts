@@ -23,10 +23,19 @@ function ruleIn(root: Schema, path: readonly string[]): FieldRule {
   };
 }
 
+/** A schema that gives no CRD belongs to a kind whose CRD comes from elsewhere, and says nothing of merging. */
+function schemaOf(schema: Kind["spec"]): Schema {
+  try {
+    return schema ? structuralSchema(schema) : {};
+  } catch {
+    return {};
+  }
+}
+
 /** How the API server would merge a kind's fields. For a custom kind, the `x-kubernetes-*` keys of its schemas say. */
 export function fieldRulesOf(type: Pick<Kind, "apiVersion" | "kind" | "spec" | "status">): FieldRules {
   const builtIn = builtInRules(type);
   if (isBuiltIn(type)) return builtIn;
-  const [spec = {}, status = {}] = [type.spec, type.status].map((schema) => schema && structuralSchema(schema));
+  const [spec, status] = [schemaOf(type.spec), schemaOf(type.status)];
   return (path) => (path[0] === "metadata" ? builtIn(path) : ruleIn({ properties: { spec, status } }, path));
 }

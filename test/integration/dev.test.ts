@@ -86,6 +86,8 @@ test("runs a new project, follows good and broken saves, and leaves nothing behi
   const env = exported(dev.output);
   expect(existsSync(env.RECKON_KEY_FILE)).toBe(true);
   expect((await runReckon(["why", "configmap/hello"], { env, cwd })).code).toBe(0);
+  await client.call({ verb: "delete", resource });
+  await expect.poll(() => page().catch(({ status }) => status)).toBe(404);
 
   const started = descendantsOf(dev.pid);
   expect(started.length).toBeGreaterThanOrEqual(6);

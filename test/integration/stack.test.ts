@@ -2,7 +2,7 @@ import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { get } from "node:https";
 import { join } from "node:path";
 import { json } from "node:stream/consumers";
-import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
+import { afterAll, beforeAll, expect, onTestFinished, test, vi } from "vitest";
 import { parse } from "yaml";
 import { startKube, startNats, startNatsCluster, startProxy, startStack } from "../../libs/stack/index.js";
 
@@ -136,4 +136,19 @@ test("stop ends the servers and removes their folders, and may be called twice",
   expect([kube.process.running, nats.process.running]).toEqual([false, false]);
   expect([stack.dir, kube.dir, nats.storeDir].filter((path) => existsSync(path))).toEqual([]);
   await expect(nats.start()).rejects.toThrow("stopped for good");
+});
+
+test("a server that dies is reported with the end of its log, and one that is stopped is not", async () => {
+  const said = vi.spyOn(console, "error").mockImplementation(() => undefined);
+  onTestFinished(() => said.mockRestore());
+  const server = await startNats();
+  onTestFinished(() => server.stop());
+  await server.shutDown();
+  await server.start();
+  expect(said).not.toHaveBeenCalled();
+  server.process.signal("SIGKILL");
+  await server.process.exited;
+  expect(said.mock.calls).toEqual([
+    [expect.stringMatching(/^nats-server .* was ended by SIGKILL\. Its log ends:\n.*Server is ready/s)],
+  ]);
 });

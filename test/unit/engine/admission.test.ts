@@ -69,3 +69,10 @@ test("a delete is judged by the stored object, and an invalid one does not block
   const repair = { operation: "UPDATE", oldObject: thing("a", {}, { size: "big" }) };
   expect(await review(() => undefined, repair)).toEqual({ allowed: true });
 });
+
+test("a change that would round an integer is refused, and one that leaves it alone is not", async () => {
+  const object = thing("a", {}, { id: 2 ** 53 });
+  expect(await review((one) => withSpec(one, { size: 2 }), { object })).toMatchObject({ allowed: true });
+  const copied = await review((one) => withSpec(one, { size: object.spec.id }), { object });
+  expect(copied).toMatchObject({ allowed: false, message: expect.stringMatching(/spec\/size holds the integer/) });
+});

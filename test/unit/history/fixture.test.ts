@@ -108,6 +108,14 @@ describe("replay", () => {
     expect(existsSync(EFFECT_LOG)).toBe(false);
   });
 
+  test("runs that were recorded under the first write rules replay with no difference, faults included", async () => {
+    const { plans } = await loadConfig(
+      saved("yaml", JSON.stringify({ controllers: [{ use: fixture("quirks.mjs") }] })),
+    );
+    const { controllers } = await replay(await opened(fixture("write-rules-1.jsonl")), plans);
+    expect(controllers).toMatchObject([{ runs: 24, same: 24 }]);
+  });
+
   test("one changed line shows exactly the affected object, as a diff, and fails", async () => {
     const config = configWith(editedWebsite('"index.html": html', '"index.html": html.replace("Closed", "Back soon")'));
     const { stdout, code } = await reckon("replay", "--config", config);

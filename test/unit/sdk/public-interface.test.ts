@@ -5,10 +5,11 @@ import { expect, test } from "vitest";
 const root = resolve(import.meta.dirname, "../../..");
 const ENTRY_POINTS = { "kube-reckon": "libs/sdk/index.ts", "kube-reckon/testing": "libs/testing/index.ts" };
 const EXAMPLE = "examples/website/website.ts";
+const EFFECTS = "test/fixtures/effect-types.ts";
 
 const { config } = ts.readConfigFile(resolve(root, "tsconfig.json"), ts.sys.readFile);
 const { options } = ts.parseJsonConfigFileContent(config, ts.sys, root);
-const files = [...Object.values(ENTRY_POINTS), EXAMPLE].map((file) => resolve(root, file));
+const files = [...Object.values(ENTRY_POINTS), EXAMPLE, EFFECTS].map((file) => resolve(root, file));
 const program = ts.createProgram(files, { ...options, removeComments: true });
 const checker = program.getTypeChecker();
 const printer = ts.createPrinter({ removeComments: true });
@@ -70,4 +71,9 @@ test("the website example compiles, with site.spec.html typed as a string", () =
   });
   expect(types).toEqual(["string"]);
   expect(program.getSemanticDiagnostics(source).map(({ messageText }) => messageText)).toEqual([]);
+});
+
+test("the type of an effect's result is what is left of it after JSON", () => {
+  const problems = program.getSemanticDiagnostics(program.getSourceFile(resolve(root, EFFECTS)));
+  expect(problems.map(({ messageText }) => ts.flattenDiagnosticMessageText(messageText, "\n"))).toEqual([]);
 });

@@ -98,3 +98,12 @@ test("a mistake in the test itself is named", () => {
   expect(() => kit.create({ metadata: { name: "a" } })).toThrow(/needs apiVersion, kind and metadata.name/);
   expect(() => kitWith({}, [], { now: "soon" })).toThrow(/now is not a time/);
 });
+
+test("a webhook on the scale subresource is called with a Scale", async () => {
+  const rules = [{ operations: ["UPDATE"], subresource: "scale" }];
+  const kit = kitWith({
+    webhooks: [{ name: "a.b.c", kind: Thing, rules, admit: ({ spec }) => refuse(`${spec.replicas}`) }],
+  });
+  const scale = { apiVersion: "autoscaling/v1", kind: "Scale", metadata: { name: "a" }, spec: { replicas: 7 } };
+  expect(await kit.admit(scale, { subresource: "scale" })).toMatchObject({ allowed: false, message: "7" });
+});
