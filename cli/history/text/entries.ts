@@ -96,7 +96,9 @@ function writeLines({ description, write, status, message, warnings = [] }: Writ
   const [mark, words] = STATUSES[status];
   // The writer's message begins by naming the write.
   const reason = message?.split(`"${description}": `).at(-1);
-  const result = words && { ...mark, text: `  ${words}${reason ? `: ${reason}` : ""}` };
+  // A write that was held back has a reason of its own.
+  const text = status === "skipped" ? (reason ?? words) : words && `${words}${reason ? `: ${reason}` : ""}`;
+  const result = text && { ...mark, text: `  ${text}` };
   const isEvent = write.verb === "event";
   return [
     [mark, description, isEvent && dim(`  ${valueText(write.message, detail)}`), result],

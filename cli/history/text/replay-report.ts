@@ -19,7 +19,7 @@ const WRITES = {
 const SKIPS: Record<SkipReason, string> = {
   aborted: "stopped by a time limit or a handover",
   unfinished: "without a whole record, as when a worker dies",
-  expired: "from before the history window",
+  expired: "from before the history window, a loss of the bus's data or a replaced cluster",
 };
 
 function differenceLines({ writes, droppedEffects = [], outcome, partial }: Difference, detail: Detail): Line[] {
