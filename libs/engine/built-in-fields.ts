@@ -16,6 +16,8 @@ export interface FieldRule {
   readonly replaced?: boolean;
   /** The field is an entry of a map with free keys, and not one that its parent's schema names. */
   readonly entry?: boolean;
+  /** The field is among those that a schema preserves without knowing them. */
+  readonly untyped?: boolean;
 }
 
 /** The rule of the field with this path of names. A list's items have the list's path. */

@@ -3,12 +3,12 @@
 import { appliedBy, type Applied, type AppliedFields } from "../protocol/applied.js";
 import type { Result } from "../protocol/result.js";
 import { targetId, type Write } from "../protocol/write.js";
-import { fieldOf, isJsonObject } from "../sdk/merge-patch.js";
+import { fieldOf, isJsonObject, jsonEqual } from "../sdk/merge-patch.js";
 import type { KubeObject } from "../sdk/object.js";
 import { needsSecondApply } from "./applied.js";
+import { isBuiltIn } from "./built-in-fields.js";
 import { digestOf } from "./digest.js";
 import type { Body } from "./draft.js";
-import { fieldsIn } from "./patches.js";
 import { writableKind, type Plan } from "./plan.js";
 
 type Change = Extract<Write, { verb: "apply" | "patch" }>;
@@ -36,13 +36,22 @@ function picked(stored: unknown, body: unknown): unknown {
   return Object.fromEntries(Object.entries(body).map(([name, value]) => [name, picked(fieldOf(stored, name), value)]));
 }
 
+/** The paths that a body writes to. A JSON patch also depends on those that it tests or copies. */
+function pathsIn(body: Change["body"]): string[][] {
+  if (!Array.isArray(body)) return Object.keys(body).map((name) => [name]);
+  return body.flatMap(({ path, from = path }) => [path, from]).map((pointer) => String(pointer).split("/").slice(1));
+}
+
 /** What a write's effect depends on. Other people's labels and annotations are left out, and so is an untouched status. */
 function stateFor({ body }: Change, object: KubeObject): unknown {
   const { metadata, status, ...rest } = object as KubeObject & { status?: unknown };
-  const touched = fieldsIn(body);
+  const paths = pathsIn(body);
+  const touched = paths.map(([name = ""]) => name);
   return [
     metadata.uid,
-    touched.includes("metadata") && (Array.isArray(body) ? metadata : picked(metadata, body.metadata)),
+    Array.isArray(body)
+      ? paths.map(([name, field]) => name === "metadata" && (field ? fieldOf(metadata, field) : metadata))
+      : touched.includes("metadata") && picked(metadata, body.metadata),
     touched.includes("status") && status,
     touched.some((name) => name !== "status") && rest,
     touched.includes("") && object,
@@ -54,6 +63,18 @@ function receiptFor(write: Change, object: KubeObject, entry: AppliedFields | un
   if (write.verb === "patch") return digestOf([write.type, write.subresource, write.body, stateFor(write, object)]);
   const { uid, resourceVersion } = object.metadata;
   return digestOf([write.body, entry ? [stateFor(write, object), entry.fields] : [uid, resourceVersion]]);
+}
+
+/**
+ * Some built-in kinds raise their generation whenever they are sent an empty list, which they do not store. In other
+ * kinds a new generation can be all that shows of a command.
+ */
+function isUnchanged(before: KubeObject, after: KubeObject): boolean {
+  const { resourceVersion, generation } = before.metadata;
+  if (resourceVersion === after.metadata.resourceVersion) return true;
+  return (
+    isBuiltIn(after) && jsonEqual(before, { ...after, metadata: { ...after.metadata, resourceVersion, generation } })
+  );
 }
 
 export interface ReceiptsOptions {
@@ -70,8 +91,8 @@ export class Receipts {
   /** The digests of the writes that were dropped, for the record. */
   readonly needless: string[] = [];
   readonly #bases = new WeakMap<Write, KubeObject | "forced">();
-  /** The version of each object, as the last answer gave it. */
-  readonly #versions = new Map<string, string>();
+  /** Each object, as the last answer gave it. */
+  readonly #answers = new Map<string, KubeObject>();
 
   constructor(private readonly options: ReceiptsOptions) {}
 
@@ -100,20 +121,20 @@ export class Receipts {
       const { status, saw } = result.writes[index] ?? {};
       if (!store || !saw || !("object" in saw)) continue;
       const [base, { object }] = [this.#bases.get(write), saw];
-      const before = this.#versions.get(saw.id) ?? (base === "forced" ? undefined : base?.metadata.resourceVersion);
-      this.#versions.set(saw.id, object.metadata.resourceVersion);
+      const before = this.#answers.get(saw.id) ?? (base === "forced" ? undefined : base);
+      this.#answers.set(saw.id, object);
       if (status !== "applied") continue;
-      const unchanged = before === object.metadata.resourceVersion;
       if (write.verb === "apply") {
         const [kind, entry] = [writableKind(plan, write.target), appliedBy(plan.name, saw.applied)];
-        if (!unchanged && kind && entry && needsSecondApply(kind, write.body as Body, object, entry)) continue;
+        const written = before?.metadata.resourceVersion !== object.metadata.resourceVersion;
+        if (written && kind && entry && needsSecondApply(kind, write.body as Body, object, entry)) continue;
         store.add(receiptFor(write, object, undefined));
         if (entry) store.add(receiptFor(write, object, entry));
       } else if (write.verb === "patch") {
         // A patch can be a command that the server carries out and does not store, so it must be seen to do nothing.
         // A merge into the status is none, and does nothing the second time.
         const settled = write.subresource === "status" && write.type !== "json";
-        if (settled || unchanged) store.add(receiptFor(write, object, undefined));
+        if (settled || (before && isUnchanged(before, object))) store.add(receiptFor(write, object, undefined));
       }
     }
   }
@@ -123,8 +144,8 @@ export class Receipts {
     const base = this.#bases.get(write);
     if (base === "forced") return false;
     if (!store) return recorded?.includes(digestOf(write)) ?? false;
-    const version = base?.metadata.resourceVersion;
-    if (!base || (this.#versions.get(id) ?? version) !== version) return false;
+    if (!base || (this.#answers.get(id) ?? base).metadata.resourceVersion !== base.metadata.resourceVersion)
+      return false;
     return store.has(receiptFor(write, base, appliedBy(plan.name, appliedTo(base))));
   }
 }

@@ -54,6 +54,7 @@ function pruned(
     const abandoned = at !== "\nf:metadata" && isAmong(last, at, child) && !isAmong(owned, at, child);
     const left = abandoned ? undefined : pruned(child, last, owned, at);
     const emptied = left?.children?.size === 0 && child.children?.size !== 0;
+    if (emptied && child.untyped) return [[name, { value: null, standsAlone: true }]];
     return left && !emptied ? [[name, left]] : [];
   });
   return { ...node, children: new Map(children) };

@@ -7,9 +7,10 @@ const itemsOf = (schema: Schema | undefined): Schema | undefined =>
   typeof schema?.items === "object" ? schema.items : schema;
 
 function ruleIn(root: Schema, path: readonly string[]): FieldRule {
-  let [schema, entry]: [Schema | undefined, boolean] = [root, false];
+  let [schema, entry, preserves]: [Schema | undefined, boolean, boolean] = [root, false, false];
   for (const name of path) {
     const { properties, additionalProperties: rest }: Schema = itemsOf(schema) ?? {};
+    if (schema) preserves = itemsOf(schema)?.["x-kubernetes-preserve-unknown-fields"] === true;
     const named = fieldOf(properties, name) as Schema | undefined;
     [schema, entry] = [named ?? (typeof rest === "object" ? rest : undefined), !named];
   }
@@ -17,6 +18,7 @@ function ruleIn(root: Schema, path: readonly string[]): FieldRule {
   const names = listType === "map" ? (schema?.["x-kubernetes-list-map-keys"] as string[]) : undefined;
   return {
     entry,
+    untyped: preserves && !schema,
     set: listType === "set",
     atomic: item?.["x-kubernetes-map-type"] === "atomic",
     keys: names && Object.fromEntries(names.map((name) => [name, item?.properties?.[name]?.default])),

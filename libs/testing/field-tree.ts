@@ -9,6 +9,8 @@ export interface FieldNode {
   readonly children?: ReadonlyMap<string, FieldNode>;
   /** An item of a list, or an entry of a map with free keys. A manager owns it apart from what is in it. */
   readonly standsAlone: boolean;
+  /** No schema covers it, so the server keeps the null that is left when an apply empties it. */
+  readonly untyped?: boolean;
 }
 
 /** A node's names from the root on, each after a newline. */
@@ -43,7 +45,7 @@ export function treeOf(object: unknown, rules: FieldRules, strict = false): Fiel
     if (!isJsonObject(value) || rule.atomic) return { value, standsAlone };
     for (const [name, one] of Object.entries(value))
       if (one !== undefined) children.set(`f:${name}`, nodeOf(one, [...path, name], false));
-    return { value: {}, children, standsAlone };
+    return { value: {}, children, standsAlone, untyped: rule.untyped };
   }
   return nodeOf(object, [], false);
 }
@@ -78,8 +80,10 @@ function mergedOrder(stored: readonly string[], draft: readonly string[]): strin
     const nextShared = draft.slice(index).find((one) => stored.includes(one));
     for (let one = stored[next]; one !== undefined && one !== nextShared; one = stored[++next]) {
       if (!draft.includes(one.trimEnd())) order.push(one);
+      // The repeat of an item that has been placed gives way to the draft's next one.
+      else if (nextShared === undefined) break;
     }
-    if (stored[next] === name) next++;
+    if (stored[next] === name || nextShared === undefined) next++;
     order.push(name);
   }
   return [...order, ...stored.slice(next).filter((one) => !draft.includes(one.trimEnd()))];

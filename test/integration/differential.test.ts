@@ -14,6 +14,12 @@ import { useStack } from "../support/installation.js";
 
 const stack = useStack({ kube: { crds: [SAMPLER_CRD] } });
 const SEEDS = Number(process.env.DIFFERENTIAL_SEEDS ?? 3);
+/** Seeds that meet a rare case, and so always run. */
+const RARE = {
+  "NetworkPolicy patch": [8], // An empty list raises the generation and changes nothing else.
+  "PodDisruptionBudget apply": [74], // The stored list has an item twice.
+  "Sampler apply": [87], // An emptied map among unknown fields becomes null.
+};
 const STEPS = 8;
 const counts = {};
 const count = (what) => void (counts[what] = (counts[what] ?? 0) + 1);
@@ -21,7 +27,8 @@ afterAll(() => void (process.env.DIFFERENTIAL_SEEDS && console.log(counts)));
 
 /** Calls `steps` for each seed, with an object that has been applied. */
 async function forEachSeed(kind, topic, steps) {
-  for (let seed = 1; seed <= SEEDS; seed++) {
+  const seeds = Array.from({ length: SEEDS }, (_, index) => index + 1);
+  for (const seed of new Set([...seeds, ...(RARE[`${kind.kind} ${topic}`] ?? [])])) {
     const name = `${topic}-${seed}`;
     const c = chanceFrom(seed * 1000 + KINDS.indexOf(kind));
     const [harness, another] = [harnessFor(stack.kube, kind, name), () => draftOf(kind, name, c)];
@@ -55,7 +62,8 @@ async function expectExact(harness, live, write, dryRun, topic, label) {
     expect(content(now), `run ${runs}, ${label}`).toEqual(content(expected ?? live));
     // A JSON patch may change the object each time, as by adding an item.
     if (!sent || !expected || (changes && topic === "json patch")) return now;
-    if (now.metadata.resourceVersion === live.metadata.resourceVersion) needless++;
+    // An apply that changes only who owns what is not in vain.
+    if (topic === "apply" ? now.metadata.resourceVersion === live.metadata.resourceVersion : !changes) needless++;
     expect(needless, `needless requests, ${label}`).toBeLessThanOrEqual(1);
     live = now;
   }
@@ -181,3 +189,30 @@ test.concurrent.each([Sampler, kinds.Deployment, kinds.Service, kinds.PodDisrupt
       }
     }),
 );
+
+test("a JSON patch that copies a field is sent again once that field changes", async () => {
+  const harness = harnessFor(stack.kube, Sampler, "copy");
+  const metadata = { name: "copy", namespace: "default", labels: { a: "x" } };
+  await harness.run(undefined, (ctx) => ctx.apply(Sampler, { metadata, spec: { struct: { note: "x" } } }));
+  const steps = [
+    { op: "copy", from: "/metadata/labels/a", path: "/spec/struct/note" },
+    { op: "add", path: "/spec/pruned", value: 1 },
+  ];
+  const run = async () => harness.run(await harness.get(), (ctx, one) => ctx.patch(one, steps, { type: "json" }));
+  expect([await run(), await run()]).toEqual([true, false]);
+  await stack.kube.api.patch(await harness.get(), { metadata: { labels: { a: "y" } } });
+  await run();
+  expect((await harness.get()).spec.struct.note).toBe("y");
+});
+
+test("a patch that only raises a built-in object's generation is sent once, whatever else it names", async () => {
+  const harness = harnessFor(stack.kube, kinds.NetworkPolicy, "empty");
+  const metadata = { name: "empty", namespace: "default", labels: { a: "x" } };
+  await harness.run(undefined, (ctx) => ctx.apply(kinds.NetworkPolicy, { metadata, spec: { podSelector: {} } }));
+  const steps = [
+    { op: "replace", path: "/metadata/labels/a", value: "x" },
+    { op: "replace", path: "/spec", value: { podSelector: {}, ingress: [] } },
+  ];
+  const run = async () => harness.run(await harness.get(), (ctx, one) => ctx.patch(one, steps, { type: "json" }));
+  expect([await run(), await run()]).toEqual([true, false]);
+});
