@@ -66,15 +66,13 @@ function receiptFor(write: Change, object: KubeObject, entry: AppliedFields | un
 }
 
 /**
- * Some built-in kinds raise their generation whenever they are sent an empty list, which they do not store. In other
- * kinds a new generation can be all that shows of a command.
+ * A new version may differ only in who owns what. Some built-in kinds also raise their generation whenever they are
+ * sent an empty list, which they do not store. In other kinds a new generation can be all that shows of a command.
  */
 function isUnchanged(before: KubeObject, after: KubeObject): boolean {
   const { resourceVersion, generation } = before.metadata;
-  if (resourceVersion === after.metadata.resourceVersion) return true;
-  return (
-    isBuiltIn(after) && jsonEqual(before, { ...after, metadata: { ...after.metadata, resourceVersion, generation } })
-  );
+  const metadata = { ...after.metadata, resourceVersion, ...(isBuiltIn(after) && generation && { generation }) };
+  return resourceVersion === after.metadata.resourceVersion || jsonEqual(before, { ...after, metadata });
 }
 
 export interface ReceiptsOptions {

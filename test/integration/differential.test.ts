@@ -18,6 +18,7 @@ const SEEDS = Number(process.env.DIFFERENTIAL_SEEDS ?? 3);
 const RARE = {
   "NetworkPolicy patch": [8], // An empty list raises the generation and changes nothing else.
   "PodDisruptionBudget apply": [74], // The stored list has an item twice.
+  "Sampler patch": [50], // A patch that the server ignores still makes a new version.
   "Sampler apply": [87], // An emptied map among unknown fields becomes null.
 };
 const STEPS = 8;
