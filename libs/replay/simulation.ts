@@ -57,10 +57,10 @@ export class Simulation {
   readonly #host: TriggerHost;
   #started = false;
   #nowMs = 0;
-
-  /** `from` gives the recorded source for each of the plan's. Nothing runs before `sinceMs`. */ /** Those under which the latest object in the log was applied. Under others, every child would seem out of date. */
+  /** Those under which the latest object in the log was applied. Under others, every child would seem out of date. */
   #rules: WriteRules | undefined;
 
+  /** `from` gives the recorded source for each of the plan's. Nothing runs before `sinceMs`. */
   constructor(
     readonly plan: Plan,
     from: (source: Source) => string,

@@ -107,19 +107,25 @@ export class MemoryWriter {
   #store(write: Change, current: KubeObject | undefined): string | undefined {
     const { cluster } = this;
     const manager = MANAGER_PREFIX + this.plan.name;
-    try {
-      if (write.verb === "apply") cluster.apply(write.body as unknown as TestObject, manager);
-    } catch (error) {
-      if (error instanceof RepeatedItemError) return error.message;
-      throw error;
+    switch (write.verb) {
+      case "create":
+        return void cluster.put(this.#scoped(undefined, write.body as unknown as TestObject, undefined), manager);
+      case "apply":
+        try {
+          return void cluster.apply(write.body as unknown as TestObject, manager);
+        } catch (error) {
+          if (error instanceof RepeatedItemError) return error.message;
+          throw error;
+        }
+      case "patch": {
+        if (!current) return undefined;
+        const edited = patched(current, write);
+        if (typeof edited === "string") return edited;
+        return void cluster.edit(current, this.#scoped(current, edited, write.subresource), manager);
+      }
+      case "delete":
+        return void (current && cluster.delete(current));
     }
-    if (write.verb === "create")
-      cluster.put(this.#scoped(undefined, write.body as unknown as TestObject, undefined), manager);
-    if (write.verb === "delete" && current) cluster.delete(current);
-    if (write.verb !== "patch" || !current) return undefined;
-    const edited = patched(current, write);
-    if (typeof edited === "string") return edited;
-    return void cluster.edit(current, this.#scoped(current, edited, write.subresource), manager);
   }
 
   /** A write to the status subresource changes only the status, and any other write everything else. */
