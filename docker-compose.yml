@@ -19,7 +19,7 @@ x-image: &image
 
 x-setup: &setup
   <<: *image
-  entrypoint: [node, /app/dist/libs/compose/setup.js]
+  entrypoint: [node, /app/dist/libs/tooling/compose/setup.js]
 
 x-service: &service
   <<: *image

@@ -1,23 +1,49 @@
 import js from "@eslint/js";
 import tseslint from "typescript-eslint";
 
+/** Imports point down this list. Folders on one line do not import each other. */
+const LAYERS = [
+  ["cli", "services"],
+  ["tooling"],
+  ["inspect"],
+  ["testing", "controllers"],
+  ["runtime"],
+  ["bus", "cluster"],
+  ["platform"],
+  ["core"],
+  ["protocol"],
+  ["sdk"],
+];
+const SERVICES = ["watcher", "reconciler", "writer", "webhook", "console", "dry-run"];
+
+const folders = (names) => `^(\\.\\./)+(libs/|services/)?(${names.join("|")})/`;
+const noTests = { regex: folders(["test", "bench", "tour"]), message: "The product imports no test and no tool." };
 const natsOnlyInBus = { regex: "^nats($|/)", message: "Only libs/bus imports nats." };
-const clientOnlyInKube = {
+const clientOnlyInCluster = {
   regex: "^@kubernetes/client-node",
   allowTypeImports: true,
-  message: "Only libs/kube loads the Kubernetes client.",
+  message: "Only libs/cluster loads the Kubernetes client.",
 };
-const noEntryPoints = { regex: "/(services|cli)/", message: "A library imports no service and no command." };
-const noIo = {
-  regex: "^node:(fs|net|https?|child_process)|/(bus|kube|stack|service|config)/",
-  message: "This library is pure: it does no I/O.",
-};
-const services = ["watcher", "reconciler", "writer", "webhook", "console", "dry-run"];
+const noIo = { regex: "^node:(fs|net|https?|child_process|timers)", message: "This library is pure: it does no I/O." };
 
 const forbid = (files, ...patterns) => ({
   files,
-  rules: { "@typescript-eslint/no-restricted-imports": ["error", { patterns }] },
+  rules: { "@typescript-eslint/no-restricted-imports": ["error", { patterns: [noTests, ...patterns] }] },
 });
+
+function layerRules(name, ...more) {
+  const level = LAYERS.findIndex((layer) => layer.includes(name));
+  const above = LAYERS.slice(0, level + 1)
+    .flat()
+    .filter((other) => other !== name);
+  return [
+    { regex: folders(above), message: `libs/${name} imports only the layers below it. See docs/architecture.md.` },
+    ...(name === "bus" ? [] : [natsOnlyInBus]),
+    ...(name === "cluster" ? [] : [clientOnlyInCluster]),
+    ...(["core", "protocol", "sdk"].includes(name) ? [noIo] : []),
+    ...more,
+  ];
+}
 
 export default tseslint.config(
   { ignores: ["dist", ".cache"] },
@@ -25,8 +51,8 @@ export default tseslint.config(
   tseslint.configs.recommended,
   { rules: { "no-undef": "off", "@typescript-eslint/no-unused-vars": ["error", { ignoreRestSiblings: true }] } },
   {
-    files: ["{libs,services,cli,tour,chaos,bench}/**/*.ts"],
-    ignores: ["{libs,cli,tour}/**/assets/**"],
+    files: ["{libs,services,cli,tour,bench}/**/*.ts", "test/{chaos,simulation}/**/*.ts"],
+    ignores: ["{libs,cli,tour}/**/assets/**", "**/*.test.ts"],
     languageOptions: { parserOptions: { projectService: true } },
     rules: {
       "@typescript-eslint/explicit-function-return-type": ["error", { allowExpressions: true }],
@@ -35,27 +61,30 @@ export default tseslint.config(
       "@typescript-eslint/switch-exhaustiveness-check": ["error", { considerDefaultExhaustiveForUnions: true }],
     },
   },
-  forbid(["cli/**"], natsOnlyInBus, clientOnlyInKube),
-  forbid(["libs/**"], natsOnlyInBus, clientOnlyInKube, noEntryPoints),
-  forbid(["libs/bus/**"], clientOnlyInKube, noEntryPoints),
-  forbid(["libs/kube/**"], natsOnlyInBus, noEntryPoints),
-  forbid(["libs/{engine,protocol}/**"], natsOnlyInBus, clientOnlyInKube, noEntryPoints, noIo),
-  forbid(["libs/sdk/**"], natsOnlyInBus, clientOnlyInKube, noIo, {
-    regex: "^\\.\\./",
-    message: "The SDK depends on no other part of the project.",
-  }),
-  forbid(["libs/controllers/**"], natsOnlyInBus, clientOnlyInKube, {
-    regex: "^\\.\\./\\.\\./(?!sdk/index\\.js$)",
-    message: "A built-in uses the public SDK alone.",
-  }),
-  ...services.map((name) =>
+  forbid(["cli/**"], natsOnlyInBus, clientOnlyInCluster),
+  ...LAYERS.slice(1)
+    .flat()
+    .map((name) => forbid([`libs/${name}/**`], ...layerRules(name))),
+  forbid(
+    ["libs/controllers/**"],
+    ...layerRules("controllers", {
+      regex: "^\\.\\./\\.\\./(?!sdk/index\\.js$)",
+      message: "A built-in uses the public SDK alone.",
+    }),
+  ),
+  // The package's entry point for tests also offers the real servers.
+  forbid(["libs/testing/index.ts"]),
+  ...SERVICES.map((name) =>
     forbid(
       [`services/${name}/**`],
       natsOnlyInBus,
-      clientOnlyInKube,
-      { regex: `^\\.\\./(${services.join("|")})/|/cli/`, message: "Services meet only on the bus." },
+      clientOnlyInCluster,
+      {
+        regex: folders(["cli", ...SERVICES.filter((other) => other !== name)]),
+        message: "Services meet only on the bus.",
+      },
       ...(["reconciler", "console", "dry-run"].includes(name)
-        ? [{ regex: "/libs/kube/", message: "This service has no access to a cluster." }]
+        ? [{ regex: "/libs/cluster/", message: "This service has no access to a cluster." }]
         : []),
     ),
   ),

@@ -1,9 +1,9 @@
 import { randomBytes } from "node:crypto";
-import { KubeClient } from "../libs/kube/client.js";
-import { listPages, watch, type WatchNotice } from "../libs/kube/list-watch.js";
+import { KubeClient } from "../libs/cluster/client.js";
+import { listPages, watch, type WatchNotice } from "../libs/cluster/list-watch.js";
 import type { Source } from "../libs/protocol/source.js";
 import type { Kind, KubeObject } from "../libs/sdk/index.js";
-import { KubeApiError, startKube, type LocalKube } from "../libs/stack/index.js";
+import { KubeApiError, startKube, type LocalKube } from "../libs/tooling/stack/index.js";
 import { inParallel } from "./in-parallel.js";
 import { progress } from "./measure.js";
 

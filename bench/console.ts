@@ -9,7 +9,7 @@ import { keyOf } from "../libs/protocol/key.js";
 import { defineSource } from "../libs/protocol/source.js";
 import { subjects } from "../libs/protocol/subjects.js";
 import type { Timer } from "../libs/protocol/timer.js";
-import { startNats, startReckon } from "../libs/stack/index.js";
+import { startNats, startReckon } from "../libs/tooling/stack/index.js";
 
 const [OBJECTS, BATCH, REPEATS] = [50_000, 100, 5];
 const OBJECT = "object=configmap/object-25000&n=team-0";

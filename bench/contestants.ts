@@ -1,5 +1,5 @@
 import { fileURLToPath } from "node:url";
-import { findPrograms, startProcess } from "../libs/stack/index.js";
+import { findPrograms, startProcess } from "../libs/tooling/stack/index.js";
 import type { Cluster } from "./cluster.js";
 import { Installation } from "./installation.js";
 import type { Processes } from "./usage.js";

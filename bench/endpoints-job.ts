@@ -1,6 +1,6 @@
 // The common job: each headless Service with a selector gets one empty Endpoints object.
 import { kinds } from "../libs/sdk/index.js";
-import { waitFor } from "../libs/stack/index.js";
+import { waitFor } from "../libs/tooling/stack/index.js";
 import { Cluster } from "./cluster.js";
 import { prepare, type Contestant } from "./contestants.js";
 import { PATIENTLY } from "./installation.js";

@@ -9,9 +9,9 @@ import {
   waitFor,
   type LocalNats,
   type ReckonProcess,
-} from "../libs/stack/index.js";
-import type { ReckonOptions } from "../libs/stack/reckon.js";
-import { fetchJson } from "../libs/stack/server.js";
+} from "../libs/tooling/stack/index.js";
+import type { ReckonOptions } from "../libs/tooling/stack/reckon.js";
+import { fetchJson } from "../libs/tooling/stack/server.js";
 import type { Cluster } from "./cluster.js";
 
 export type ServiceName = "watcher" | "reconciler" | "writer";

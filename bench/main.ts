@@ -2,7 +2,7 @@ import { dirname, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { Argument, Command, InvalidArgumentError } from "commander";
 import { runScript, wholeNumber } from "../cli/script.js";
-import { UsageError } from "../libs/config/usage-error.js";
+import { UsageError } from "../libs/platform/usage-error.js";
 import { CONTESTANTS } from "./contestants.js";
 import { SIZES, flagOf, progress, type Measure, type Options } from "./measure.js";
 import { MEASURES } from "./measures/index.js";

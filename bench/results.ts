@@ -4,9 +4,9 @@ import { createRequire } from "node:module";
 import { arch, availableParallelism, cpus, platform, totalmem } from "node:os";
 import { dirname } from "node:path";
 import { z } from "zod";
-import { readTextFile } from "../libs/config/text-file.js";
-import { UsageError } from "../libs/config/usage-error.js";
-import { SERVER_PROGRAMS, findPrograms } from "../libs/stack/index.js";
+import { readTextFile } from "../libs/platform/text-file.js";
+import { UsageError } from "../libs/platform/usage-error.js";
+import { SERVER_PROGRAMS, findPrograms } from "../libs/tooling/stack/index.js";
 
 const resultSchema = z.object({
   at: z.string(),

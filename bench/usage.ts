@@ -1,6 +1,6 @@
 import { execFileSync } from "node:child_process";
 import { readFileSync } from "node:fs";
-import type { LocalProcess } from "../libs/stack/index.js";
+import type { LocalProcess } from "../libs/tooling/stack/index.js";
 
 /** Linux reports CPU time in hundredths of a second, whatever the kernel's own tick. */
 const TICK_MS = 10;

@@ -4,10 +4,10 @@ import { parseServers, type BusAddress } from "../libs/bus/connection.js";
 import { Keyring } from "../libs/bus/keyring.js";
 import { requireInstallation } from "../libs/bus/provision.js";
 import type { StreamOptions } from "../libs/bus/stream.js";
-import { readConfigFile } from "../libs/config/config-file.js";
-import { readTextFile } from "../libs/config/text-file.js";
-import { UsageError } from "../libs/config/usage-error.js";
-import { nameSchema } from "../libs/engine/definition.js";
+import { nameSchema } from "../libs/core/controller/definition.js";
+import { readTextFile } from "../libs/platform/text-file.js";
+import { UsageError } from "../libs/platform/usage-error.js";
+import { readConfigFile } from "../libs/runtime/config/config-file.js";
 import { DEFAULT_CONFIG, type BusFlags, type InstallationFlags } from "./flags.js";
 
 export function addressFrom({ nats: url }: BusFlags): BusAddress {

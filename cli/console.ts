@@ -12,8 +12,8 @@ async function run(flags: ConsoleFlags): Promise<void> {
   const { tokenFor } = await import("../services/console/access.js");
   const token = tokenFor(flags.host, process.env.RECKON_CONSOLE_TOKEN);
   const { addressFrom, installationFrom, keyringFrom } = await import("./connect.js");
-  const { openHistoryFile } = await import("../libs/history/open-file.js");
-  const { createLogger } = await import("../libs/service/logger.js");
+  const { openHistoryFile } = await import("../libs/inspect/history/open-file.js");
+  const { createLogger } = await import("../libs/runtime/host/logger.js");
   const { runConsole } = await import("../services/console/console.js");
   const keyring = keyringFrom(flags);
   const from =

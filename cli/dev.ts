@@ -12,7 +12,7 @@ interface DevFlags {
 }
 
 async function run({ config, apply = [], kubeconfig, context, port, verbose = false }: DevFlags): Promise<void> {
-  const { develop } = await import("../libs/dev/dev.js");
+  const { develop } = await import("../libs/tooling/dev/dev.js");
   const cluster =
     kubeconfig || context ? { kubeconfig: kubeconfig ? resolve(kubeconfig) : undefined, context } : undefined;
   await develop({ config, cluster, manifests: apply, port, verbose });

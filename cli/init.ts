@@ -1,9 +1,9 @@
 import type { Command } from "commander";
 
 async function run(folder: string, flags: { readonly package?: string; readonly json?: boolean }): Promise<void> {
-  const { scaffold } = await import("../libs/scaffold/scaffold.js");
-  const { printable } = await import("../libs/service/logger.js");
-  const { shellWord } = await import("../libs/stack/terminal.js");
+  const { scaffold } = await import("../libs/tooling/scaffold/scaffold.js");
+  const { printable } = await import("../libs/runtime/host/logger.js");
+  const { shellWord } = await import("../libs/tooling/stack/terminal.js");
   const made = scaffold(folder, flags.package);
   if (flags.json) return console.log(JSON.stringify(made));
   const lines = [

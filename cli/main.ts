@@ -1,6 +1,6 @@
 #!/usr/bin/env node
 import { CommanderError } from "commander";
-import { UsageError } from "../libs/config/usage-error.js";
+import { UsageError } from "../libs/platform/usage-error.js";
 import { createProgram } from "./program.js";
 
 /** Errors of these kinds are faults in Reckon itself, so their stack is worth seeing. */
@@ -8,7 +8,8 @@ const BUGS = ["TypeError", "ReferenceError"];
 
 async function report(error: unknown): Promise<number> {
   if (error instanceof CommanderError) return error.exitCode === 0 ? 0 : 2;
-  const { messageOf, printable } = await import("../libs/service/logger.js");
+  const { printable } = await import("../libs/runtime/host/logger.js");
+  const { messageOf } = await import("../libs/platform/error-message.js");
   console.error(
     printable(`reckon: ${error instanceof Error && BUGS.includes(error.name) ? error.stack : messageOf(error)}`),
   );

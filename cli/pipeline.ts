@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import type { Service } from "../libs/service/service.js";
+import type { Service } from "../libs/runtime/host/service.js";
 import { withServiceFlags, type ServiceFlags } from "./flags.js";
 
 // In the order in which `run` stops them: a draining worker still needs its writer.

@@ -1,8 +1,8 @@
 import { readFileSync } from "node:fs";
 import { Command } from "commander";
-import { addHistoryCommands } from "./history/commands.js";
 import { addConsoleCommand } from "./console.js";
 import { addDevCommand } from "./dev.js";
+import { addHistoryCommands } from "./history/commands.js";
 import { addInitCommand } from "./init.js";
 import { addKeygenCommand } from "./keygen.js";
 import { addManifestsCommand } from "./manifests.js";

@@ -1,8 +1,9 @@
 // What `npm run bench` and `npm run chaos` share.
 import { constants } from "node:os";
 import { CommanderError, InvalidArgumentError, type Command } from "commander";
-import { UsageError } from "../libs/config/usage-error.js";
-import { messageOf, printable } from "../libs/service/logger.js";
+import { messageOf } from "../libs/platform/error-message.js";
+import { UsageError } from "../libs/platform/usage-error.js";
+import { printable } from "../libs/runtime/host/logger.js";
 
 export const wholeNumber =
   (least: number) =>

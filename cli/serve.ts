@@ -1,8 +1,8 @@
-import { loadConfig, type Config } from "../libs/config/config.js";
-import { UsageError } from "../libs/config/usage-error.js";
-import { hostServices } from "../libs/service/host.js";
-import { createLogger } from "../libs/service/logger.js";
-import type { Service } from "../libs/service/service.js";
+import { UsageError } from "../libs/platform/usage-error.js";
+import { loadConfig, type Config } from "../libs/runtime/config/config.js";
+import { hostServices } from "../libs/runtime/host/host.js";
+import { createLogger } from "../libs/runtime/host/logger.js";
+import type { Service } from "../libs/runtime/host/service.js";
 import { addressFrom, keyringFrom } from "./connect.js";
 import type { ServiceFlags } from "./flags.js";
 

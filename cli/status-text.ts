@@ -1,6 +1,6 @@
-import type { ControllerStatus } from "../libs/status/pipeline.js";
-import type { Status } from "../libs/status/status.js";
-import type { KeyList } from "../libs/status/timer-index.js";
+import type { ControllerStatus } from "../libs/inspect/status/pipeline.js";
+import type { Status } from "../libs/inspect/status/status.js";
+import type { KeyList } from "../libs/inspect/status/timer-index.js";
 import { leftOutLines } from "./history/text/entries.js";
 import { bold, counted, dim, green, magenta, red, yellow, type Line, type Span } from "./history/text/lines.js";
 import { relative, roughly } from "./history/text/times.js";

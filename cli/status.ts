@@ -9,7 +9,7 @@ interface StatusFlags extends InstallationFlags {
 
 async function run(flags: StatusFlags): Promise<void> {
   const { openInstallation } = await import("./connect.js");
-  const { gatherStatus } = await import("../libs/status/status.js");
+  const { gatherStatus } = await import("../libs/inspect/status/status.js");
   const { print, printJson } = await import("./history/text/lines.js");
   const { statusLines } = await import("./status-text.js");
   const bus = await openInstallation(flags);

@@ -1,6 +1,6 @@
 import { InvalidArgumentError, Option, type Command } from "commander";
-import { UsageError } from "../libs/config/usage-error.js";
-import type { ServiceRef } from "../libs/manifests/registration.js";
+import { UsageError } from "../libs/platform/usage-error.js";
+import type { ServiceRef } from "../libs/tooling/manifests/registration.js";
 import type { SecretRef } from "../services/webhook/shared-authority.js";
 import { parsePort, withServiceFlags, type ServiceFlags } from "./flags.js";
 
@@ -44,8 +44,8 @@ async function run(flags: WebhookFlags): Promise<void> {
   }
   const { webhook, unregister } = await import("../services/webhook/webhook.js");
   if (flags.unregister) {
-    const { loadConfig } = await import("../libs/config/config.js");
-    const { createLogger } = await import("../libs/service/logger.js");
+    const { loadConfig } = await import("../libs/runtime/config/config.js");
+    const { createLogger } = await import("../libs/runtime/host/logger.js");
     return unregister(await loadConfig(flags.config), await createLogger(flags.logLevel));
   }
   const { serve } = await import("./serve.js");

@@ -16,7 +16,9 @@ const filesIn = (folder) =>
         .filter((path) => statSync(path).isFile())
     : [];
 
-const sources = ["libs", "services", "cli", "tour", "chaos", "bench"].flatMap(filesIn);
+const sources = ["libs", "services", "cli", "tour", "test/chaos", "test/simulation", "bench"]
+  .flatMap(filesIn)
+  .filter((path) => path.includes("assets") || !path.endsWith(".test.ts"));
 // The console's assets are modules for the browser. Any other assets are data, whatever their names.
 const isCode = (path) => path.endsWith(".ts") && !/(?<!console)[\\/]assets[\\/]/.test(path);
 

@@ -1,7 +1,7 @@
 import { fileURLToPath } from "node:url";
-import { loadConfig } from "../libs/config/config.js";
-import { crdsFor } from "../libs/manifests/crds.js";
-import { startReckon, startStack, type LocalStack, type ReckonProcess } from "../libs/stack/index.js";
+import { loadConfig } from "../libs/runtime/config/config.js";
+import { crdsFor } from "../libs/tooling/manifests/crds.js";
+import { startReckon, startStack, type LocalStack, type ReckonProcess } from "../libs/tooling/stack/index.js";
 import { backdrop } from "./objects.js";
 
 export const ROOT = fileURLToPath(new URL("../..", import.meta.url));

@@ -1,11 +1,11 @@
 // How the tour shows what it reads from the log.
-import type { FieldChange } from "../libs/history/diff.js";
-import type { Change } from "../libs/history/object-events.js";
-import type { ObjectRef } from "../libs/history/object-name.js";
-import type { RunSummary, WriteSummary } from "../libs/history/run-summary.js";
+import type { FieldChange } from "../libs/inspect/history/diff.js";
+import type { Change } from "../libs/inspect/history/object-events.js";
+import type { ObjectRef } from "../libs/inspect/history/object-name.js";
+import type { RunSummary, WriteSummary } from "../libs/inspect/history/run-summary.js";
+import { printable } from "../libs/runtime/host/logger.js";
+import { paint, type Style } from "../libs/runtime/host/paint.js";
 import { formatDuration } from "../libs/sdk/duration.js";
-import { printable } from "../libs/service/logger.js";
-import { paint, type Style } from "../libs/service/paint.js";
 
 const INDENT = " ".repeat(15);
 /** With the indent, a line fits 120 columns. */

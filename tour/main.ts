@@ -1,9 +1,10 @@
 // `npm start`: a narrated tour on real servers, which then stay up. With `--exit` it ends after the tour.
-import { messageOf, printable } from "../libs/service/logger.js";
-import { paint } from "../libs/service/paint.js";
-import { aborted, linkedAbort } from "../libs/service/pause.js";
-import { exportLine, interruption } from "../libs/stack/index.js";
-import { describeExit } from "../libs/stack/process.js";
+import { aborted, linkedAbort } from "../libs/platform/abort.js";
+import { messageOf } from "../libs/platform/error-message.js";
+import { printable } from "../libs/runtime/host/logger.js";
+import { paint } from "../libs/runtime/host/paint.js";
+import { exportLine, interruption } from "../libs/tooling/stack/index.js";
+import { describeExit } from "../libs/tooling/stack/process.js";
 import { CONFIG, startInstallation, type Installation } from "./installation.js";
 import { giveTour, heading } from "./tour.js";
 

@@ -1,8 +1,8 @@
-import type { History } from "../libs/history/history.js";
-import type { Change } from "../libs/history/object-events.js";
-import type { ObjectRef } from "../libs/history/object-name.js";
-import type { RunSummary, WriteSummary } from "../libs/history/run-summary.js";
-import { tail } from "../libs/history/tail.js";
+import type { History } from "../libs/inspect/history/history.js";
+import type { Change } from "../libs/inspect/history/object-events.js";
+import type { ObjectRef } from "../libs/inspect/history/object-name.js";
+import type { RunSummary, WriteSummary } from "../libs/inspect/history/run-summary.js";
+import { tail } from "../libs/inspect/history/tail.js";
 import { decisionLine, eventLines, writeLines } from "./lines.js";
 
 /** How long a write waits for the event that shows what it changed. A write outside any watch has none. */

@@ -1,4 +1,4 @@
-import type { StackObject } from "../libs/stack/index.js";
+import type { StackObject } from "../libs/tooling/stack/index.js";
 
 const object = (
   apiVersion: string,

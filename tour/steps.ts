@@ -1,6 +1,6 @@
-import { parseField, resolveField } from "../libs/history/field-path.js";
+import { parseField, resolveField } from "../libs/inspect/history/field-path.js";
 import type { KubeObject } from "../libs/sdk/object.js";
-import type { KubeApi, LocalKube, StackObject } from "../libs/stack/index.js";
+import type { KubeApi, LocalKube, StackObject } from "../libs/tooling/stack/index.js";
 import * as the from "./objects.js";
 
 export interface Step {

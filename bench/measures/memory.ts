@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { kinds } from "../../libs/sdk/index.js";
-import { waitFor, type ReckonProcess } from "../../libs/stack/index.js";
+import { waitFor, type ReckonProcess } from "../../libs/tooling/stack/index.js";
 import { Cluster, configMap, padding } from "../cluster.js";
 import { Installation, PATIENTLY } from "../installation.js";
 import { alternating, type Measure } from "../measure.js";

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { z } from "zod";
-import { startReckon } from "../../libs/stack/index.js";
+import { startReckon } from "../../libs/tooling/stack/index.js";
 import { EndpointsJob } from "../endpoints-job.js";
 import type { Installation } from "../installation.js";
 import type { Measure } from "../measure.js";

@@ -1,5 +1,5 @@
 import { kinds } from "../../libs/sdk/index.js";
-import { waitFor } from "../../libs/stack/index.js";
+import { waitFor } from "../../libs/tooling/stack/index.js";
 import { Cluster, NAMESPACE, configMap } from "../cluster.js";
 import { Installation, PATIENTLY } from "../installation.js";
 import { alternating, type Measure } from "../measure.js";

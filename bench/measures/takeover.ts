@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { PARTITIONS, keyOf, partitionOf } from "../../libs/protocol/key.js";
 import { kinds } from "../../libs/sdk/index.js";
-import { waitFor, type ReckonProcess } from "../../libs/stack/index.js";
+import { waitFor, type ReckonProcess } from "../../libs/tooling/stack/index.js";
 import { Cluster, NAMESPACE, configMap } from "../cluster.js";
 import { Installation, type ServiceName } from "../installation.js";
 import { alternating, type Measure } from "../measure.js";

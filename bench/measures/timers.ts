@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { kinds } from "../../libs/sdk/index.js";
-import { waitFor, type LogRecord } from "../../libs/stack/index.js";
+import { waitFor, type LogRecord } from "../../libs/tooling/stack/index.js";
 import { Cluster, configMap } from "../cluster.js";
 import { inParallel } from "../in-parallel.js";
 import { Installation, PATIENTLY, sum } from "../installation.js";

@@ -1,8 +1,8 @@
 import { existsSync, mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { format, resolveConfig } from "prettier";
-import { readTextFile } from "../../libs/config/text-file.js";
-import { UsageError } from "../../libs/config/usage-error.js";
+import { readTextFile } from "../../libs/platform/text-file.js";
+import { UsageError } from "../../libs/platform/usage-error.js";
 import type { Results } from "../results.js";
 import { chartOf } from "./chart.js";
 import { detailTables, methodOf, targetTable } from "./tables.js";

@@ -1,6 +1,6 @@
 // The limit: one write for each Service over kept-alive connections, with no cache and no look at what exists.
-import { KubeClient } from "../../libs/kube/client.js";
-import { listPages, watch } from "../../libs/kube/list-watch.js";
+import { KubeClient } from "../../libs/cluster/client.js";
+import { listPages, watch } from "../../libs/cluster/list-watch.js";
 import type { KubeObject } from "../../libs/sdk/index.js";
 import { endpointsFor, workQueue } from "./endpoints.js";
 

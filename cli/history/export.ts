@@ -1,4 +1,4 @@
-import { exportHistory } from "../../libs/history/export.js";
+import { exportHistory } from "../../libs/inspect/history/export.js";
 import type { LogFlags } from "./flags.js";
 import { withLog } from "./open-log.js";
 import { bold, counted, dim, green, print, printJson } from "./text/lines.js";

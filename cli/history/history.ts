@@ -1,11 +1,11 @@
 import { stringify } from "yaml";
-import { objectAt } from "../../libs/history/object-events.js";
-import { describeObject, findObject, sameObject, type ObjectRef } from "../../libs/history/object-name.js";
-import { parseTime } from "../../libs/history/time.js";
-import { timelineOf } from "../../libs/history/timeline.js";
-import { triggersOf } from "../../libs/history/triggers.js";
-import { historyFloor } from "../../libs/history/catalog.js";
-import { printable } from "../../libs/service/logger.js";
+import { historyFloor } from "../../libs/inspect/history/catalog.js";
+import { objectAt } from "../../libs/inspect/history/object-events.js";
+import { describeObject, findObject, sameObject, type ObjectRef } from "../../libs/inspect/history/object-name.js";
+import { parseTime } from "../../libs/inspect/history/time.js";
+import { timelineOf } from "../../libs/inspect/history/timeline.js";
+import { triggersOf } from "../../libs/inspect/history/triggers.js";
+import { printable } from "../../libs/runtime/host/logger.js";
 import type { ViewFlags } from "./flags.js";
 import { withLog, type OpenLog } from "./open-log.js";
 import { print, printJson } from "./text/lines.js";

@@ -1,7 +1,7 @@
-import { UsageError } from "../../libs/config/usage-error.js";
-import { History, type TimeRange } from "../../libs/history/history.js";
-import { openHistoryFile } from "../../libs/history/open-file.js";
-import { parseTime } from "../../libs/history/time.js";
+import { History, type TimeRange } from "../../libs/inspect/history/history.js";
+import { openHistoryFile } from "../../libs/inspect/history/open-file.js";
+import { parseTime } from "../../libs/inspect/history/time.js";
+import { UsageError } from "../../libs/platform/usage-error.js";
 import { keyringFrom, openInstallation } from "../connect.js";
 import type { LogFlags } from "./flags.js";
 

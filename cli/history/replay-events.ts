@@ -1,8 +1,8 @@
-import type { Plan } from "../../libs/engine/plan.js";
-import { historyFloor, recordedSources } from "../../libs/history/catalog.js";
-import { describeObject } from "../../libs/history/object-name.js";
-import { EventReplay, obstacleTo } from "../../libs/replay/event-replay.js";
-import type { SimulatedRun } from "../../libs/replay/simulation.js";
+import type { Plan } from "../../libs/core/controller/plan.js";
+import { historyFloor, recordedSources } from "../../libs/inspect/history/catalog.js";
+import { describeObject } from "../../libs/inspect/history/object-name.js";
+import { EventReplay, obstacleTo } from "../../libs/inspect/replay/event-replay.js";
+import type { SimulatedRun } from "../../libs/inspect/replay/replay-worker.js";
 import type { ViewFlags } from "./flags.js";
 import type { OpenLog } from "./open-log.js";
 import { Progress } from "./progress.js";

@@ -1,10 +1,10 @@
-import { loadConfig } from "../../libs/config/config.js";
-import { UsageError } from "../../libs/config/usage-error.js";
-import type { Plan } from "../../libs/engine/plan.js";
-import { describeObject, findObject, sameResource } from "../../libs/history/object-name.js";
-import type { History } from "../../libs/history/history.js";
+import type { Plan } from "../../libs/core/controller/plan.js";
+import type { History } from "../../libs/inspect/history/history.js";
+import { describeObject, findObject, sameResource } from "../../libs/inspect/history/object-name.js";
+import { replay } from "../../libs/inspect/replay/replay.js";
+import { UsageError } from "../../libs/platform/usage-error.js";
 import { keyOf } from "../../libs/protocol/key.js";
-import { replay } from "../../libs/replay/replay.js";
+import { loadConfig } from "../../libs/runtime/config/config.js";
 import { DEFAULT_CONFIG } from "../flags.js";
 import type { ViewFlags } from "./flags.js";
 import { withLog } from "./open-log.js";

@@ -1,6 +1,6 @@
-import { History } from "../../libs/history/history.js";
-import { describeObject, findObject } from "../../libs/history/object-name.js";
-import { requeue } from "../../libs/history/requeue.js";
+import { History } from "../../libs/inspect/history/history.js";
+import { describeObject, findObject } from "../../libs/inspect/history/object-name.js";
+import { requeue } from "../../libs/inspect/history/requeue.js";
 import { openInstallation } from "../connect.js";
 import type { InstallationFlags } from "../flags.js";
 import type { ObjectFlags } from "./flags.js";

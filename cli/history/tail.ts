@@ -1,7 +1,7 @@
-import { recordedSources } from "../../libs/history/catalog.js";
-import { describeObject, matchKind, sameResource, type ObjectRef } from "../../libs/history/object-name.js";
-import { tail, type TailEntry } from "../../libs/history/tail.js";
-import type { History } from "../../libs/history/history.js";
+import { recordedSources } from "../../libs/inspect/history/catalog.js";
+import type { History } from "../../libs/inspect/history/history.js";
+import { describeObject, matchKind, sameResource, type ObjectRef } from "../../libs/inspect/history/object-name.js";
+import { tail, type TailEntry } from "../../libs/inspect/history/tail.js";
 import type { ViewFlags } from "./flags.js";
 import { withLog } from "./open-log.js";
 import { changeLines, leftOutLines, runLines } from "./text/entries.js";

@@ -1,5 +1,5 @@
-import { findObject } from "../../libs/history/object-name.js";
-import { explain } from "../../libs/history/why.js";
+import { findObject } from "../../libs/inspect/history/object-name.js";
+import { explain } from "../../libs/inspect/history/why.js";
 import type { ViewFlags } from "./flags.js";
 import { withLog } from "./open-log.js";
 import { explanationLines } from "./text/explanation.js";

@@ -64,7 +64,7 @@ async function provisionStream(stream: Stream, settings: StreamSettings): Promis
         subjects: [`${stream.prefix}>`],
         storage: "file",
         // The server's own eviction could drop a quiet object's only event, so a full log refuses publishes instead.
-        // `Room` covers the case in which it would still evict.
+        // `CapacityGuard` covers the case in which it would still evict.
         ...(lastValueOnly ? { max_msgs_per_subject: 1, discard: "old" } : { discard: "new" }),
         ...limits,
       });

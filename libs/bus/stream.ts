@@ -3,13 +3,13 @@ import { headers as newHeaders } from "nats";
 import type { ZodType } from "zod";
 import { FORMAT } from "../protocol/format.js";
 import { isLog, subjects, type StreamName } from "../protocol/subjects.js";
+import { CapacityGuard, type Fill } from "./capacity-guard.js";
 import type { Connection } from "./connection.js";
 import { consume, NS_PER_MS, type ConsumeOptions } from "./consume.js";
 import { BusFullError, hasCode, JETSTREAM_CODES } from "./errors.js";
 import { decodeFrame, encodeFrame, encodeSpill, spilledChunks, UnreadableError } from "./frame.js";
 import type { Keyring } from "./keyring.js";
 import { SUMMARY_HEADER, type Delivery, type RawMessage } from "./message.js";
-import { Room, type Fill } from "./room.js";
 
 export interface PublishOptions {
   /** Compare-and-set: the position of the subject's last message, or 0 for none. */
@@ -47,7 +47,7 @@ export class Stream {
   readonly prefix: string;
   /** The latest position that the server has confirmed storing for this connection. */
   confirmedSeq = 0;
-  readonly #room: Room | undefined;
+  readonly #room: CapacityGuard | undefined;
 
   constructor(
     readonly connection: Connection,
@@ -56,7 +56,7 @@ export class Stream {
   ) {
     this.name = `${options.installation}_${role.toUpperCase()}`;
     this.prefix = `reckon.${options.installation}.${role}.`;
-    this.#room = isLog(role) ? new Room(() => this.info()) : undefined;
+    this.#room = isLog(role) ? new CapacityGuard(() => this.info()) : undefined;
   }
 
   /** Resolves to the message's position once it is stored. A value of any size can be published. */

@@ -1,6 +1,6 @@
 import { z } from "zod";
-import type { KubeObject } from "../sdk/object.js";
 import { isJsonObject } from "../sdk/merge-patch.js";
+import type { KubeObject } from "../sdk/object.js";
 
 /** The version of everything that is stored on the bus. Each message carries it as `v`. */
 export const FORMAT = 1;

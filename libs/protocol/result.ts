@@ -3,11 +3,11 @@ import { appliedSchema } from "./applied.js";
 import { formatSchema, objectSchema } from "./format.js";
 
 /** What the API server said about one object: its state, or that the object with this UID is gone. */
-const sightingSchema = z.union([
+const observedStateSchema = z.union([
   z.object({ id: z.string(), object: objectSchema, applied: appliedSchema.optional() }),
   z.object({ id: z.string(), goneUid: z.string() }),
 ]);
-export type Sighting = z.infer<typeof sightingSchema>;
+export type ObservedState = z.infer<typeof observedStateSchema>;
 
 /** A Kubernetes Event as it is stored, so that a repeat can be counted on it with one request. */
 export const storedEventSchema = z.object({ count: z.int(), resourceVersion: z.string() });
@@ -18,7 +18,7 @@ const writeResultSchema = z.object({
   status: z.enum(["applied", "conflict", "failed", "skipped"]),
   message: z.string().optional(),
   /** The response to an applied write, or the current object after a conflict. */
-  saw: sightingSchema.optional(),
+  saw: observedStateSchema.optional(),
   /** What the API server warned of, and what it ignored. */
   warnings: z.array(z.string()).optional(),
   event: storedEventSchema.optional(),

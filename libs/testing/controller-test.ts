@@ -1,7 +1,7 @@
+import type { TestObject } from "../cluster/memory/object-store.js";
 import type { Duration } from "../sdk/duration.js";
 import type { Kind } from "../sdk/kind.js";
 import type { KubeObject, ObjectKey } from "../sdk/object.js";
-import type { TestObject } from "./memory-cluster.js";
 import type { TestEvent, TestLog, TestRun, TestTimer, Triggered, WriteFault } from "./records.js";
 import type { AdmitOptions, TestAdmission } from "./webhooks.js";
 

@@ -1,13 +1,13 @@
-import { nextStep, type NextStep } from "../engine/next-step.js";
-import { inScope } from "../engine/overlay.js";
-import { sameKind, type Plan } from "../engine/plan.js";
-import { WorkQueue } from "../engine/queue.js";
-import { ReceiptStore } from "../engine/receipts.js";
-import type { RunHost } from "../engine/run-context.js";
-import { Run } from "../engine/run.js";
-import { Store } from "../engine/store.js";
-import { timerAfterRun, withWake, type Wake } from "../engine/timer-rules.js";
-import { route, type Request, type Routing } from "../engine/triggers.js";
+import { sameKind, type Plan } from "../core/controller/plan.js";
+import { nextStep, type NextStep } from "../core/keys/next-step.js";
+import { WorkQueue } from "../core/keys/queue.js";
+import { timerAfterRun, withWake, type Wake } from "../core/keys/timer-rules.js";
+import { route, type Request, type Routing } from "../core/keys/triggers.js";
+import type { RunHost } from "../core/run/run-context.js";
+import { Run } from "../core/run/run.js";
+import { inScope } from "../core/view/overlay.js";
+import { Store } from "../core/view/store.js";
+import { ReceiptStore } from "../core/writes/receipts.js";
 import type { Applied } from "../protocol/applied.js";
 import type { Cause } from "../protocol/decision.js";
 import { keyOf } from "../protocol/key.js";
@@ -17,8 +17,15 @@ import type { Timer } from "../protocol/timer.js";
 import type { Write } from "../protocol/write.js";
 import type { KubeObject } from "../sdk/object.js";
 import type { WatchEvent } from "../sdk/predicate.js";
-import { recordingLog, showEvent, showWrite } from "./records.js";
-import type { TestEvent, TestLog, TestRun, TestWrite } from "./records.js";
+import {
+  recordingLog,
+  showEvent,
+  showWrite,
+  type TestEvent,
+  type TestLog,
+  type TestRun,
+  type TestWrite,
+} from "./records.js";
 
 export interface WorkerWorld {
   nowMs(): number;

@@ -1,14 +1,14 @@
-import { isBuiltIn } from "../engine/built-in-fields.js";
-import { repairOfHidden } from "../engine/children.js";
-import { afterPatch, type Patch } from "../engine/patches.js";
-import type { Plan } from "../engine/plan.js";
+import { RepeatedItemError } from "../cluster/memory/field-tree.js";
+import type { ObjectStore, TestObject } from "../cluster/memory/object-store.js";
+import type { Plan } from "../core/controller/plan.js";
+import { isBuiltIn } from "../core/writes/built-in-fields.js";
+import { repairOfHidden } from "../core/writes/children.js";
+import { afterPatch, type Patch } from "../core/writes/patches.js";
 import { MANAGER_PREFIX } from "../protocol/applied.js";
 import type { Result, WriteResult } from "../protocol/result.js";
 import { describeWrite, targetId, type Write } from "../protocol/write.js";
 import { fieldOf } from "../sdk/merge-patch.js";
 import type { KubeObject } from "../sdk/object.js";
-import { RepeatedItemError } from "./field-tree.js";
-import type { MemoryCluster, TestObject } from "./memory-cluster.js";
 import { showWrite, type TestWrite, type WriteFault } from "./records.js";
 
 type Change = Exclude<Write, { verb: "event" }>;
@@ -21,12 +21,12 @@ function patched(current: KubeObject, write: Patch): KubeObject | string {
   return afterPatch(current, { ...write, type }) ?? problem;
 }
 
-/** Applies a run's writes to a `MemoryCluster` as the writer would: in order, guarded, up to the first failure. */
+/** Applies a run's writes to a `ObjectStore` as the writer would: in order, guarded, up to the first failure. */
 export class MemoryWriter {
   readonly #faults: { readonly fault: WriteFault; left: number }[] = [];
 
   constructor(
-    private readonly cluster: MemoryCluster,
+    private readonly cluster: ObjectStore,
     private readonly plan: Plan,
   ) {}
 

@@ -1,6 +1,7 @@
-import { planController, sameKind } from "../engine/plan.js";
-import { seededRandom } from "../engine/random.js";
-import type { Routing } from "../engine/triggers.js";
+import { ObjectStore, type TestObject } from "../cluster/memory/object-store.js";
+import { planController, sameKind } from "../core/controller/plan.js";
+import type { Routing } from "../core/keys/triggers.js";
+import { seededRandom } from "../core/run/random.js";
 import { keyOf } from "../protocol/key.js";
 import type { Controller } from "../sdk/controller.js";
 import { delayMs } from "../sdk/duration.js";
@@ -8,7 +9,6 @@ import type { Kind } from "../sdk/kind.js";
 import { applyMergePatch } from "../sdk/merge-patch.js";
 import type { KubeObject } from "../sdk/object.js";
 import type { ControllerTest, TestOptions } from "./controller-test.js";
-import { MemoryCluster, type TestObject } from "./memory-cluster.js";
 import { MemoryWorker } from "./memory-worker.js";
 import { MemoryWriter } from "./memory-writer.js";
 import { recordingLog, type TestLog, type TestRun, type TestTimer, type Triggered } from "./records.js";
@@ -45,7 +45,7 @@ export function testController(controller: Controller, options: TestOptions = {}
   const trigger = (): void => {
     for (const [source, event] of untriggered.splice(0)) routings?.push(worker.trigger(source, event));
   };
-  const cluster: MemoryCluster = new MemoryCluster({
+  const cluster: ObjectStore = new ObjectStore({
     kinds: [...plan.inputs, ...plan.grants].map(({ kind }) => kind),
     nowMs,
     onChange(before, after) {

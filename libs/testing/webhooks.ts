@@ -1,12 +1,12 @@
 import jsonPatch, { type Operation } from "fast-json-patch";
-import { admit } from "../engine/admission.js";
-import { fromSettings, sameKind, type Plan } from "../engine/plan.js";
+import type { TestObject } from "../cluster/memory/object-store.js";
+import { fromSettings, sameKind, type Plan } from "../core/controller/plan.js";
+import { admit } from "../core/run/admission.js";
 import type { Log } from "../sdk/context.js";
 import { groupOf } from "../sdk/kind.js";
 import type { JsonPatchOperation } from "../sdk/object.js";
 import { matchesLabels } from "../sdk/selector.js";
 import type { AdmissionOperation, Webhook } from "../sdk/webhook.js";
-import type { TestObject } from "./memory-cluster.js";
 
 export interface AdmitOptions {
   /** Default: `UPDATE` if `old` or `subresource` is given, else `CREATE`. */

@@ -1,7 +1,7 @@
 // Who may read. Without a token that is only this machine; with one, whoever has it.
 import { createHash, timingSafeEqual } from "node:crypto";
 import { BlockList, isIP } from "node:net";
-import { UsageError } from "../../libs/config/usage-error.js";
+import { UsageError } from "../../libs/platform/usage-error.js";
 
 const SHORTEST_TOKEN = 16;
 const MAKE_ONE = "Make one with: openssl rand -hex 24";

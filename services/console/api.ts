@@ -1,17 +1,17 @@
 // What the pages ask for. These routes serve the console's own pages, and are not a public interface.
 import { stringify } from "yaml";
-import { UsageError } from "../../libs/config/usage-error.js";
-import { recordedSources } from "../../libs/history/catalog.js";
-import { History, type LeftOut } from "../../libs/history/history.js";
-import { maskObject } from "../../libs/history/mask.js";
-import { objectAt } from "../../libs/history/object-events.js";
-import { findObject, matchKind, refIn, sameResource, type ObjectRef } from "../../libs/history/object-name.js";
-import { controllersFor, timelineOf, type Timeline } from "../../libs/history/timeline.js";
-import { explain, type Explanation } from "../../libs/history/why.js";
+import { recordedSources } from "../../libs/inspect/history/catalog.js";
+import { History, type LeftOut } from "../../libs/inspect/history/history.js";
+import { maskObject } from "../../libs/inspect/history/mask.js";
+import { objectAt } from "../../libs/inspect/history/object-events.js";
+import { findObject, matchKind, refIn, sameResource, type ObjectRef } from "../../libs/inspect/history/object-name.js";
+import { controllersFor, timelineOf, type Timeline } from "../../libs/inspect/history/timeline.js";
+import { explain, type Explanation } from "../../libs/inspect/history/why.js";
+import type { KeyStatus } from "../../libs/inspect/status/timer-index.js";
+import { UsageError } from "../../libs/platform/usage-error.js";
 import { objectEventSchema } from "../../libs/protocol/event.js";
 import { keyOf, parseKey } from "../../libs/protocol/key.js";
 import type { Source } from "../../libs/protocol/source.js";
-import type { KeyStatus } from "../../libs/status/timer-index.js";
 import type { SearchResult } from "./object-index.js";
 import type { LivePipeline, Session } from "./session.js";
 

@@ -2,17 +2,18 @@ import { isIPv6 } from "node:net";
 import { collectDefaultMetrics, Registry } from "prom-client";
 import type { BusAddress } from "../../libs/bus/connection.js";
 import type { Keyring } from "../../libs/bus/keyring.js";
-import type { Log } from "../../libs/history/history.js";
-import type { Logger } from "../../libs/service/logger.js";
-import { aborted } from "../../libs/service/pause.js";
-import { listen } from "../../libs/service/probes.js";
-import { Readiness } from "../../libs/service/readiness.js";
+import type { RecordedStreams } from "../../libs/inspect/history/history.js";
+import { aborted } from "../../libs/platform/abort.js";
+import type { Logger } from "../../libs/runtime/host/logger.js";
+import { listen } from "../../libs/runtime/host/probes.js";
+import { Readiness } from "../../libs/runtime/host/readiness.js";
 import { createConsoleServer } from "./server.js";
 import { keepSession, sessionOn, type Session } from "./session.js";
 
 export interface ConsoleOptions {
   /** A history file, or an installation that need not be there yet. */
-  readonly from: Log | { readonly address: BusAddress; readonly keyring: Keyring; readonly installation: string };
+  readonly from:
+    RecordedStreams | { readonly address: BusAddress; readonly keyring: Keyring; readonly installation: string };
   readonly host: string;
   readonly port: number;
   readonly token: string | undefined;

@@ -1,7 +1,7 @@
 import type { RawMessage } from "../../libs/bus/message.js";
-import { recordedSources } from "../../libs/history/catalog.js";
-import { History, type Log } from "../../libs/history/history.js";
-import { refIn, type ObjectRef } from "../../libs/history/object-name.js";
+import { recordedSources } from "../../libs/inspect/history/catalog.js";
+import { History, type RecordedStreams } from "../../libs/inspect/history/history.js";
+import { refIn, type ObjectRef } from "../../libs/inspect/history/object-name.js";
 import { logEntrySchema, objectEventSchema, parseSummary } from "../../libs/protocol/event.js";
 import { keyOf, parseKey } from "../../libs/protocol/key.js";
 import type { Source } from "../../libs/protocol/source.js";
@@ -58,7 +58,7 @@ export class ObjectIndex {
   #seq = 0;
   #builtAtMs = -Infinity;
 
-  constructor(private readonly log: Log) {}
+  constructor(private readonly log: RecordedStreams) {}
 
   async refresh(): Promise<void> {
     const history = new History(this.log);

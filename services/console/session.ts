@@ -1,13 +1,13 @@
 import { Bus, type BusOptions } from "../../libs/bus/bus.js";
 import { BusError } from "../../libs/bus/errors.js";
 import { requireInstallation } from "../../libs/bus/provision.js";
-import { History, type Log } from "../../libs/history/history.js";
-import { messageOf } from "../../libs/service/logger.js";
-import { linkedAbort, pause } from "../../libs/service/pause.js";
-import { followLiveState } from "../../libs/status/live-view.js";
-import { pipelineStatus, type PipelineStatus } from "../../libs/status/pipeline.js";
-import { streamStatus, type StreamStatus } from "../../libs/status/status.js";
-import { TimerIndex } from "../../libs/status/timer-index.js";
+import { History, type RecordedStreams } from "../../libs/inspect/history/history.js";
+import { followLiveState } from "../../libs/inspect/status/live-view.js";
+import { pipelineStatus, type PipelineStatus } from "../../libs/inspect/status/pipeline.js";
+import { streamStatus, type StreamStatus } from "../../libs/inspect/status/status.js";
+import { TimerIndex } from "../../libs/inspect/status/timer-index.js";
+import { linkedAbort, pause } from "../../libs/platform/abort.js";
+import { messageOf } from "../../libs/platform/error-message.js";
 import { ObjectIndex } from "./object-index.js";
 import { Rates, type Rate } from "./rates.js";
 import { throttled } from "./throttle.js";
@@ -20,7 +20,7 @@ export interface LivePipeline extends PipelineStatus {
 
 /** What the console knows of one log. All of it is dropped when the connection ends, since the log may be another. */
 export interface Session {
-  readonly log: Log;
+  readonly log: RecordedStreams;
   /** Absent for a history file. */
   readonly pipeline?: () => Promise<LivePipeline>;
   /** Each index is built at once, and brought up to date only when somebody asks for it. */
@@ -31,7 +31,7 @@ export interface Session {
 const SAMPLE_MS = 1000;
 const RETRY_MS = 500;
 
-export function sessionOn(log: Log, storedTimers?: () => Promise<number>): Session {
+export function sessionOn(log: RecordedStreams, storedTimers?: () => Promise<number>): Session {
   const [objects, timers] = [new ObjectIndex(log), new TimerIndex(log)];
   const refreshObjects = throttled(() => objects.refresh());
   const refreshTimers = throttled(() => timers.refresh(storedTimers));

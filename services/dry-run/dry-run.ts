@@ -2,9 +2,9 @@ import { Bus } from "../../libs/bus/bus.js";
 import { BusError } from "../../libs/bus/errors.js";
 import { MissingKeyError } from "../../libs/bus/keyring.js";
 import { requireInstallation } from "../../libs/bus/provision.js";
-import { messageOf } from "../../libs/service/logger.js";
-import { pause } from "../../libs/service/pause.js";
-import type { ServiceContext } from "../../libs/service/service.js";
+import { pause } from "../../libs/platform/abort.js";
+import { messageOf } from "../../libs/platform/error-message.js";
+import type { ServiceContext } from "../../libs/runtime/host/service.js";
 import { Findings } from "./findings.js";
 import { shadow, type Place } from "./shadow.js";
 

@@ -1,12 +1,12 @@
 import type { Counter } from "prom-client";
-import { describeObject } from "../../libs/history/object-name.js";
-import type { RecordedRun } from "../../libs/history/recorded-run.js";
-import type { Difference } from "../../libs/replay/compare.js";
-import type { Finding } from "../../libs/replay/replayer.js";
-import type { SimulatedRun } from "../../libs/replay/simulation.js";
+import { describeObject } from "../../libs/inspect/history/object-name.js";
+import type { RecordedRun } from "../../libs/inspect/history/recorded-run.js";
+import type { Difference } from "../../libs/inspect/replay/compare.js";
+import type { SimulatedRun } from "../../libs/inspect/replay/replay-worker.js";
+import type { Finding } from "../../libs/inspect/replay/replayer.js";
+import { counter } from "../../libs/platform/metrics.js";
 import { keyOf } from "../../libs/protocol/key.js";
-import { counter } from "../../libs/service/metrics.js";
-import type { ServiceContext } from "../../libs/service/service.js";
+import type { ServiceContext } from "../../libs/runtime/host/service.js";
 
 type Verdict = Finding["type"] | "simulated";
 

@@ -1,14 +1,14 @@
 import type { Bus } from "../../libs/bus/bus.js";
 import { MissingKeyError } from "../../libs/bus/keyring.js";
-import type { Plan } from "../../libs/engine/plan.js";
-import { recordedGeneration, recordedMembers, recordedSources } from "../../libs/history/catalog.js";
-import { History, ownerOf } from "../../libs/history/history.js";
+import type { Plan } from "../../libs/core/controller/plan.js";
+import { recordedGeneration, recordedMembers, recordedSources } from "../../libs/inspect/history/catalog.js";
+import { History, ownerOf } from "../../libs/inspect/history/history.js";
+import { EventReplay, obstacleTo } from "../../libs/inspect/replay/event-replay.js";
+import { Replayer } from "../../libs/inspect/replay/replayer.js";
+import { linkedAbort, pause } from "../../libs/platform/abort.js";
 import { decisionBatchSchema } from "../../libs/protocol/decision.js";
 import { subjects } from "../../libs/protocol/subjects.js";
-import { EventReplay, obstacleTo } from "../../libs/replay/event-replay.js";
-import { Replayer } from "../../libs/replay/replayer.js";
-import { linkedAbort, pause } from "../../libs/service/pause.js";
-import type { ServiceContext } from "../../libs/service/service.js";
+import type { ServiceContext } from "../../libs/runtime/host/service.js";
 import type { Findings } from "./findings.js";
 
 /** How far the shadow has got in DECISIONS. It outlives a connection, so no run is missed or told twice. */

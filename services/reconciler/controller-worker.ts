@@ -1,31 +1,31 @@
 import { once } from "node:events";
-import { EventCorrelator } from "../../libs/engine/event-correlator.js";
-import type { Plan } from "../../libs/engine/plan.js";
-import type { ViewProvider } from "../../libs/engine/reader.js";
-import { ReceiptStore } from "../../libs/engine/receipts.js";
-import { Store } from "../../libs/engine/store.js";
-import type { Membership } from "../../libs/membership/membership.js";
+import type { Plan } from "../../libs/core/controller/plan.js";
+import { Overlays } from "../../libs/core/view/overlays.js";
+import type { ViewProvider } from "../../libs/core/view/reader.js";
+import { Store } from "../../libs/core/view/store.js";
+import { EventCorrelator } from "../../libs/core/writes/event-correlator.js";
+import { ReceiptStore } from "../../libs/core/writes/receipts.js";
+import { pause } from "../../libs/platform/abort.js";
 import { describeSource } from "../../libs/protocol/source.js";
 import type { ControllerState } from "../../libs/protocol/state.js";
-import { pause } from "../../libs/service/pause.js";
-import type { ServiceContext } from "../../libs/service/service.js";
-import { Balancer, type PartitionHolder } from "./balancer.js";
-import { Checkpoints } from "./checkpoints.js";
+import type { ServiceContext } from "../../libs/runtime/host/service.js";
+import type { Membership } from "../../libs/runtime/membership/membership.js";
+import { DecisionChannel } from "./decision-channel.js";
 import { Dispatcher, type Audience } from "./dispatcher.js";
-import { Fold } from "./fold.js";
-import { Ledger } from "./ledger.js";
-import { Overlays } from "./overlays.js";
-import { Partition } from "./partition.js";
+import { Balancer, type PartitionHolder } from "./partitions/balancer.js";
+import { Checkpoints } from "./partitions/checkpoints.js";
+import { Partition } from "./partitions/partition.js";
+import { takeOver, type TakeoverParts } from "./partitions/takeover.js";
+import { SWEEP_EVERY_MS, Timers } from "./partitions/timer-store.js";
 import type { RunReporter } from "./run-reporter.js";
-import { Scheduler } from "./scheduler.js";
-import { takeOver, type TakeoverParts } from "./takeover.js";
-import { SWEEP_EVERY_MS, Timers } from "./timers.js";
+import { Scheduler } from "./runner.js";
+import { Fold } from "./source-feed.js";
 
 /** One controller on one worker: it wires the folds, the queue and the ledger to the partitions that it holds. */
 export class ControllerWorker implements PartitionHolder {
   readonly partitions = new Map<number, Partition>();
   readonly #parts: TakeoverParts;
-  readonly #ledger: Ledger;
+  readonly #ledger: DecisionChannel;
   /** It has had a whole view, and so takes part in sharing the partitions. */
   #eligible = false;
 
@@ -44,7 +44,7 @@ export class ControllerWorker implements PartitionHolder {
       for (const [id, { store }] of folds) all[id] = store.position;
       return all;
     };
-    const ledger = (this.#ledger = new Ledger(membership, plan, readiness, () => scheduler.pump()));
+    const ledger = (this.#ledger = new DecisionChannel(membership, plan, readiness, () => scheduler.pump()));
     const scheduler: Scheduler = new Scheduler({
       membership,
       plan,
@@ -108,7 +108,7 @@ export class ControllerWorker implements PartitionHolder {
     readiness.pending(plan.name, `Loading the view of ${plan.name}`);
     await Promise.all([this.#ledger.start(), ...[...this.#parts.folds.values()].map((fold) => fold.start())]);
     membership.on("change", () => this.#checkView());
-    membership.attend(this.#keepHouse());
+    membership.spawn(this.#keepHouse());
     while (!this.#checkView() && !stopping.aborted) {
       await pause(10, membership.signal);
       membership.signal.throwIfAborted();

@@ -1,16 +1,16 @@
-import type { Plan } from "../../libs/engine/plan.js";
-import type { ViewProvider } from "../../libs/engine/reader.js";
-import { route, type TriggerHost } from "../../libs/engine/triggers.js";
+import type { Plan } from "../../libs/core/controller/plan.js";
+import { route, type TriggerHost } from "../../libs/core/keys/triggers.js";
+import type { ViewProvider } from "../../libs/core/view/reader.js";
 import type { Cause } from "../../libs/protocol/decision.js";
 import type { ObjectEvent } from "../../libs/protocol/event.js";
 import { changeId, keyOf, partitionOf } from "../../libs/protocol/key.js";
+import type { Logger } from "../../libs/runtime/host/logger.js";
 import { formatDuration } from "../../libs/sdk/duration.js";
 import type { KubeObject } from "../../libs/sdk/object.js";
 import type { WatchEvent } from "../../libs/sdk/predicate.js";
-import type { Logger } from "../../libs/service/logger.js";
-import type { Ledger } from "./ledger.js";
-import type { Partition } from "./partition.js";
-import type { Scheduler } from "./scheduler.js";
+import type { DecisionChannel } from "./decision-channel.js";
+import type { Partition } from "./partitions/partition.js";
+import type { Scheduler } from "./runner.js";
 
 /** The partition with this number, if the event at hand is for it to act on. */
 export type Audience = (partition: number) => Partition | undefined;
@@ -23,7 +23,7 @@ export class Dispatcher {
   constructor(
     private readonly plan: Plan,
     private readonly scheduler: Scheduler,
-    private readonly ledger: Ledger,
+    private readonly ledger: DecisionChannel,
     view: ViewProvider,
     log: Logger,
   ) {

@@ -1,22 +1,22 @@
-import type { EventCorrelator } from "../../libs/engine/event-correlator.js";
-import type { Plan } from "../../libs/engine/plan.js";
-import type { Work } from "../../libs/engine/queue.js";
-import type { ReceiptStore } from "../../libs/engine/receipts.js";
-import type { RunHost } from "../../libs/engine/run-context.js";
-import { Run, type AbortReason, type RunReport } from "../../libs/engine/run.js";
-import type { ViewProvider } from "../../libs/engine/reader.js";
+import type { Plan } from "../../libs/core/controller/plan.js";
+import type { Work } from "../../libs/core/keys/queue.js";
+import type { RunHost } from "../../libs/core/run/run-context.js";
+import { Run, type AbortReason, type RunReport } from "../../libs/core/run/run.js";
+import type { ViewProvider } from "../../libs/core/view/reader.js";
+import type { EventCorrelator } from "../../libs/core/writes/event-correlator.js";
+import type { ReceiptStore } from "../../libs/core/writes/receipts.js";
 import type { Cause, Decision, ResultRef } from "../../libs/protocol/decision.js";
 import type { ObjectEvent } from "../../libs/protocol/event.js";
-import type { Result, Sighting } from "../../libs/protocol/result.js";
+import type { Result, ObservedState } from "../../libs/protocol/result.js";
 import type { Write } from "../../libs/protocol/write.js";
+import type { Logger } from "../../libs/runtime/host/logger.js";
 import type { Log } from "../../libs/sdk/context.js";
-import type { Logger } from "../../libs/service/logger.js";
-import type { Ledger } from "./ledger.js";
-import type { ActiveRun, Partition } from "./partition.js";
+import type { DecisionChannel } from "./decision-channel.js";
+import type { ActiveRun, Partition } from "./partitions/partition.js";
 
 export interface RunEnvironment {
   readonly plan: Plan;
-  readonly ledger: Ledger;
+  readonly ledger: DecisionChannel;
   readonly log: Logger;
   readonly view: ViewProvider;
   readonly receipts: ReceiptStore;
@@ -47,7 +47,7 @@ export class LiveRun implements RunHost, ActiveRun {
   readonly seed = (Math.random() * 2 ** 32) | 0;
   readonly startedAtMs = Date.now();
   readonly positions: Record<string, number>;
-  readonly overlay: Sighting[];
+  readonly overlay: ObservedState[];
   readonly tombstone: ObjectEvent | undefined;
   readonly view: ViewProvider;
   readonly receipts: ReceiptStore;
@@ -73,7 +73,7 @@ export class LiveRun implements RunHost, ActiveRun {
     this.change = causes.map((cause) => ("change" in cause ? cause.change : undefined)).findLast(Boolean);
     this.attempt = partition.timers.attemptOf(key);
     this.positions = environment.positions();
-    this.overlay = laid.map(({ sighting }) => sighting);
+    this.overlay = laid.map(({ observed }) => observed);
     this.#overlayRefs = laid.map(({ ref }) => ref);
     this.tombstone = lastEvent?.event;
     this.view = environment.view;

@@ -1,6 +1,6 @@
-import { supervise } from "../../libs/membership/supervise.js";
-import { sampledGauge, type Sample } from "../../libs/service/metrics.js";
-import type { ServiceContext } from "../../libs/service/service.js";
+import { sampledGauge, type Sample } from "../../libs/platform/metrics.js";
+import type { ServiceContext } from "../../libs/runtime/host/service.js";
+import { supervise } from "../../libs/runtime/membership/supervise.js";
 import { ControllerWorker } from "./controller-worker.js";
 import { runReporter } from "./run-reporter.js";
 

@@ -1,11 +1,11 @@
 import { Histogram, type Registry } from "prom-client";
-import { causesOf } from "../../libs/engine/errors.js";
-import type { NextStep } from "../../libs/engine/next-step.js";
-import type { Plan } from "../../libs/engine/plan.js";
-import type { RunReport } from "../../libs/engine/run.js";
+import { causesOf } from "../../libs/core/controller/errors.js";
+import type { Plan } from "../../libs/core/controller/plan.js";
+import type { NextStep } from "../../libs/core/keys/next-step.js";
+import type { RunReport } from "../../libs/core/run/run.js";
+import { counter } from "../../libs/platform/metrics.js";
+import type { Logger } from "../../libs/runtime/host/logger.js";
 import { formatDuration } from "../../libs/sdk/duration.js";
-import type { Logger } from "../../libs/service/logger.js";
-import { counter } from "../../libs/service/metrics.js";
 
 export interface FinishedRun {
   readonly run: string;

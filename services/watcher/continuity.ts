@@ -1,8 +1,8 @@
 // Tells whether the cluster still has the history that a source's log was made from. A cluster that was made anew at
 // the same address, or restored from a backup, does not refuse a watch from a version that it never issued.
 import type { Stream } from "../../libs/bus/stream.js";
-import { hasStatus } from "../../libs/kube/errors.js";
-import { firstObject } from "../../libs/kube/list-watch.js";
+import { hasStatus } from "../../libs/cluster/errors.js";
+import { firstObject } from "../../libs/cluster/list-watch.js";
 import type { ObjectEvent } from "../../libs/protocol/event.js";
 import { isAtLeast, isOrdered } from "../../libs/protocol/key.js";
 import type { KubeObject } from "../../libs/sdk/object.js";

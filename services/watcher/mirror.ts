@@ -1,8 +1,8 @@
-import type { KubeClient } from "../../libs/kube/client.js";
-import { firstObject, listPages, watch, type WatchNotice } from "../../libs/kube/list-watch.js";
+import type { KubeClient } from "../../libs/cluster/client.js";
+import { firstObject, listPages, watch, type WatchNotice } from "../../libs/cluster/list-watch.js";
 import { isSecret, type Source } from "../../libs/protocol/source.js";
 import type { KubeObject } from "../../libs/sdk/object.js";
-import type { SourceLog, Stamp } from "./source-log.js";
+import type { SourcePublisher, Stamp } from "./source-publisher.js";
 import { checkObject, checkVersion } from "./versions.js";
 
 export interface MirrorOptions {
@@ -10,7 +10,7 @@ export interface MirrorOptions {
   readonly source: Source;
   /** Whether a controller may write the kind. */
   readonly written: boolean;
-  readonly log: SourceLog;
+  readonly log: SourcePublisher;
   readonly stamp: Stamp;
   readonly watchTimeoutMs: number;
   readonly signal: AbortSignal;

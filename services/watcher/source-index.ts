@@ -1,5 +1,5 @@
-import type { RawMessage } from "../../libs/bus/message.js";
 import { MissingKeyError } from "../../libs/bus/keyring.js";
+import type { RawMessage } from "../../libs/bus/message.js";
 import type { Stream } from "../../libs/bus/stream.js";
 import {
   markerSchema,

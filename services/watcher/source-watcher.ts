@@ -1,23 +1,23 @@
 import { createHash } from "node:crypto";
 import { BusError } from "../../libs/bus/errors.js";
-import { sameKind } from "../../libs/engine/plan.js";
-import type { KubeClient } from "../../libs/kube/client.js";
-import { ApiError, hasStatus, UnreachableError } from "../../libs/kube/errors.js";
-import { endGeneration } from "../../libs/membership/generation.js";
-import type { Membership } from "../../libs/membership/membership.js";
+import type { KubeClient } from "../../libs/cluster/client.js";
+import { ApiError, hasStatus, UnreachableError } from "../../libs/cluster/errors.js";
+import { sameKind } from "../../libs/core/controller/plan.js";
+import { linkedAbort, pause } from "../../libs/platform/abort.js";
+import { messageOf } from "../../libs/platform/error-message.js";
 import type { ObjectEvent } from "../../libs/protocol/event.js";
 import { describeSource, isSecret, type Source } from "../../libs/protocol/source.js";
 import type { SourceState } from "../../libs/protocol/state.js";
 import { subjects } from "../../libs/protocol/subjects.js";
-import { messageOf } from "../../libs/service/logger.js";
-import { linkedAbort, pause } from "../../libs/service/pause.js";
-import type { ServiceContext } from "../../libs/service/service.js";
-import { backoffMs } from "./backoff.js";
+import type { ServiceContext } from "../../libs/runtime/host/service.js";
+import { endGeneration } from "../../libs/runtime/membership/generation.js";
+import type { Membership } from "../../libs/runtime/membership/membership.js";
 import { checkContinuity } from "./continuity.js";
 import { Mirror } from "./mirror.js";
 import { loadSourceIndex } from "./source-index.js";
-import { SourceLog, type Stamp } from "./source-log.js";
+import { SourcePublisher, type Stamp } from "./source-publisher.js";
 import { UnsupportedKindError } from "./versions.js";
+import { backoffMs } from "./watch-state.js";
 
 const REPAIR_AFTER_MS = 100;
 /** A watch that lasts this long ends a run of failures. */
@@ -34,7 +34,7 @@ export class SourceWatcher {
   /** When the API server last sent something for this source. */
   heardAtMs = Date.now();
   #state: Pick<SourceState, "state" | "problem"> = { state: "standby" };
-  #log: SourceLog | undefined;
+  #log: SourcePublisher | undefined;
   readonly #name: string;
 
   constructor(
@@ -82,7 +82,7 @@ export class SourceWatcher {
     const { events } = membership.bus;
     readiness.pending(this.#name, `Loading ${this.#name}`);
     const index = await loadSourceIndex(events, source.id);
-    const log = (this.#log = new SourceLog({ events, source, epoch, readiness, onPublished }, index));
+    const log = (this.#log = new SourcePublisher({ events, source, epoch, readiness, onPublished }, index));
     const stamp: Stamp = {
       generation: membership.generation,
       server: createHash("sha256").update(client.server.href).digest("hex").slice(0, 12),
@@ -183,7 +183,7 @@ export class SourceWatcher {
     );
   }
 
-  async #list(mirror: Mirror, log: SourceLog): Promise<void> {
+  async #list(mirror: Mirror, log: SourcePublisher): Promise<void> {
     if (this.#state.state !== "waiting") this.#state = { state: "listing" };
     await mirror.list();
     this.context.log.info({ source: this.#name, objects: log.size }, "Listed");

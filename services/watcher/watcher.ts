@@ -1,12 +1,12 @@
-import { KubeClient } from "../../libs/kube/client.js";
-import { holdLease } from "../../libs/membership/lease.js";
-import { supervise } from "../../libs/membership/supervise.js";
+import { KubeClient } from "../../libs/cluster/client.js";
+import { counter, sampledGauge, type Sample } from "../../libs/platform/metrics.js";
 import type { ObjectEvent } from "../../libs/protocol/event.js";
 import { keyOf } from "../../libs/protocol/key.js";
 import { describeSource, type Source } from "../../libs/protocol/source.js";
-import { counter, sampledGauge, type Sample } from "../../libs/service/metrics.js";
-import type { ServiceContext } from "../../libs/service/service.js";
-import { Compactor } from "./compactor.js";
+import type { ServiceContext } from "../../libs/runtime/host/service.js";
+import { holdLease } from "../../libs/runtime/membership/lease.js";
+import { supervise } from "../../libs/runtime/membership/supervise.js";
+import { Compactor } from "./compaction/compactor.js";
 import { SourceWatcher } from "./source-watcher.js";
 
 function eventReporter({ log, metrics }: ServiceContext, source: Source): (event: ObjectEvent) => void {

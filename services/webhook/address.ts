@@ -1,6 +1,6 @@
 import { isIPv6 } from "node:net";
-import { UsageError } from "../../libs/config/usage-error.js";
-import type { ServiceRef, WebhookAddress } from "../../libs/manifests/registration.js";
+import { UsageError } from "../../libs/platform/usage-error.js";
+import type { ServiceRef, WebhookAddress } from "../../libs/tooling/manifests/registration.js";
 
 export interface AddressOptions {
   readonly host: string;

@@ -1,6 +1,6 @@
 import { createPrivateKey, X509Certificate } from "node:crypto";
-import { readTextFile } from "../../libs/config/text-file.js";
-import { UsageError } from "../../libs/config/usage-error.js";
+import { readTextFile } from "../../libs/platform/text-file.js";
+import { UsageError } from "../../libs/platform/usage-error.js";
 import { certificatesIn, type Identity } from "./certificate.js";
 
 export interface CertificateFiles {

@@ -1,6 +1,11 @@
-import type { KubeClient } from "../../libs/kube/client.js";
-import { hasStatus } from "../../libs/kube/errors.js";
-import { installationLabels } from "../../libs/manifests/labels.js";
+import type { KubeClient } from "../../libs/cluster/client.js";
+import { hasStatus } from "../../libs/cluster/errors.js";
+import { pause } from "../../libs/platform/abort.js";
+import { messageOf } from "../../libs/platform/error-message.js";
+import { type Logger } from "../../libs/runtime/host/logger.js";
+import { jsonEqual } from "../../libs/sdk/merge-patch.js";
+import { meetsAll, parseSelector } from "../../libs/sdk/selector.js";
+import { installationLabels } from "../../libs/tooling/manifests/labels.js";
 import {
   REGISTRATION_TYPES,
   registrationFor,
@@ -9,11 +14,7 @@ import {
   type Registration,
   type RegistrationType,
   type WebhookAddress,
-} from "../../libs/manifests/registration.js";
-import { jsonEqual } from "../../libs/sdk/merge-patch.js";
-import { meetsAll, parseSelector } from "../../libs/sdk/selector.js";
-import { messageOf, type Logger } from "../../libs/service/logger.js";
-import { pause } from "../../libs/service/pause.js";
+} from "../../libs/tooling/manifests/registration.js";
 import { bundleWith } from "./certificate.js";
 
 export interface RegistrarOptions {

@@ -1,8 +1,8 @@
 import { z } from "zod";
-import { admit, type AdmissionVerdict } from "../../libs/engine/admission.js";
-import type { Endpoint } from "../../libs/manifests/registration.js";
+import { admit, type AdmissionVerdict } from "../../libs/core/run/admission.js";
+import type { Logger } from "../../libs/runtime/host/logger.js";
 import { fieldOf } from "../../libs/sdk/merge-patch.js";
-import type { Logger } from "../../libs/service/logger.js";
+import type { Endpoint } from "../../libs/tooling/manifests/registration.js";
 
 export interface Answer {
   readonly status: number;

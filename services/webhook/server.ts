@@ -1,9 +1,9 @@
 import type { IncomingMessage } from "node:http";
 import { createServer, type Server } from "node:https";
 import { Gauge, Histogram } from "prom-client";
-import type { Endpoint } from "../../libs/manifests/registration.js";
-import { counter } from "../../libs/service/metrics.js";
-import type { ServiceContext } from "../../libs/service/service.js";
+import { counter } from "../../libs/platform/metrics.js";
+import type { ServiceContext } from "../../libs/runtime/host/service.js";
+import type { Endpoint } from "../../libs/tooling/manifests/registration.js";
 import { answerReview, malformed, type Answer } from "./review.js";
 
 /** An object and its old version, of up to 3 MiB each, and the rest of the review. */

@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
-import type { KubeClient } from "../../libs/kube/client.js";
-import { hasStatus } from "../../libs/kube/errors.js";
-import { installationLabels } from "../../libs/manifests/labels.js";
+import type { KubeClient } from "../../libs/cluster/client.js";
+import { hasStatus } from "../../libs/cluster/errors.js";
+import { installationLabels } from "../../libs/tooling/manifests/labels.js";
 import { createAuthority, isFreshAuthority, type KeyPair } from "./certificate.js";
 
 export interface SecretRef {

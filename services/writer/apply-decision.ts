@@ -1,9 +1,9 @@
-import { refusalOf } from "../../libs/engine/permissions.js";
+import { refusalOf } from "../../libs/core/writes/permissions.js";
+import { messageOf } from "../../libs/platform/error-message.js";
 import type { Decision } from "../../libs/protocol/decision.js";
 import type { Result, WriteResult } from "../../libs/protocol/result.js";
 import { targetId, type Write } from "../../libs/protocol/write.js";
 import { fieldOf } from "../../libs/sdk/merge-patch.js";
-import { messageOf } from "../../libs/service/logger.js";
 import { ChildWriter } from "./child-writer.js";
 import { EventRecorder } from "./events.js";
 import { observe, type WriteAccess } from "./object-writer.js";

@@ -1,5 +1,5 @@
-import { repairOfHidden, whyNoChild } from "../../libs/engine/children.js";
-import type { Plan } from "../../libs/engine/plan.js";
+import type { Plan } from "../../libs/core/controller/plan.js";
+import { repairOfHidden, whyNoChild } from "../../libs/core/writes/children.js";
 import { keyOf } from "../../libs/protocol/key.js";
 import type { Owner } from "../../libs/protocol/write.js";
 import { current, writeObject, type WriteAccess, type Written } from "./object-writer.js";

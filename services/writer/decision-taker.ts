@@ -1,14 +1,14 @@
 import { BusError } from "../../libs/bus/errors.js";
 import type { Delivery } from "../../libs/bus/message.js";
 import { SharedConsumer } from "../../libs/bus/shared-consumer.js";
-import type { Plan } from "../../libs/engine/plan.js";
-import type { KubeClient } from "../../libs/kube/client.js";
-import type { Membership } from "../../libs/membership/membership.js";
+import type { KubeClient } from "../../libs/cluster/client.js";
+import type { Plan } from "../../libs/core/controller/plan.js";
 import { decisionBatchSchema, type Decision, type DecisionBatch } from "../../libs/protocol/decision.js";
 import { partId, resultBatchSchema, type Result } from "../../libs/protocol/result.js";
 import { HEARTBEAT_MS } from "../../libs/protocol/state.js";
 import { subjects } from "../../libs/protocol/subjects.js";
-import type { Readiness } from "../../libs/service/readiness.js";
+import type { Readiness } from "../../libs/runtime/host/readiness.js";
+import type { Membership } from "../../libs/runtime/membership/membership.js";
 import { applyDecision, FencedError } from "./apply-decision.js";
 import { Fence } from "./fence.js";
 import { ResultOutbox } from "./result-outbox.js";
@@ -53,7 +53,7 @@ export class DecisionTaker {
         if (!this.#reachable) return membership.bus.decisions.putBack(delivery.reply, HEARTBEAT_MS);
         const task = this.#take(delivery).finally(() => this.#underWay.delete(delivery));
         this.#underWay.set(delivery, task);
-        membership.attend(task);
+        membership.spawn(task);
       },
       () => (this.#silentBeats = 0),
     );

@@ -1,6 +1,6 @@
 import { createHash } from "node:crypto";
-import type { Call, KubeClient } from "../../libs/kube/client.js";
-import { hasStatus } from "../../libs/kube/errors.js";
+import type { Call, KubeClient } from "../../libs/cluster/client.js";
+import { hasStatus } from "../../libs/cluster/errors.js";
 import type { EventPlan } from "../../libs/protocol/decision.js";
 import type { StoredEvent, WriteResult } from "../../libs/protocol/result.js";
 import type { Write } from "../../libs/protocol/write.js";

@@ -1,8 +1,8 @@
-import type { Membership } from "../../libs/membership/membership.js";
 import type { Decision, DecisionBatch } from "../../libs/protocol/decision.js";
 import { partitionOf } from "../../libs/protocol/key.js";
 import { partitionLeasesSchema, type PartitionLeases } from "../../libs/protocol/state.js";
 import { subjects } from "../../libs/protocol/subjects.js";
+import type { Membership } from "../../libs/runtime/membership/membership.js";
 
 /** Tells whether a decision's worker still holds the key's partition. */
 export class Fence {

@@ -1,6 +1,6 @@
-import { contains } from "../../libs/engine/applied.js";
-import { afterPatch, fieldsIn, isEmpty } from "../../libs/engine/patches.js";
-import { writableKind, type Plan } from "../../libs/engine/plan.js";
+import { writableKind, type Plan } from "../../libs/core/controller/plan.js";
+import { contains } from "../../libs/core/writes/applied.js";
+import { afterPatch, fieldsIn, isEmpty } from "../../libs/core/writes/patches.js";
 import type { WriteResult } from "../../libs/protocol/result.js";
 import { fieldOf, jsonEqual } from "../../libs/sdk/merge-patch.js";
 import type { KubeObject } from "../../libs/sdk/object.js";

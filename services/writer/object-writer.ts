@@ -1,16 +1,16 @@
-import { contains, isApplied } from "../../libs/engine/applied.js";
-import type { Body } from "../../libs/engine/draft.js";
-import { predictPatch, sameObject } from "../../libs/engine/patches.js";
-import { writableKind, type Plan } from "../../libs/engine/plan.js";
-import type { Call, KubeClient } from "../../libs/kube/client.js";
-import { ApiError, hasStatus, UnreachableError } from "../../libs/kube/errors.js";
-import { takeManagedFields } from "../../libs/kube/managed-fields.js";
+import type { Call, KubeClient } from "../../libs/cluster/client.js";
+import { ApiError, hasStatus, UnreachableError } from "../../libs/cluster/errors.js";
+import { takeManagedFields } from "../../libs/cluster/managed-fields.js";
+import { writableKind, type Plan } from "../../libs/core/controller/plan.js";
+import { contains, isApplied } from "../../libs/core/writes/applied.js";
+import type { Body } from "../../libs/core/writes/draft.js";
+import { predictPatch, sameObject } from "../../libs/core/writes/patches.js";
+import { pause } from "../../libs/platform/abort.js";
 import { appliedBy, MANAGER_PREFIX, type Applied } from "../../libs/protocol/applied.js";
 import { objectSchema } from "../../libs/protocol/format.js";
-import type { Sighting, WriteResult } from "../../libs/protocol/result.js";
+import type { ObservedState, WriteResult } from "../../libs/protocol/result.js";
 import { describeWrite, targetId, type Target } from "../../libs/protocol/write.js";
 import type { KubeObject } from "../../libs/sdk/object.js";
-import { pause } from "../../libs/service/pause.js";
 import { ignoredIn } from "./ignored-status.js";
 import { callFor, isEmptyPatch, type Guard, type ObjectWrite } from "./requests.js";
 
@@ -66,30 +66,30 @@ export async function current(access: WriteAccess, target: Target, insist = fals
   }
 }
 
-function sightingOf(
+function observedStateOf(
   write: ObjectWrite,
   uid: string | undefined,
   found: Found | null | undefined,
-): Sighting | undefined {
+): ObservedState | undefined {
   const id = targetId(write.target);
   if (found) return { id, ...found };
   return found === null && uid !== undefined ? { id, goneUid: uid } : undefined;
 }
 
 /** For a write that is not carried out now, though an earlier try may have been: what the next run must see. */
-export async function observe(access: WriteAccess, write: ObjectWrite): Promise<Sighting | undefined> {
-  return sightingOf(write, "uid" in write ? write.uid : undefined, await current(access, write.target));
+export async function observe(access: WriteAccess, write: ObjectWrite): Promise<ObservedState | undefined> {
+  return observedStateOf(write, "uid" in write ? write.uid : undefined, await current(access, write.target));
 }
 
 /** The server answers a deletion, and the removal of a last finalizer, with a Status or the object's last state. */
-function sightingInResponse(write: ObjectWrite, guard: Guard, response: unknown): Sighting | undefined {
+function stateInResponse(write: ObjectWrite, guard: Guard, response: unknown): ObservedState | undefined {
   const object = objectSchema.safeParse(response).data;
   if (object?.kind !== write.target.kind)
-    return write.verb === "delete" ? sightingOf(write, guard.uid, null) : undefined;
+    return write.verb === "delete" ? observedStateOf(write, guard.uid, null) : undefined;
   const { deletionTimestamp, deletionGracePeriodSeconds, finalizers, uid } = object.metadata;
   const gone =
     deletionTimestamp === undefined ? write.verb === "delete" : deletionGracePeriodSeconds === 0 && !finalizers?.length;
-  return sightingOf(write, uid, gone && object.kind !== "Namespace" ? null : foundAs(object));
+  return observedStateOf(write, uid, gone && object.kind !== "Namespace" ? null : foundAs(object));
 }
 
 /** In doubt it is not: the write is then a conflict, and the key runs again. */
@@ -124,7 +124,7 @@ async function explainRefusal(
   if (![404, 409, 422].includes(error.status) && error.status < 500 && !mayBeRepeat)
     return { status: "failed", message };
   const found = await current(access, write.target);
-  const [object, saw] = [found && found.object, sightingOf(write, guard.uid, found)];
+  const [object, saw] = [found && found.object, observedStateOf(write, guard.uid, found)];
   const replaced = guard.uid !== undefined && object !== undefined && object?.metadata.uid !== guard.uid;
   if (write.verb === "delete" && (replaced || error.status === 404)) return { status: "applied", saw };
   if (mayBeRepeat && found && alreadyDone(access.plan, write, guard, found))
@@ -166,7 +166,7 @@ export async function writeObject(
     if (pinned !== undefined && pinned?.object.metadata.uid !== guard.uid) {
       return {
         status: "conflict",
-        saw: sightingOf(write, guard.uid, pinned),
+        saw: observedStateOf(write, guard.uid, pinned),
         message: `Conflict on "${describeWrite(write)}": the object is gone.`,
       };
     }
@@ -182,7 +182,7 @@ export async function writeObject(
         { ...call, beforeSend: access.beforeSend, onWarning: (text) => warnings.push(text) },
         () => (mayBeRepeat = true),
       );
-      const written: Written = { status: "applied", saw: sightingInResponse(write, guard, response) };
+      const written: Written = { status: "applied", saw: stateInResponse(write, guard, response) };
       warnings.push(...ignoredIn(access.plan, write, written));
       return warnings.length > 0 ? { ...written, warnings } : written;
     } catch (error) {

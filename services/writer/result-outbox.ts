@@ -1,10 +1,10 @@
-import type { Plan } from "../../libs/engine/plan.js";
-import type { Membership } from "../../libs/membership/membership.js";
-import { publishWhenRoom } from "../../libs/membership/when-room.js";
+import type { Plan } from "../../libs/core/controller/plan.js";
 import { FORMAT } from "../../libs/protocol/format.js";
 import type { Result, ResultBatch } from "../../libs/protocol/result.js";
 import { subjects } from "../../libs/protocol/subjects.js";
-import type { Readiness } from "../../libs/service/readiness.js";
+import type { Readiness } from "../../libs/runtime/host/readiness.js";
+import { publishWithBackpressure } from "../../libs/runtime/membership/backpressure.js";
+import type { Membership } from "../../libs/runtime/membership/membership.js";
 
 /** The longest that a result waits for others to share its message. */
 const LINGER_MS = 10;
@@ -56,7 +56,7 @@ export class ResultOutbox {
       this.#gathering = undefined;
       const batch: ResultBatch = { v: FORMAT, controller: plan.name, writer: membership.id, atMs: Date.now(), results };
       const subject = subjects.results(plan.name, worker);
-      return publishWhenRoom(membership.bus.results, readiness, subject, batch, { encrypt: plan.sensitive });
+      return publishWithBackpressure(membership.bus.results, readiness, subject, batch, { encrypt: plan.sensitive });
     });
     const timer = setTimeout(publish, LINGER_MS);
     return { results, stored, publish };

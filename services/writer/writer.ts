@@ -1,15 +1,15 @@
-import type { Plan } from "../../libs/engine/plan.js";
-import { KubeClient } from "../../libs/kube/client.js";
-import { hasStatus } from "../../libs/kube/errors.js";
-import { supervise } from "../../libs/membership/supervise.js";
+import { KubeClient } from "../../libs/cluster/client.js";
+import { hasStatus } from "../../libs/cluster/errors.js";
+import type { Plan } from "../../libs/core/controller/plan.js";
+import { aborted, linkedAbort, pause } from "../../libs/platform/abort.js";
+import { messageOf } from "../../libs/platform/error-message.js";
+import { counter } from "../../libs/platform/metrics.js";
 import type { Decision } from "../../libs/protocol/decision.js";
 import type { Result } from "../../libs/protocol/result.js";
 import { describeWrite } from "../../libs/protocol/write.js";
-import { messageOf } from "../../libs/service/logger.js";
-import { counter } from "../../libs/service/metrics.js";
-import { firstTimes } from "../../libs/service/once.js";
-import { aborted, linkedAbort, pause } from "../../libs/service/pause.js";
-import type { ServiceContext } from "../../libs/service/service.js";
+import { firstTimes } from "../../libs/runtime/host/once.js";
+import type { ServiceContext } from "../../libs/runtime/host/service.js";
+import { supervise } from "../../libs/runtime/membership/supervise.js";
 import { DecisionTaker } from "./decision-taker.js";
 
 const [PROBE_WHILE_UP_MS, PROBE_WHILE_DOWN_MS] = [5000, 500];
@@ -80,7 +80,7 @@ export async function writer(context: ServiceContext): Promise<void> {
               onResult: resultReporter(context, plan, controllers[plan.name], isFirst),
             }),
         );
-      membership.attend(probe(client, context, signal, (up) => own.forEach((taker) => taker.setReachable(up))));
+      membership.spawn(probe(client, context, signal, (up) => own.forEach((taker) => taker.setReachable(up))));
       return own;
     });
     await Promise.all(takers.map((taker) => taker.start()));

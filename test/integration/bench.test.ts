@@ -2,7 +2,7 @@ import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { expect, it, onTestFinished } from "vitest";
 import { readResults } from "../../bench/results.js";
-import { scratchFolder, startProcess } from "../../libs/stack/index.js";
+import { scratchFolder, startProcess } from "../../libs/tooling/stack/index.js";
 
 it("drains a small backlog, and records a figure for every process", async () => {
   const folder = scratchFolder("reckon-test");

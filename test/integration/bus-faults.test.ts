@@ -4,7 +4,7 @@ import { expect, onTestFinished, test } from "vitest";
 import { BusFullError } from "../../libs/bus/errors.js";
 import { provision } from "../../libs/bus/provision.js";
 import { STREAMS } from "../../libs/protocol/subjects.js";
-import { startNats, startNatsCluster } from "../../libs/stack/index.js";
+import { startNats, startNatsCluster } from "../../libs/tooling/stack/index.js";
 import { useStack } from "../support/installation.js";
 import { WIDGET_CRD, atRest, widgetsOn } from "../support/widgets.js";
 

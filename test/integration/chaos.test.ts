@@ -1,10 +1,10 @@
 import { fileURLToPath } from "node:url";
 import { expect, it, onTestFinished } from "vitest";
-import { startProcess } from "../../libs/stack/index.js";
+import { startProcess } from "../../libs/tooling/stack/index.js";
 
 async function chaos(...args: string[]) {
   const child = startProcess(process.execPath, [
-    fileURLToPath(new URL("../../dist/chaos/main.js", import.meta.url)),
+    fileURLToPath(new URL("../../dist/test/chaos/main.js", import.meta.url)),
     ...args,
   ]);
   onTestFinished(async () => void (await child.kill()));

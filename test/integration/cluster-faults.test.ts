@@ -1,5 +1,5 @@
 import { describe, expect, onTestFinished, test } from "vitest";
-import { startKube, startProxy, waitFor } from "../../libs/stack/index.js";
+import { startKube, startProxy, waitFor } from "../../libs/tooling/stack/index.js";
 import { LISTS, startApiRelay } from "../support/api-relay.js";
 import { useStack } from "../support/installation.js";
 import { WIDGET_CRD, atRest, widgetsOn } from "../support/widgets.js";

@@ -3,8 +3,6 @@ import { mkdirSync, readFileSync, statSync, symlinkSync } from "node:fs";
 import { delimiter, dirname, join, resolve } from "node:path";
 import { expect, onTestFailed, onTestFinished, test } from "vitest";
 import { parse } from "yaml";
-import { createKubeApi } from "../../libs/stack/kube-api.js";
-import { connectToKube } from "../../libs/stack/kube-request.js";
 import {
   findPrograms,
   RECKON_MAIN,
@@ -12,7 +10,9 @@ import {
   SERVER_PROGRAMS,
   startProcess,
   waitFor,
-} from "../../libs/stack/index.js";
+} from "../../libs/tooling/stack/index.js";
+import { createKubeApi } from "../../libs/tooling/stack/kube-api.js";
+import { connectToKube } from "../../libs/tooling/stack/kube-request.js";
 import { expectBuiltInsToConverge } from "../support/built-ins.js";
 import { freePortsFor, relocator } from "../support/relocation.js";
 

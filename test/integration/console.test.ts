@@ -3,7 +3,7 @@ import { expect, onTestFinished, test } from "vitest";
 import { provision } from "../../libs/bus/provision.js";
 import { FORMAT } from "../../libs/protocol/format.js";
 import { subjects } from "../../libs/protocol/subjects.js";
-import { startNats } from "../../libs/stack/index.js";
+import { startNats } from "../../libs/tooling/stack/index.js";
 import { installationOn, runReckon, useStack } from "../support/installation.js";
 import { mirrorOn } from "../support/mirror.js";
 

@@ -7,7 +7,7 @@ import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vit
 import { Cluster } from "../../libs/controllers/machine-validity/kinds.js";
 import { Registry } from "../../libs/controllers/registry-deployment/registry.js";
 import { OPERATION, Shoot } from "../../libs/controllers/shoot-schedule/shoot.js";
-import { readManifests, startReckon } from "../../libs/stack/index.js";
+import { readManifests, startReckon } from "../../libs/tooling/stack/index.js";
 import * as make from "../unit/controllers/objects.js";
 
 const root = resolve(import.meta.dirname, "../..");

@@ -2,9 +2,9 @@
 import { defineController, defineKind } from "kube-reckon";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { z } from "zod";
-import { planController } from "../../libs/engine/plan.js";
-import { crdsFor } from "../../libs/manifests/crds.js";
-import { startKube } from "../../libs/stack/index.js";
+import { planController } from "../../libs/core/controller/plan.js";
+import { crdsFor } from "../../libs/tooling/manifests/crds.js";
+import { startKube } from "../../libs/tooling/stack/index.js";
 
 const tree = z.object({
   name: z.string(),

@@ -4,9 +4,9 @@ import { join, resolve } from "node:path";
 import { afterAll, beforeAll, beforeEach, expect, onTestFailed, test } from "vitest";
 import { parse } from "yaml";
 import { Connection } from "../../libs/bus/connection.js";
-import { loadConfig } from "../../libs/config/config.js";
-import { installationManifests, remoteClusterManifests } from "../../libs/manifests/installation.js";
+import { loadConfig } from "../../libs/runtime/config/config.js";
 import { parseQuantity } from "../../libs/sdk/quantity.js";
+import { installationManifests, remoteClusterManifests } from "../../libs/tooling/manifests/installation.js";
 import {
   findPrograms,
   readManifests,
@@ -14,7 +14,7 @@ import {
   startKube,
   startProcess,
   startReckon,
-} from "../../libs/stack/index.js";
+} from "../../libs/tooling/stack/index.js";
 import { expectBuiltInsToConverge } from "../support/built-ins.js";
 import { preparePod } from "../support/pods.js";
 import { freePortsFor } from "../support/relocation.js";

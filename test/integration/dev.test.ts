@@ -1,9 +1,9 @@
 import { existsSync, mkdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { expect, onTestFailed, onTestFinished, test } from "vitest";
-import { KubeClient } from "../../libs/kube/client.js";
-import { scaffold } from "../../libs/scaffold/scaffold.js";
-import { scratchFolder, startKube, startReckon } from "../../libs/stack/index.js";
+import { KubeClient } from "../../libs/cluster/client.js";
+import { scaffold } from "../../libs/tooling/scaffold/scaffold.js";
+import { scratchFolder, startKube, startReckon } from "../../libs/tooling/stack/index.js";
 import { runReckon } from "../support/installation.js";
 import { descendantsOf, exported, survivorsOf } from "../support/processes.js";
 

@@ -2,10 +2,10 @@
 // DIFFERENTIAL_SEEDS=200 runs more of them, and prints the counts.
 import { jsonEqual, kinds, mergeCondition } from "kube-reckon";
 import { afterAll, describe, expect, test } from "vitest";
-import { isBuiltIn } from "../../libs/engine/built-in-fields.js";
-import { afterPatch } from "../../libs/engine/patches.js";
-import { ownersAfterUpdate, serverSideApply } from "../../libs/testing/field-owners.js";
-import { fieldRulesOf } from "../../libs/testing/field-rules.js";
+import { ownersAfterUpdate, serverSideApply } from "../../libs/cluster/memory/field-owners.js";
+import { fieldRulesOf } from "../../libs/cluster/memory/field-rules.js";
+import { isBuiltIn } from "../../libs/core/writes/built-in-fields.js";
+import { afterPatch } from "../../libs/core/writes/patches.js";
 import { chanceFrom } from "../support/differential/chance.js";
 import { draftOf, KINDS, Sampler, SAMPLER_CRD } from "../support/differential/drafts.js";
 import { handEdited, patchFor } from "../support/differential/edits.js";

@@ -1,12 +1,12 @@
 import { copyFileSync, existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, expect, onTestFinished, test } from "vitest";
-import { historyFloor, recordedMembers } from "../../libs/history/catalog.js";
-import { History } from "../../libs/history/history.js";
-import { findObject } from "../../libs/history/object-name.js";
-import { timelineOf } from "../../libs/history/timeline.js";
-import { explain } from "../../libs/history/why.js";
-import { startReckon } from "../../libs/stack/index.js";
+import { historyFloor, recordedMembers } from "../../libs/inspect/history/catalog.js";
+import { History } from "../../libs/inspect/history/history.js";
+import { findObject } from "../../libs/inspect/history/object-name.js";
+import { timelineOf } from "../../libs/inspect/history/timeline.js";
+import { explain } from "../../libs/inspect/history/why.js";
+import { startReckon } from "../../libs/tooling/stack/index.js";
 import { editedWebsite, ESCAPES, fixture, jsonLines, PASSWORD } from "../support/history-fixture.js";
 import { installationOn, useStack } from "../support/installation.js";
 

@@ -3,7 +3,7 @@ import { readFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { expect, test } from "vitest";
 import { parse } from "yaml";
-import { readManifests } from "../../libs/stack/index.js";
+import { readManifests } from "../../libs/tooling/stack/index.js";
 import { installationOn, runReckon } from "../support/installation.js";
 
 const root = resolve(import.meta.dirname, "../..");

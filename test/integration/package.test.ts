@@ -2,7 +2,7 @@
 import { copyFileSync, existsSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
-import { scratchFolder, startProcess } from "../../libs/stack/index.js";
+import { scratchFolder, startProcess } from "../../libs/tooling/stack/index.js";
 import { useStack } from "../support/installation.js";
 import { OUTSIDE_NPM, pack, ROOT, seedDependencies, succeed } from "../support/package.js";
 

@@ -1,6 +1,6 @@
 import { describe, expect, onTestFinished, test } from "vitest";
 import { parseSummary } from "../../libs/protocol/event.js";
-import { startProxy } from "../../libs/stack/index.js";
+import { startProxy } from "../../libs/tooling/stack/index.js";
 import { WRITES, startApiRelay } from "../support/api-relay.js";
 import { useStack } from "../support/installation.js";
 import { WIDGET_CRD, atRest, expectShares, widgetsOn } from "../support/widgets.js";

@@ -4,7 +4,7 @@ import { nkeys } from "nats";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { generateKey } from "../../libs/bus/keyring.js";
 import { decisionBatchSchema } from "../../libs/protocol/decision.js";
-import { startNats } from "../../libs/stack/index.js";
+import { startNats } from "../../libs/tooling/stack/index.js";
 import { useStack } from "../support/installation.js";
 import { WIDGET_CRD, atRest, widgetsOn } from "../support/widgets.js";
 

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { json } from "node:stream/consumers";
 import { afterAll, beforeAll, expect, onTestFinished, test, vi } from "vitest";
 import { parse } from "yaml";
-import { startKube, startNats, startNatsCluster, startProxy, startStack } from "../../libs/stack/index.js";
+import { startKube, startNats, startNatsCluster, startProxy, startStack } from "../../libs/tooling/stack/index.js";
 
 const WIDGETS = `
 apiVersion: apiextensions.k8s.io/v1

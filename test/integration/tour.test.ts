@@ -1,8 +1,8 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { expect, onTestFailed, onTestFinished, test } from "vitest";
-import { BUILT_INS } from "../../libs/controllers/index.js";
-import { startProcess } from "../../libs/stack/index.js";
+import { BUILT_INS } from "../../libs/runtime/config/built-ins.js";
+import { startProcess } from "../../libs/tooling/stack/index.js";
 import { runReckon } from "../support/installation.js";
 import { ROOT } from "../support/package.js";
 import { descendantsOf, exported, survivorsOf } from "../support/processes.js";

@@ -1,7 +1,7 @@
 import { kinds } from "kube-reckon";
 import { expect, test } from "vitest";
-import { KubeClient } from "../../libs/kube/client.js";
-import { WRITE_RULES_1 } from "../../libs/replay/write-rules-1.js";
+import { KubeClient } from "../../libs/cluster/client.js";
+import { WRITE_RULES_1 } from "../../libs/inspect/replay/write-rules-1.js";
 import { useStack } from "../support/installation.js";
 import { deployment, PARENT_CRD, parentsOn } from "../support/parents.js";
 

@@ -1,5 +1,5 @@
 import { expect, onTestFinished, test } from "vitest";
-import { startKube } from "../../libs/stack/index.js";
+import { startKube } from "../../libs/tooling/stack/index.js";
 import { LISTS, startApiRelay } from "../support/api-relay.js";
 import { useStack } from "../support/installation.js";
 import { WIDGET_CRD, widgetsOn } from "../support/widgets.js";

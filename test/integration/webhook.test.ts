@@ -2,7 +2,7 @@ import { mkdirSync, renameSync, symlinkSync, writeFileSync } from "node:fs";
 import { request } from "node:https";
 import { join } from "node:path";
 import { afterAll, afterEach, beforeAll, expect, test } from "vitest";
-import { accountFor, registrationPermissions } from "../../libs/manifests/rbac.js";
+import { accountFor, registrationPermissions } from "../../libs/tooling/manifests/rbac.js";
 import {
   createCertificateAuthority,
   freePort,
@@ -10,7 +10,7 @@ import {
   startKube,
   startReckon,
   waitFor,
-} from "../../libs/stack/index.js";
+} from "../../libs/tooling/stack/index.js";
 import { certificatesIn, createAuthority } from "../../services/webhook/certificate.js";
 
 const MODULE = `

@@ -3,8 +3,8 @@ import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { delimiter, dirname, join } from "node:path";
 import { pathToFileURL } from "node:url";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
-import { KubeClient } from "../../libs/kube/client.js";
-import { readManifests, scratchFolder, startProcess } from "../../libs/stack/index.js";
+import { KubeClient } from "../../libs/cluster/client.js";
+import { readManifests, scratchFolder, startProcess } from "../../libs/tooling/stack/index.js";
 import { copySources, OUTSIDE_NPM, pack, succeed } from "../support/package.js";
 import { descendantsOf, exported, survivorsOf } from "../support/processes.js";
 

@@ -3,7 +3,7 @@ import { createServer } from "node:http";
 import { request } from "node:https";
 import { buffer } from "node:stream/consumers";
 import { onTestFinished } from "vitest";
-import type { LocalKube } from "../../libs/stack/index.js";
+import type { LocalKube } from "../../libs/tooling/stack/index.js";
 
 /**
  * An HTTP relay to the real API server. It lists the calls that pass, and can hold one back before the server gets it,

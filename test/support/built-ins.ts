@@ -1,5 +1,5 @@
 import { expect } from "vitest";
-import type { KubeApi } from "../../libs/stack/index.js";
+import type { KubeApi } from "../../libs/tooling/stack/index.js";
 import * as make from "../unit/controllers/objects.js";
 
 /** Gives each controller of deploy/built-ins/reckon.yaml work that needs every kind of write it has. */

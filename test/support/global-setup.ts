@@ -1,4 +1,4 @@
-import { SERVER_PROGRAMS, findPrograms } from "../../libs/stack/index.js";
+import { SERVER_PROGRAMS, findPrograms } from "../../libs/tooling/stack/index.js";
 
 /** Installs missing servers once, outside every test's time limit. */
 export default async function setup(): Promise<void> {

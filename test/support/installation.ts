@@ -3,7 +3,13 @@ import { dirname, join } from "node:path";
 import { afterAll, beforeAll, onTestFailed, onTestFinished } from "vitest";
 import { Bus } from "../../libs/bus/bus.js";
 import { Keyring } from "../../libs/bus/keyring.js";
-import { type LocalStack, type StackOptions, scratchFolder, startReckon, startStack } from "../../libs/stack/index.js";
+import {
+  type LocalStack,
+  type StackOptions,
+  scratchFolder,
+  startReckon,
+  startStack,
+} from "../../libs/tooling/stack/index.js";
 
 /** One stack for all the tests of a file. The returned object is filled in before the first of them. */
 export function useStack(options: StackOptions = {}): LocalStack {

@@ -1,6 +1,6 @@
 import { cpSync, existsSync, symlinkSync } from "node:fs";
 import { join, resolve } from "node:path";
-import { type ProcessOptions, startProcess } from "../../libs/stack/index.js";
+import { type ProcessOptions, startProcess } from "../../libs/tooling/stack/index.js";
 
 export const ROOT = resolve(import.meta.dirname, "../..");
 

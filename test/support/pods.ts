@@ -1,7 +1,7 @@
 // Does a kubelet's part for the generated Pods: variables, volumes, the account's token and the probes.
 import { mkdirSync, writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";
-import { type LocalKube, waitFor } from "../../libs/stack/index.js";
+import { type LocalKube, waitFor } from "../../libs/tooling/stack/index.js";
 import { relocator } from "./relocation.js";
 
 /** `$(NAME)` and `$$`, as Kubernetes expands them. */

@@ -1,5 +1,5 @@
 // No container engine is needed for the tests: what a container would run is started as a process instead.
-import { freePort } from "../../libs/stack/index.js";
+import { freePort } from "../../libs/tooling/stack/index.js";
 
 /** A free port for each of these. */
 export async function freePortsFor(ports: number[]): Promise<Record<string, number>> {

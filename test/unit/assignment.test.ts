@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { shareOf, winningRevision } from "../../services/reconciler/assignment.js";
+import { shareOf, winningRevision } from "../../services/reconciler/partitions/assignment.js";
 
 const member = (service, revision, more = {}) => ({
   id: service + revision,

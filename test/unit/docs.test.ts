@@ -7,8 +7,8 @@ import { describe, expect, test } from "vitest";
 import { parse } from "yaml";
 import { z } from "zod";
 import { createProgram } from "../../cli/program.js";
-import { configSchema } from "../../libs/config/schema.js";
-import { BUILT_INS } from "../../libs/controllers/index.js";
+import { BUILT_INS } from "../../libs/runtime/config/built-ins.js";
+import { configSchema } from "../../libs/runtime/config/schema.js";
 
 const ROOT = resolve(import.meta.dirname, "../..");
 const read = (path) => readFileSync(join(ROOT, path), "utf8");

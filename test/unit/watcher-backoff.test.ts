@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { backoffMs } from "../../services/watcher/backoff.js";
+import { backoffMs } from "../../services/watcher/watch-state.js";
 
 test("a watcher's wait doubles up to 30 s, and chance takes up to half of it off", () => {
   const failures = [0, 1, 2, 5, 9, 2000];

@@ -1,11 +1,11 @@
 // How one change and one run read, in every command.
-import type { LeftOut } from "../../../libs/history/history.js";
-import type { Change } from "../../../libs/history/object-events.js";
-import { describeObject, type ObjectRef } from "../../../libs/history/object-name.js";
-import type { RunSummary, WriteSummary } from "../../../libs/history/run-summary.js";
-import type { ExplainedChange } from "../../../libs/history/story.js";
+import type { LeftOut } from "../../../libs/inspect/history/history.js";
+import type { Change } from "../../../libs/inspect/history/object-events.js";
+import { describeObject, type ObjectRef } from "../../../libs/inspect/history/object-name.js";
+import type { RunSummary, WriteSummary } from "../../../libs/inspect/history/run-summary.js";
+import type { ExplainedChange } from "../../../libs/inspect/history/story.js";
+import { diffWrite } from "../../../libs/inspect/replay/compare.js";
 import type { Cause, RunOutcome } from "../../../libs/protocol/decision.js";
-import { diffWrite } from "../../../libs/replay/compare.js";
 import { formatDuration } from "../../../libs/sdk/duration.js";
 import { fieldLines, firstOf, valueText, type Detail } from "./fields.js";
 import { bold, cyan, dim, green, indent, magenta, red, yellow, type Line, type Span } from "./lines.js";

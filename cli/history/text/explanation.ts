@@ -1,8 +1,8 @@
-import type { Chain, Link } from "../../../libs/history/causes.js";
-import { describeObject } from "../../../libs/history/object-name.js";
-import type { Fight, Loop } from "../../../libs/history/patterns.js";
-import type { ReadSummary } from "../../../libs/history/run-summary.js";
-import type { Explanation } from "../../../libs/history/why.js";
+import type { Chain, Link } from "../../../libs/inspect/history/causes.js";
+import { describeObject } from "../../../libs/inspect/history/object-name.js";
+import type { Fight, Loop } from "../../../libs/inspect/history/patterns.js";
+import type { ReadSummary } from "../../../libs/inspect/history/run-summary.js";
+import type { Explanation } from "../../../libs/inspect/history/why.js";
 import { causeText, changeLines, leftOutLines, noteLines, runBody, runHeading } from "./entries.js";
 import { firstOf, valueText, type Detail } from "./fields.js";
 import { bold, counted, dim, green, indent, magenta, yellow, type Line } from "./lines.js";

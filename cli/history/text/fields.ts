@@ -1,6 +1,6 @@
-import { APPLIED_ANNOTATION } from "../../../libs/engine/applied.js";
-import type { FieldChange } from "../../../libs/history/diff.js";
-import { MASK } from "../../../libs/history/mask.js";
+import { APPLIED_ANNOTATION } from "../../../libs/core/writes/applied.js";
+import type { FieldChange } from "../../../libs/inspect/history/diff.js";
+import { MASK } from "../../../libs/inspect/history/mask.js";
 import { counted, dim, green, red, yellow, type Line } from "./lines.js";
 
 export interface Detail {

@@ -1,5 +1,5 @@
 // Everything that these commands print passes through here, so no object's content can drive the terminal.
-import { printable } from "../../../libs/service/logger.js";
+import { printable } from "../../../libs/runtime/host/logger.js";
 
 const CODES = { bold: 1, dim: 2, red: 31, green: 32, yellow: 33, magenta: 35, cyan: 36 };
 

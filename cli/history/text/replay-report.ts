@@ -1,7 +1,7 @@
-import { describeObject } from "../../../libs/history/object-name.js";
-import type { Difference } from "../../../libs/replay/compare.js";
-import type { ObjectFinding, ReplayReport } from "../../../libs/replay/replay.js";
-import type { SkipReason } from "../../../libs/replay/replayer.js";
+import { describeObject } from "../../../libs/inspect/history/object-name.js";
+import type { Difference } from "../../../libs/inspect/replay/compare.js";
+import type { ObjectFinding, ReplayReport } from "../../../libs/inspect/replay/replay.js";
+import type { SkipReason } from "../../../libs/inspect/replay/replayer.js";
 import { leftOutLines, outcomeText } from "./entries.js";
 import { fieldLines, type Detail } from "./fields.js";
 import { bold, counted, cyan, dim, green, indent, magenta, red, yellow, type Line } from "./lines.js";

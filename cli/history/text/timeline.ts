@@ -1,5 +1,5 @@
-import { describeObject, sameObject } from "../../../libs/history/object-name.js";
-import type { PendingTimer, Timeline } from "../../../libs/history/timeline.js";
+import { describeObject, sameObject } from "../../../libs/inspect/history/object-name.js";
+import type { PendingTimer, Timeline } from "../../../libs/inspect/history/timeline.js";
 import { causeText, changeLines, leftOutLines, noteLines, runLines } from "./entries.js";
 import type { Detail } from "./fields.js";
 import { bold, counted, dim, indent, magenta, red, type Line } from "./lines.js";

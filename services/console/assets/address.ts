@@ -1,5 +1,5 @@
 // Everything that a page shows follows from its address.
-import type { ObjectRef } from "../../../libs/history/object-name.js";
+import type { ObjectRef } from "../../../libs/inspect/history/object-name.js";
 
 export type Query = Readonly<Record<string, string | number | undefined>>;
 

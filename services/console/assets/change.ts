@@ -1,6 +1,6 @@
 // One change to an object, with its diff.
-import type { FieldChange } from "../../../libs/history/diff.js";
-import type { ExplainedChange } from "../../../libs/history/story.js";
+import type { FieldChange } from "../../../libs/inspect/history/diff.js";
+import type { ExplainedChange } from "../../../libs/inspect/history/story.js";
 import { h, type Child } from "./dom.js";
 import { count } from "./format.js";
 

@@ -1,5 +1,5 @@
-import type { ObjectRef } from "../../../libs/history/object-name.js";
-import type { PendingTimer, Timeline, TimelineEntry } from "../../../libs/history/timeline.js";
+import type { ObjectRef } from "../../../libs/inspect/history/object-name.js";
+import type { PendingTimer, Timeline, TimelineEntry } from "../../../libs/inspect/history/timeline.js";
 import { here, objectAddress, param, withQuery, type Query } from "./address.js";
 import { changeNotes, changeTitle, diff } from "./change.js";
 import { use } from "./data.js";

@@ -1,6 +1,6 @@
 // The pieces that several pages are made of.
-import type { LeftOut } from "../../../libs/history/history.js";
-import type { ObjectRef } from "../../../libs/history/object-name.js";
+import type { LeftOut } from "../../../libs/inspect/history/history.js";
+import type { ObjectRef } from "../../../libs/inspect/history/object-name.js";
 import { here, objectAddress, type Query } from "./address.js";
 import type { Loaded } from "./data.js";
 import { h, type Child } from "./dom.js";

@@ -1,5 +1,5 @@
 // The three stages, and the controllers that run on them.
-import type { ControllerStatus, ServiceStatus } from "../../../libs/status/pipeline.js";
+import type { ControllerStatus, ServiceStatus } from "../../../libs/inspect/status/pipeline.js";
 import type { Rate } from "../rates.js";
 import type { LivePipeline } from "../session.js";
 import { withQuery } from "./address.js";

@@ -1,5 +1,5 @@
 // One run of a controller: how it ended, and what it read and wrote.
-import type { RunSummary, WriteSummary } from "../../../libs/history/run-summary.js";
+import type { RunSummary, WriteSummary } from "../../../libs/inspect/history/run-summary.js";
 import { valueText } from "./change.js";
 import { h, type Child } from "./dom.js";
 import { count, duration } from "./format.js";

@@ -1,6 +1,6 @@
 // The chain of causes, from a change back to where it began.
-import type { Chain, Link } from "../../../libs/history/causes.js";
-import type { Explanation } from "../../../libs/history/why.js";
+import type { Chain, Link } from "../../../libs/inspect/history/causes.js";
+import type { Explanation } from "../../../libs/inspect/history/why.js";
 import { changeTitle, diff, valueText } from "./change.js";
 import { h, type Child } from "./dom.js";
 import { ago, count, moment } from "./format.js";

@@ -1,4 +1,4 @@
-import { seededRandom } from "../../../libs/engine/random.js";
+import { seededRandom } from "../../../libs/core/run/random.js";
 
 export function chanceFrom(seed: number) {
   const random = seededRandom(seed);

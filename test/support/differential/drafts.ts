@@ -1,7 +1,7 @@
 // Random drafts that the API server accepts, full of what it normalises, defaults, omits or treats as atomic.
 import { defineKind, kinds } from "kube-reckon";
 import { z } from "zod";
-import { structuralSchema } from "../../../libs/manifests/structural-schema.js";
+import { structuralSchema } from "../../../libs/core/controller/structural-schema.js";
 import { openCrd } from "../widgets.js";
 
 const listOf = (type, item, keys?) =>

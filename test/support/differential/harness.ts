@@ -1,13 +1,13 @@
 // The real engine and the real writer on a real API server, with no bus between them, so that each step is exact.
 import { defineController, kinds } from "kube-reckon";
-import { planController } from "../../../libs/engine/plan.js";
-import { ReceiptStore } from "../../../libs/engine/receipts.js";
-import { Run } from "../../../libs/engine/run.js";
-import { Store } from "../../../libs/engine/store.js";
-import { KubeClient } from "../../../libs/kube/client.js";
-import { ApiError } from "../../../libs/kube/errors.js";
-import { takeManagedFields } from "../../../libs/kube/managed-fields.js";
-import { quietLog } from "../../../libs/replay/quiet-log.js";
+import { KubeClient } from "../../../libs/cluster/client.js";
+import { ApiError } from "../../../libs/cluster/errors.js";
+import { takeManagedFields } from "../../../libs/cluster/managed-fields.js";
+import { planController } from "../../../libs/core/controller/plan.js";
+import { Run } from "../../../libs/core/run/run.js";
+import { Store } from "../../../libs/core/view/store.js";
+import { ReceiptStore } from "../../../libs/core/writes/receipts.js";
+import { quietLog } from "../../../libs/inspect/replay/quiet-log.js";
 import { applyDecision } from "../../../services/writer/apply-decision.js";
 import { callFor } from "../../../services/writer/requests.js";
 

@@ -1,7 +1,7 @@
 import { describe, expect, it } from "vitest";
-import { HistoryCheck } from "../../../chaos/history-check.js";
-import { FOREIGN, OWN_FINALIZER } from "../../../chaos/kinds.js";
-import { checkRest } from "../../../chaos/rest-check.js";
+import { HistoryCheck } from "../../chaos/history-check.js";
+import { FOREIGN, OWN_FINALIZER } from "../../chaos/kinds.js";
+import { checkRest } from "../../chaos/rest-check.js";
 
 const object = (kind, uid, fields = {}, metadata = {}) => ({
   apiVersion: "v1",

@@ -1,5 +1,5 @@
 import { expect, it } from "vitest";
-import { FAULT_KINDS, scheduleFor } from "../../../chaos/schedule.js";
+import { FAULT_KINDS, scheduleFor } from "../../chaos/schedule.js";
 
 const kindsIn = (acts) =>
   new Set(acts.flatMap(({ opening, faults }) => [opening ?? [], faults].flat().map(({ kind }) => kind)));

@@ -1,8 +1,8 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { ranges } from "../../../cli/status-text.js";
+import { pipelineStatus } from "../../../libs/inspect/status/pipeline.js";
 import { LEASE_MS } from "../../../libs/protocol/state.js";
-import { pipelineStatus } from "../../../libs/status/pipeline.js";
 
 const NOW_MS = 100_000;
 const source = { id: "pods-1", cluster: "default", apiVersion: "v1", kind: "Pod", plural: "pods", namespaced: true };

@@ -3,14 +3,14 @@ import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, describe, expect, onTestFinished, test } from "vitest";
 import { Keyring } from "../../../libs/bus/keyring.js";
-import { loadConfig } from "../../../libs/config/config.js";
-import { objectAt } from "../../../libs/history/object-events.js";
-import { findObject } from "../../../libs/history/object-name.js";
-import { openHistoryFile } from "../../../libs/history/open-file.js";
-import { timelineOf } from "../../../libs/history/timeline.js";
-import { explain } from "../../../libs/history/why.js";
-import { replay } from "../../../libs/replay/replay.js";
-import { scratchFolder } from "../../../libs/stack/index.js";
+import { objectAt } from "../../../libs/inspect/history/object-events.js";
+import { findObject } from "../../../libs/inspect/history/object-name.js";
+import { openHistoryFile } from "../../../libs/inspect/history/open-file.js";
+import { timelineOf } from "../../../libs/inspect/history/timeline.js";
+import { explain } from "../../../libs/inspect/history/why.js";
+import { replay } from "../../../libs/inspect/replay/replay.js";
+import { loadConfig } from "../../../libs/runtime/config/config.js";
+import { scratchFolder } from "../../../libs/tooling/stack/index.js";
 import {
   CONTROL_CHARACTERS,
   editedWebsite,

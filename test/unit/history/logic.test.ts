@@ -2,11 +2,11 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { Progress } from "../../../cli/history/progress.js";
 import { roughly } from "../../../cli/history/text/times.js";
-import { diffValues } from "../../../libs/history/diff.js";
-import { formatField, parseField } from "../../../libs/history/field-path.js";
-import { parseTime } from "../../../libs/history/time.js";
-import { Agenda } from "../../../libs/replay/agenda.js";
-import { SourcePast } from "../../../libs/replay/source-past.js";
+import { DelayQueue } from "../../../libs/core/keys/delay-queue.js";
+import { diffValues } from "../../../libs/inspect/history/diff.js";
+import { formatField, parseField } from "../../../libs/inspect/history/field-path.js";
+import { parseTime } from "../../../libs/inspect/history/time.js";
+import { SourcePast } from "../../../libs/inspect/replay/source-past.js";
 import { jsonEqual } from "../../../libs/sdk/merge-patch.js";
 
 const check = (property) => fc.assert(property, { seed: 5, numRuns: 300 });
@@ -55,7 +55,7 @@ test("a past view is right, or says that it has forgotten", () => {
 test("the agenda gives what is due in order of time, then of arrival", () => {
   check(
     fc.property(fc.array(fc.nat(9)), fc.nat(9), (times, nowMs) => {
-      const agenda = new Agenda<number>();
+      const agenda = new DelayQueue<number>();
       times.forEach((atMs, index) => agenda.add(atMs, index));
       const taken = [];
       for (let due = agenda.takeDue(nowMs); due; due = agenda.takeDue(nowMs)) taken.push(due.value);

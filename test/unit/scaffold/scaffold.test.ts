@@ -2,11 +2,11 @@ import { mkdirSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import fc from "fast-check";
 import { expect, onTestFinished, test } from "vitest";
-import { readConfigFile } from "../../../libs/config/config-file.js";
-import { UsageError } from "../../../libs/config/usage-error.js";
-import { givenOrigin, installedOrigin } from "../../../libs/scaffold/origin.js";
-import { projectName, scaffold } from "../../../libs/scaffold/scaffold.js";
-import { scratchFolder } from "../../../libs/stack/index.js";
+import { UsageError } from "../../../libs/platform/usage-error.js";
+import { readConfigFile } from "../../../libs/runtime/config/config-file.js";
+import { givenOrigin, installedOrigin } from "../../../libs/tooling/scaffold/origin.js";
+import { projectName, scaffold } from "../../../libs/tooling/scaffold/scaffold.js";
+import { scratchFolder } from "../../../libs/tooling/stack/index.js";
 
 function emptyFolder() {
   const folder = scratchFolder("reckon-scaffold");

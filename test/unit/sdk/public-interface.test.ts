@@ -1,4 +1,4 @@
-import { dirname, relative, resolve } from "node:path";
+import { relative, resolve } from "node:path";
 import ts from "typescript";
 import { expect, test } from "vitest";
 
@@ -16,7 +16,8 @@ const printer = ts.createPrinter({ removeComments: true });
 
 const walk = (node, visit) => (visit(node), node.forEachChild((child) => void walk(child, visit)));
 const resolved = (symbol) => (symbol.flags & ts.SymbolFlags.Alias ? checker.getAliasedSymbol(symbol) : symbol);
-const isOurs = (node) => ["libs/sdk", "libs/testing"].includes(dirname(relative(root, node.getSourceFile().fileName)));
+const OURS = ["libs/sdk/", "libs/testing/", "libs/tooling/stack/test-stack.ts", "libs/cluster/memory/object-store.ts"];
+const isOurs = (node) => OURS.some((path) => relative(root, node.getSourceFile().fileName).startsWith(path));
 const isType = (node) => ts.isInterfaceDeclaration(node) || ts.isTypeAliasDeclaration(node);
 
 /** The declaration of an export, and of every type of ours that it names: those are promises too. */

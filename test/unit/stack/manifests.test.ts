@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { readManifests } from "../../../libs/stack/index.js";
+import { readManifests } from "../../../libs/tooling/stack/index.js";
 
 test("reads YAML with a BOM, CRLF, comments and empty documents, and scalars as kubectl does", async () => {
   const text =

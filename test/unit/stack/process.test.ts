@@ -2,9 +2,9 @@ import { spawnSync } from "node:child_process";
 import { existsSync, mkdirSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { expect, onTestFinished, test, vi } from "vitest";
-import { RECKON_MAIN, scratchFolder, startProcess, startReckon, waitFor } from "../../../libs/stack/index.js";
+import { RECKON_MAIN, scratchFolder, startProcess, startReckon, waitFor } from "../../../libs/tooling/stack/index.js";
 
-const BUILT = new URL("../../../dist/libs/stack/index.js", import.meta.url).href;
+const BUILT = new URL("../../../dist/libs/tooling/stack/index.js", import.meta.url).href;
 const node = (code, options?) => startProcess(process.execPath, ["--input-type=module", "-e", code], options);
 // An orphan stays a zombie in a container whose first process reaps nothing.
 const isAlive = (pid) =>

@@ -5,8 +5,8 @@ import { mkdirSync, readFileSync, readdirSync, writeFileSync } from "node:fs";
 import { createServer } from "node:http";
 import { dirname, join } from "node:path";
 import { afterEach, beforeEach, expect, test } from "vitest";
-import { SERVER_PROGRAMS, findPrograms, scratchFolder } from "../../../libs/stack/index.js";
-import { PLATFORM } from "../../../libs/stack/programs/releases.js";
+import { SERVER_PROGRAMS, findPrograms, scratchFolder } from "../../../libs/tooling/stack/index.js";
+import { PLATFORM } from "../../../libs/tooling/stack/programs/releases.js";
 
 const ENVTEST = `/envtest-v1/envtest-v1-${PLATFORM}.tar.gz`;
 const NATS_NAME = `nats-server-v2-${PLATFORM}`;

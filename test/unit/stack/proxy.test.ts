@@ -1,7 +1,7 @@
 import { once } from "node:events";
 import { connect, createServer } from "node:net";
 import { afterEach, beforeEach, expect, test } from "vitest";
-import { startProxy, waitFor } from "../../../libs/stack/index.js";
+import { startProxy, waitFor } from "../../../libs/tooling/stack/index.js";
 
 let echo, proxy, heard;
 

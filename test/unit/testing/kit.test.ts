@@ -2,7 +2,7 @@ import { kinds, refuse, requeueAfter } from "kube-reckon";
 import { testController } from "kube-reckon/testing";
 import { expect, test } from "vitest";
 import website from "../../../examples/website/website.js";
-import { configMap, kitWith, thing, Thing } from "../engine/fixtures.js";
+import { configMap, kitWith, thing, Thing } from "../core/fixtures.js";
 
 test("the website example publishes, repairs a deleted child, and then only wakes", async () => {
   const site = { apiVersion: "example.com/v1", kind: "Website", metadata: { name: "shop" }, spec: { html: "Hi" } };

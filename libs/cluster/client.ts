@@ -1,0 +1,192 @@
+import { request as httpRequest, type IncomingMessage } from "node:http";
+import { request as httpsRequest } from "node:https";
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Counter, Registry } from "prom-client";
+import { messageOf } from "../platform/error-message.js";
+import { counter } from "../platform/metrics.js";
+import { Credentials } from "./credentials.js";
+import { apiError, hasStatus, UnreachableError } from "./errors.js";
+import type { ClusterSettings } from "./kubeconfig.js";
+import { describeAction, pathOf, type Resource } from "./resource.js";
+
+const METHODS = {
+  get: "GET",
+  list: "GET",
+  watch: "GET",
+  create: "POST",
+  update: "PUT",
+  patch: "PATCH",
+  delete: "DELETE",
+} as const;
+
+export interface Call {
+  readonly verb: keyof typeof METHODS;
+  /** Absent for the discovery document, which any accepted user may read. */
+  readonly resource?: Resource;
+  readonly query?: Readonly<Record<string, string | undefined>>;
+  readonly body?: unknown;
+  readonly contentType?: string;
+  readonly signal?: AbortSignal;
+  /** How long the server may be silent. Default: a little over its own limit of 60 s for a request. */
+  readonly silenceMs?: number;
+  /** Called just before each attempt is sent. It throws to call the request off. */
+  readonly beforeSend?: () => void;
+  /** Hears each warning in a successful response, such as for a field that was pruned. */
+  readonly onWarning?: (text: string) => void;
+}
+
+const THROTTLED_RETRIES = 10;
+/** Warnings come as headers, and can be many more than Node's default has room for. */
+const LARGEST_HEADERS = 1024 * 1024;
+
+/** The server reads an apply's body as YAML, which refuses some of these characters and takes others for line ends. */
+const SPECIAL_IN_YAML = /[\u007f-\u009f\u2028\u2029\ufeff\ufffe\uffff]/g;
+
+function textOf(body: unknown): string {
+  const escape = (character: string): string => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`;
+  return JSON.stringify(body).replace(SPECIAL_IN_YAML, escape);
+}
+
+/** Each is `299 - "text"`, in UTF-8. Node joins them with commas. */
+function warningsIn({ headers: { warning } }: IncomingMessage): string[] {
+  if (!warning) return [];
+  const matches = Buffer.from(warning, "latin1")
+    .toString()
+    .matchAll(/299 \S+ "((?:[^"\\]|\\.)*)"/g);
+  return [...matches].map(([, quoted = ""]) => quoted.replace(/\\(.)/g, "$1"));
+}
+
+function readBody(response: IncomingMessage): Promise<string> {
+  return new Promise((resolve, reject) => {
+    const chunks: Buffer[] = [];
+    response.on("data", (chunk: Buffer) => chunks.push(chunk));
+    response.on("end", () =>
+      resolve((chunks.length === 1 && chunks[0] ? chunks[0] : Buffer.concat(chunks)).toString()),
+    );
+    response.on("error", reject);
+  });
+}
+
+function parseLeniently(text: string): unknown {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return text;
+  }
+}
+
+/** Calls one API server over kept-alive connections. It waits out a 429 and tries new credentials after a 401. */
+export class KubeClient {
+  readonly #credentials: Credentials;
+  readonly #requests: Counter | undefined;
+
+  /** Throws `UsageError` if there is no usable kubeconfig. */
+  constructor(
+    readonly cluster: string,
+    settings: ClusterSettings,
+    metrics?: Registry,
+  ) {
+    this.#credentials = new Credentials(cluster, settings);
+    this.#requests =
+      metrics &&
+      counter(metrics, "rest_client_requests_total", "Requests to the API server.", ["code", "host", "method"]);
+  }
+
+  get server(): URL {
+    return this.#credentials.server;
+  }
+
+  /** The parsed answer. Throws `ApiError` or `UnreachableError`. */
+  async call<T>(call: Call): Promise<T> {
+    return JSON.parse(await this.text(call)) as T;
+  }
+
+  async text(call: Call): Promise<string> {
+    const response = await this.open(call);
+    try {
+      return await readBody(response);
+    } catch (cause) {
+      throw this.unreachable(call, cause);
+    }
+  }
+
+  /** A successful response, with its body still to read. */
+  async open(call: Call): Promise<IncomingMessage> {
+    for (let attempt = 0; ; attempt++) {
+      const response = await this.#send(call);
+      const status = response.statusCode ?? 0;
+      if (status >= 200 && status < 300) {
+        for (const warning of warningsIn(response)) call.onWarning?.(warning);
+        return response;
+      }
+      const body = parseLeniently(await readBody(response).catch(() => ""));
+      const error = apiError(describeAction(call.verb, call.resource), status, body, response.headers["retry-after"]);
+      // A token file that was read while it was being replaced is empty, which the server takes for no credentials.
+      const rejected = status === 401 || (status === 403 && error.message.includes('"system:anonymous"'));
+      if (rejected && attempt === 0) this.#credentials.reload();
+      else if (hasStatus(error, 429) && attempt < THROTTLED_RETRIES) {
+        await sleep(Math.min(error.retryAfterMs ?? 1000, 60_000), undefined, { signal: call.signal });
+      } else throw error;
+    }
+  }
+
+  unreachable(call: Call, cause: unknown): UnreachableError {
+    const action = describeAction(call.verb, call.resource);
+    return new UnreachableError(
+      `Could not ${action}: no answer from the API server at ${this.server.origin} (${messageOf(cause)})`,
+      { cause },
+    );
+  }
+
+  async #send(call: Call): Promise<IncomingMessage> {
+    const { server } = this;
+    const { agent, headers: proof } = await this.#credentials.get().catch((cause: unknown) => {
+      throw new UnreachableError(
+        `Could not get credentials for cluster "${this.cluster}": ${messageOf(cause).trim()}`,
+        { cause },
+      );
+    });
+    const method = METHODS[call.verb];
+    const query = Object.entries(call.query ?? {}).flatMap(([name, value]) =>
+      value === undefined ? [] : [`${name}=${encodeURIComponent(value)}`],
+    );
+    const body = call.body === undefined ? undefined : textOf(call.body);
+    const headers: Record<string, string | number> = { accept: "application/json", "user-agent": "reckon", ...proof };
+    if (body !== undefined) {
+      headers["content-type"] = call.contentType ?? "application/json";
+      headers["content-length"] = Buffer.byteLength(body);
+    }
+    const count = (code: string | number): void => this.#requests?.inc({ code, host: server.host, method });
+
+    call.beforeSend?.();
+    return new Promise((resolve, reject) => {
+      const request = (server.protocol === "http:" ? httpRequest : httpsRequest)({
+        agent,
+        method,
+        headers,
+        host: server.hostname.replace(/^\[|\]$/g, ""),
+        port: server.port,
+        path:
+          server.pathname.replace(/\/$/, "") + pathOf(call.resource) + (query.length > 0 ? `?${query.join("&")}` : ""),
+        signal: call.signal,
+        maxHeaderSize: LARGEST_HEADERS,
+        timeout: call.silenceMs ?? 65_000,
+      });
+      let response: IncomingMessage | undefined;
+      request.on("response", (arrived) => {
+        count(arrived.statusCode ?? 0);
+        resolve((response = arrived));
+      });
+      request.on("timeout", () => {
+        this.#credentials.dropIdleConnections();
+        (response ?? request).destroy(new Error("the connection went silent"));
+      });
+      request.on("error", (cause) => {
+        if (response) return;
+        count("<error>");
+        reject(this.unreachable(call, cause));
+      });
+      request.end(body);
+    });
+  }
+}

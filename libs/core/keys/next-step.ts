@@ -1,0 +1,59 @@
+import type { RunOutcome } from "../../protocol/decision.js";
+import type { Result } from "../../protocol/result.js";
+
+const FIRST_BACKOFF_MS = 5;
+const LONGEST_BACKOFF_MS = 1_000_000;
+/** A run that blocked the process stalled every other key too, so it does not get the quick first retries. */
+const BLOCKED_BACKOFF_MS = 30_000;
+/** Conflicts in a row that are simply run again. More than this is a fight, and backs off like a failure. */
+const FREE_CONFLICTS = 5;
+
+/** What happens to a key after a run. */
+export type NextStep =
+  | { readonly type: "rest" }
+  /** At once. After a conflict the key keeps its timer and its count of failures. */
+  | { readonly type: "again"; readonly cause: "conflict" | "requeue" }
+  | { readonly type: "sleep"; readonly delayMs: number }
+  | { readonly type: "retry"; readonly delayMs: number; readonly error: string }
+  | { readonly type: "give-up"; readonly error: string }
+  /** The key is still unfinished, and is its next owner's to run. */
+  | { readonly type: "hand-over" };
+
+/** The delay after a failure that follows `attempt` earlier ones. */
+export function backoffMs(attempt: number): number {
+  return Math.min(FIRST_BACKOFF_MS * 2 ** attempt, LONGEST_BACKOFF_MS);
+}
+
+/** `result` is that of the run's last writes, if it had any. `history` counts what came before this run. */
+export function nextStep(
+  outcome: RunOutcome,
+  result: Pick<Result, "status" | "message"> | undefined,
+  history: { readonly attempt: number; readonly conflicts: number },
+): NextStep {
+  const retry = (error: string, atLeastMs = 0): NextStep => ({
+    type: "retry",
+    delayMs: Math.max(backoffMs(history.attempt), atLeastMs),
+    error,
+  });
+  const conflict = (error: string): NextStep =>
+    history.conflicts < FREE_CONFLICTS ? { type: "again", cause: "conflict" } : retry(error);
+
+  if (result?.status === "fenced") return { type: "hand-over" };
+  if (result?.status === "failed") return retry(result.message ?? "A write failed.");
+  if (result?.status === "conflict" && outcome.type !== "error") return conflict(result.message ?? "Conflict.");
+  switch (outcome.type) {
+    case "done":
+      return { type: "rest" };
+    case "requeue":
+      return outcome.afterMs > 0 ? { type: "sleep", delayMs: outcome.afterMs } : { type: "again", cause: "requeue" };
+    case "conflict":
+      return conflict(outcome.message);
+    case "error":
+      return retry(outcome.message);
+    case "terminal":
+      return { type: "give-up", error: outcome.message };
+    case "aborted":
+      if (outcome.reason === "handover") return { type: "hand-over" };
+      return retry(outcome.message, outcome.reason === "blocked" ? BLOCKED_BACKOFF_MS : 0);
+  }
+}

@@ -1,0 +1,48 @@
+import type { Cause } from "../../protocol/decision.js";
+import { FORMAT } from "../../protocol/format.js";
+import type { Timer } from "../../protocol/timer.js";
+import type { NextStep } from "./next-step.js";
+
+/** A delayed trigger. */
+export interface Wake {
+  readonly dueAtMs: number;
+  readonly cause: Cause;
+}
+
+/** Delayed triggers merge to the earliest. Returns `timer` itself if it already is. */
+export function withWake(key: string, timer: Timer | undefined, wake: Wake): Timer {
+  if (timer?.dueAtMs !== undefined && timer.dueAtMs <= wake.dueAtMs) return timer;
+  return { v: FORMAT, key, attempt: 0, ...timer, ...wake };
+}
+
+/** A finished run replaces the key's timer. The caller merges in any delayed trigger that came during the run. */
+export function timerAfterRun(
+  key: string,
+  timer: Timer | undefined,
+  step: NextStep,
+  run: string,
+  nowMs: number,
+): Timer | undefined {
+  const attempt = (timer?.attempt ?? 0) + 1;
+  switch (step.type) {
+    case "rest":
+      return undefined;
+    case "again":
+      return step.cause === "conflict" ? timer : undefined;
+    case "hand-over":
+      return timer;
+    case "sleep":
+      return { v: FORMAT, key, attempt: 0, dueAtMs: Math.ceil(nowMs + step.delayMs), cause: { type: "requeue", run } };
+    case "retry":
+      return {
+        v: FORMAT,
+        key,
+        attempt,
+        dueAtMs: nowMs + step.delayMs,
+        cause: { type: "retry", run },
+        error: step.error,
+      };
+    case "give-up":
+      return { v: FORMAT, key, attempt: 0, cause: { type: "retry", run }, error: step.error };
+  }
+}

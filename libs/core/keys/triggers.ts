@@ -1,0 +1,150 @@
+import { keyOf } from "../../protocol/key.js";
+import type { Log } from "../../sdk/context.js";
+import { delayMs } from "../../sdk/duration.js";
+import type { HandlerContext } from "../../sdk/input.js";
+import { groupOf } from "../../sdk/kind.js";
+import { controllerOf, type KubeObject, type ObjectKey } from "../../sdk/object.js";
+import type { WatchEvent } from "../../sdk/predicate.js";
+import { describeError } from "../controller/errors.js";
+import type { Input, Plan } from "../controller/plan.js";
+import { StateReader, type ViewProvider } from "../view/reader.js";
+import { InvalidObjectError, typed } from "../view/typed.js";
+
+export type Request =
+  | { readonly type: "now" | "reset-backoff"; readonly key: string }
+  | { readonly type: "after"; readonly key: string; readonly delayMs: number };
+
+export interface Routing {
+  /** In the order made. */
+  readonly requests: readonly Request[];
+  /** If there are no requests: the filters that dropped the event. Empty for a source that is only read. */
+  readonly dropped: readonly string[];
+}
+
+export interface TriggerHost {
+  readonly view: ViewProvider;
+  readonly log: Log;
+  nowMs(): number;
+  random(): number;
+}
+
+const LONGEST_KEY = 4096;
+
+function checkedKey(plan: Plan, key: ObjectKey): string {
+  const { namespaced, kind } = plan.primary.kind;
+  const parts: unknown[] = namespaced ? [key?.namespace, key?.name] : [key?.name];
+  if (!parts.every((part) => typeof part === "string" && /^[^/]+$/.test(part) && part.length <= LONGEST_KEY)) {
+    throw new TypeError(
+      `${JSON.stringify(key)} is not the key of a ${kind}. Give { name${namespaced ? ", namespace" : ""} }.`,
+    );
+  }
+  return keyOf(namespaced ? key : { name: key.name });
+}
+
+function ownerKey({ primary }: Plan, child: KubeObject): ObjectKey | undefined {
+  const owner = controllerOf(child);
+  if (owner?.kind !== primary.kind.kind || groupOf(owner.apiVersion) !== groupOf(primary.kind.apiVersion))
+    return undefined;
+  const { namespace } = child.metadata;
+  return primary.kind.namespaced && namespace === undefined ? undefined : { name: owner.name, namespace };
+}
+
+/** The event as the input's kind types it. Becoming valid reads as a create. */
+function typedEvent({ kind }: Input, event: WatchEvent): WatchEvent | InvalidObjectError {
+  const object = typed(kind, event.object);
+  if (object instanceof InvalidObjectError) return object;
+  if (event.type !== "update") return { type: event.type, object };
+  const old = typed(kind, event.old);
+  return old instanceof InvalidObjectError ? { type: "create", object } : { type: "update", old, object };
+}
+
+/** A declared finalizer must be added and released whatever the predicate says. */
+function finalizerNeedsRun({ definition }: Plan, event: WatchEvent): boolean {
+  if (!definition.finalizer || event.type === "delete") return false;
+  const { name } = definition.finalizer;
+  const has = ({ metadata }: KubeObject): boolean => metadata.finalizers?.includes(name) ?? false;
+  const old = event.type === "update" ? event.old : undefined;
+  return event.object.metadata.deletionTimestamp === undefined
+    ? old !== undefined && has(old) && !has(event.object)
+    : has(event.object) && old?.metadata.deletionTimestamp === undefined;
+}
+
+function handlerContext(
+  plan: Plan,
+  host: TriggerHost,
+  input: Input,
+  object: KubeObject,
+  requests: Request[],
+): HandlerContext {
+  const reader = new StateReader({ plan, view: host.view, log: host.log, namespace: object.metadata.namespace });
+  const checked = (key: ObjectKey): string => {
+    const text = checkedKey(plan, key);
+    // Only the owner of an object's partition sees its `for` events, and it could not queue another partition's key.
+    if (input.role !== "for" || text === keyOf(object.metadata)) return text;
+    throw new Error("A `for` handler can enqueue only its own object. Map to other keys in `watches`.");
+  };
+  return {
+    settings: plan.settings,
+    log: host.log,
+    now: () => new Date(host.nowMs()),
+    random: () => host.random(),
+    get: (kind, name, namespace) => reader.get(kind, name, namespace),
+    list: (kind, query) => reader.list(kind, query),
+    enqueue: (key) => void requests.push({ type: "now", key: checked(key) }),
+    enqueueAfter(key, delay) {
+      const ms = delayMs(delay);
+      requests.push(ms > 0 ? { type: "after", key: checked(key), delayMs: ms } : { type: "now", key: checked(key) });
+    },
+    resetBackoff: (key) => void requests.push({ type: "reset-backoff", key: checked(key) }),
+  };
+}
+
+/** Adds the input's requests for this event. Returns the name of the filter to blame if there are none. */
+function consult(plan: Plan, host: TriggerHost, input: Input, raw: WatchEvent, requests: Request[]): string {
+  const { role, when, map, handler } = input;
+  const event = typedEvent(input, raw);
+  if (event instanceof InvalidObjectError) {
+    if (role !== "owns") throw event;
+  } else if (when && !when(event, plan.settings)) {
+    return when.name && when.name !== "when" ? `${role}.when (${when.name})` : `${role}.when`;
+  } else if (handler ?? map) {
+    const ctx = handlerContext(plan, host, input, event.object, requests);
+    handler?.(event, ctx);
+    for (const object of event.type === "update" ? [event.old, event.object] : [event.object]) {
+      for (const key of [map?.(object, ctx) ?? []].flat()) ctx.enqueue(key);
+    }
+    return `${role}.${handler ? "handler" : "map"} (enqueued nothing)`;
+  }
+  if (role === "for") requests.push({ type: "now", key: keyOf(raw.object.metadata) });
+  else {
+    for (const child of raw.type === "update" ? [raw.old, raw.object] : [raw.object]) {
+      const key = ownerKey(plan, child);
+      if (key) requests.push({ type: "now", key: checkedKey(plan, key) });
+    }
+  }
+  return `owns (its controller owner is no ${plan.primary.kind.kind})`;
+}
+
+/** Passes one event of one source through the controller's predicates and handlers. It never throws. */
+export function route(plan: Plan, host: TriggerHost, sourceId: string, event: WatchEvent): Routing {
+  const requests: Request[] = [];
+  const filters: string[] = [];
+  for (const input of plan.inputs) {
+    if (input.source.id !== sourceId || input.role === "reads") continue;
+    let mustRun = input.role === "for" && finalizerNeedsRun(plan, event);
+    try {
+      filters.push(consult(plan, host, input, event, requests));
+    } catch (error) {
+      const message = describeError(error);
+      filters.push(`${input.role} (${message})`);
+      // A needless run is harmless and a missed one is not. The run also reports a `for` object that is invalid.
+      mustRun = input.role === "for";
+      if (!(mustRun && error instanceof InvalidObjectError)) {
+        const object = keyOf(event.object.metadata);
+        host.log.error({ kind: input.kind.kind, object }, `A trigger in \`${input.role}\` failed: ${message}`);
+      }
+    }
+    if (mustRun) requests.push({ type: "now", key: keyOf(event.object.metadata) });
+  }
+  return { requests, dropped: requests.length === 0 ? filters : [] };
+}

@@ -1,0 +1,165 @@
+import type { RunOutcome, RunRecord } from "../../protocol/decision.js";
+import { objectId } from "../../protocol/key.js";
+import type { Result } from "../../protocol/result.js";
+import type { Write } from "../../protocol/write.js";
+import type { Finalizer, Gone } from "../../sdk/controller.js";
+import { delayMs } from "../../sdk/duration.js";
+import { ConflictError, TerminalError } from "../../sdk/errors.js";
+import { fieldOf } from "../../sdk/merge-patch.js";
+import type { KubeObject } from "../../sdk/object.js";
+import { requeueAfter } from "../../sdk/outcome.js";
+import { describeError, UndeclaredError } from "../controller/errors.js";
+import type { Plan } from "../controller/plan.js";
+import { InvalidObjectError, typed } from "../view/typed.js";
+import type { WriteRules } from "../writes/write-rules.js";
+import { reportInvalid } from "./invalid-object.js";
+import { RunContext, type RunHost } from "./run-context.js";
+
+export interface RunReport extends Pick<
+  RunRecord,
+  "phase" | "reads" | "clock" | "effects" | "outcome" | "rules" | "needless"
+> {
+  /** The writes that no flush has sent. */
+  readonly writes: Write[];
+  /** What was thrown, with its stack. */
+  readonly error?: unknown;
+}
+
+export type AbortReason = Extract<RunOutcome, { type: "aborted" }>["reason"];
+
+const LONGEST_MESSAGE = 4000;
+
+function outcomeOfValue(value: unknown): RunOutcome {
+  if (value === undefined || value === null) return { type: "done" };
+  const afterMs = fieldOf(value, "requeueAfterMs");
+  if (typeof afterMs === "number") return { type: "requeue", afterMs: delayMs(afterMs) };
+  throw new TypeError(`The run returned a value of type ${typeof value}. Return nothing, or requeueAfter("10m").`);
+}
+
+function outcomeOfError(error: unknown, { strict }: WriteRules): RunOutcome {
+  const message = describeError(error).slice(0, LONGEST_MESSAGE);
+  if (error instanceof ConflictError) return { type: "conflict", message };
+  const terminal = error instanceof TerminalError && (strict || !(error instanceof UndeclaredError));
+  return { type: terminal ? "terminal" : "error", message };
+}
+
+/** One run of one key. This is all that a worker, a replay and the test kit do to run a controller. */
+export class Run {
+  /** Settles once the run has ended and none of its flushes is under way. It never rejects. */
+  readonly report: Promise<RunReport>;
+  readonly #context: RunContext;
+  #quiet = false;
+  #resolve: ((report: RunReport | Promise<RunReport>) => void) | undefined;
+
+  constructor(
+    private readonly plan: Plan,
+    private readonly host: RunHost,
+  ) {
+    this.#context = new RunContext(plan, host);
+    this.report = new Promise((resolve) => (this.#resolve = resolve));
+  }
+
+  get ended(): boolean {
+    return this.#resolve === undefined;
+  }
+
+  /** It has ended, and has nothing for a writer. */
+  get endedQuietly(): boolean {
+    return this.#quiet;
+  }
+
+  /** Calls the controller. A synchronous controller has ended when this returns. */
+  start(): this {
+    const fail = (error: unknown): void => this.#end(outcomeOfError(error, this.#context.rules), error);
+    const finish = (value: unknown): void => this.#end(outcomeOfValue(value));
+    try {
+      const value = this.#call();
+      if (value instanceof Promise) value.then(finish).catch(fail);
+      else finish(value);
+    } catch (error) {
+      fail(error);
+    }
+    return this;
+  }
+
+  /** Ends the run now, and drops its unsent writes. The controller's code may go on, but its `ctx` is closed. */
+  abort(reason: AbortReason, message: string): void {
+    this.#end({ type: "aborted", reason, message });
+  }
+
+  /** Takes in the result of the report's writes. */
+  answered(result: Pick<Result, "writes">): void {
+    this.#context.outbox.answered(result);
+  }
+
+  #end(outcome: RunOutcome, error?: unknown): void {
+    const resolve = this.#resolve;
+    if (!resolve) return;
+    this.#resolve = undefined;
+    const { outbox, reads, clock, effects, receipts, rules } = this.#context;
+    this.#context.close();
+    this.#quiet = outbox.empty;
+    const report = (): RunReport => ({
+      phase: this.#context.phase,
+      reads,
+      clock,
+      effects: effects.records.map((effect) => ({ ...effect, steps: [...effect.steps] })),
+      outcome,
+      writes: outcome.type === "aborted" ? [] : outbox.take(),
+      needless: receipts.needless.length > 0 ? receipts.needless : undefined,
+      rules: rules.version,
+      error,
+    });
+    resolve(outbox.flushing ? outbox.flushing.then(report) : report());
+  }
+
+  #call(): unknown {
+    const { definition, primary } = this.plan;
+    const { ctx, reader } = this.#context;
+    const { logged, object: stored } = reader.own(this.host.key);
+    if (!stored) {
+      if (!definition.gone) return undefined;
+      this.#context.phase = "gone";
+      return definition.gone(this.#gone(logged), ctx);
+    }
+    this.#context.own = stored;
+    const object = typed(primary.kind, stored);
+    if (object instanceof InvalidObjectError)
+      throw this.#context.rules.strict ? reportInvalid(this.plan, ctx, stored, object) : object;
+    const { finalizer } = definition;
+    const { finalizers = [], deletionTimestamp } = object.metadata;
+    if (finalizer && deletionTimestamp !== undefined) {
+      return finalizers.includes(finalizer.name) ? this.#cleanUp(finalizer, object) : undefined;
+    }
+    if (finalizer && !finalizers.includes(finalizer.name)) {
+      // A run of its own, so that nothing that would need cleaning up can happen before the finalizer is stored.
+      this.#context.phase = "add-finalizer";
+      ctx.patch(object, { metadata: { finalizers: [...finalizers, finalizer.name] } });
+      return requeueAfter(0);
+    }
+    this.#context.phase = "reconcile";
+    return definition.reconcile(object, ctx);
+  }
+
+  async #cleanUp(finalizer: Finalizer, object: KubeObject): Promise<unknown> {
+    const { ctx, known } = this.#context;
+    this.#context.phase = "cleanup";
+    const outcome: unknown = await finalizer.cleanup(object, ctx);
+    if (outcome !== undefined && outcome !== null) return outcome;
+    const remaining = known.of(object).object.metadata.finalizers?.filter((name) => name !== finalizer.name);
+    ctx.patch(object, { metadata: { finalizers: remaining } });
+    return undefined;
+  }
+
+  /** `logged` is set if only the overlay hides the object: this key's own write deleted or unselected it. */
+  #gone(logged: KubeObject | undefined): Gone {
+    const { kind } = this.plan.primary;
+    const { tombstone, key } = this.host;
+    const observed = this.#context.overlay.get(objectId(kind, key));
+    const elsewhere = observed && "object" in observed ? observed.object : undefined;
+    const state = elsewhere ?? logged ?? tombstone?.object;
+    const last = state && typed(kind, state);
+    if (!last || last instanceof InvalidObjectError) return { reason: "unknown" };
+    return { reason: elsewhere || (!logged && tombstone?.unselected) ? "unselected" : "deleted", last };
+  }
+}

@@ -1,0 +1,83 @@
+import type { Fold } from "../../../services/reconciler/source-feed.js";
+import type { ResultRef } from "../../protocol/decision.js";
+import { isAtLeast, objectId, parseKey } from "../../protocol/key.js";
+import type { Result, ObservedState } from "../../protocol/result.js";
+import type { Input, Plan } from "../controller/plan.js";
+import { inScope } from "./overlay.js";
+
+export interface Laid {
+  readonly observed: ObservedState;
+  readonly ref: ResultRef;
+  /** The latest version of the object that the API server has shown this key. */
+  readonly version: string | undefined;
+}
+
+/** For each key of one partition: the responses to its writes that the log has not caught up with. */
+export class Overlays {
+  readonly #byKey = new Map<string, Map<string, Laid>>();
+
+  constructor(
+    private readonly plan: Plan,
+    private readonly folds: ReadonlyMap<string, Fold>,
+  ) {}
+
+  keys(): Iterable<string> {
+    return this.#byKey.keys();
+  }
+
+  of(key: string): Laid[] {
+    return [...(this.#byKey.get(key)?.values() ?? [])];
+  }
+
+  /** The position in RESULTS before the earliest response that is still needed. */
+  get resultsAfter(): number {
+    let after = Infinity;
+    for (const laid of this.#byKey.values()) for (const { ref } of laid.values()) after = Math.min(after, ref.seq - 1);
+    return after;
+  }
+
+  lay({ key, run, part, writes }: Result, seq: number): void {
+    for (const [index, { saw: observed }] of writes.entries()) {
+      if (!observed) continue;
+      const laid = this.#byKey.get(key) ?? new Map<string, Laid>();
+      const before = laid.get(observed.id)?.version;
+      const version = "object" in observed ? observed.object.metadata.resourceVersion : before;
+      if ("object" in observed && version && before && !isAtLeast(version, before)) continue;
+      this.#byKey.set(key, laid.set(observed.id, { observed, ref: { seq, run, part, index }, version }));
+    }
+  }
+
+  /**
+   * Drops what the log has caught up with. Returns the run that wrote an object which the log will never show, as when
+   * it was deleted while the watch was down: no event will tell the key, so the caller must run it.
+   */
+  prune(key: string): string | undefined {
+    const laid = this.#byKey.get(key);
+    let unseenFrom: string | undefined;
+    for (const [id, one] of laid ?? []) {
+      const verdicts = this.plan.inputs.map((input) => this.#judge(input, key, one));
+      if (verdicts.includes("behind")) continue;
+      laid?.delete(id);
+      if (verdicts.includes("unseen")) unseenFrom = one.ref.run;
+    }
+    if (laid?.size === 0) this.#byKey.delete(key);
+    return unseenFrom;
+  }
+
+  #judge(input: Input, ownKey: string, { observed, version }: Laid): "behind" | "done" | "unseen" {
+    const prefix = objectId(input.kind, "");
+    const fold = this.folds.get(input.source.id);
+    if (!fold || !observed.id.startsWith(prefix)) return "done";
+    const key = observed.id.slice(prefix.length);
+    const { namespace } = input.source;
+    if ((input.role === "for" && key !== ownKey) || (namespace !== undefined && namespace !== parseKey(key).namespace))
+      return "done";
+
+    const logged = fold.store.get(key)?.object.metadata;
+    if ("goneUid" in observed && logged?.uid === observed.goneUid) return "behind";
+    const seen = logged?.resourceVersion ?? fold.tombstones.get(key)?.resourceVersion;
+    if (version === undefined || (seen !== undefined && isAtLeast(seen, version))) return "done";
+    if (!isAtLeast(fold.version, version)) return "behind";
+    return "object" in observed && input.role !== "reads" && inScope(input, observed.object) ? "unseen" : "done";
+  }
+}

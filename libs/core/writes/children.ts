@@ -1,0 +1,79 @@
+// Who may have which child. A run asks this of its view, and the writer asks it again of the API server.
+import { appliedBy, type Applied } from "../../protocol/applied.js";
+import { keyOf } from "../../protocol/key.js";
+import type { Write } from "../../protocol/write.js";
+import { groupOf } from "../../sdk/kind.js";
+import { fieldOf } from "../../sdk/merge-patch.js";
+import { controllerOf, type KubeObject, type OwnerReference } from "../../sdk/object.js";
+import { sameKind, type Plan } from "../controller/plan.js";
+import { inScope } from "../view/overlay.js";
+import { refusalOf } from "./permissions.js";
+
+const FOREGROUND = "foregroundDeletion";
+
+/** The reference to this owner in an object, a draft or a merge patch. */
+export function referenceIn(child: unknown, uid: string): OwnerReference | undefined {
+  const references = fieldOf(fieldOf(child, "metadata"), "ownerReferences");
+  return Array.isArray(references) ? references.find((one) => fieldOf(one, "uid") === uid) : undefined;
+}
+
+/** Whether the garbage collector is deleting this owner's children, and waits for those that block it. */
+export function awaitsChildren({ metadata }: KubeObject): boolean {
+  return metadata.deletionTimestamp !== undefined && metadata.finalizers?.includes(FOREGROUND) === true;
+}
+
+/**
+ * Why an owner takes no child now, if it takes none. `existing` is the child as it is stored. Once orphaning is over,
+ * only the missing reference shows that it happened, so an owner that is being deleted in any way adopts nothing.
+ */
+export function whyNoChild(owner: KubeObject, existing: KubeObject | undefined): string | undefined {
+  const { deletionTimestamp, finalizers = [], uid } = owner.metadata;
+  if (deletionTimestamp === undefined) return undefined;
+  const name = `${owner.kind} ${keyOf(owner.metadata)}`;
+  if (awaitsChildren(owner)) return `the children of ${name} are being deleted`;
+  if (finalizers.includes("orphan")) return `the children of ${name} are being orphaned`;
+  return existing && !referenceIn(existing, uid) ? `${name} is being deleted, and adopts nothing` : undefined;
+}
+
+/** Two controllers that both claim a child would overwrite each other for ever. */
+export function whyTaken(child: KubeObject, draft: object): string | undefined {
+  const [current, wanted] = [controllerOf(child), controllerOf(draft as KubeObject)];
+  if (!current || !wanted) return undefined;
+  const sameGroup = groupOf(current.apiVersion) === groupOf(wanted.apiVersion);
+  if (sameGroup && current.kind === wanted.kind && current.name === wanted.name) return undefined;
+  return `${child.kind} ${keyOf(child.metadata)} is already controlled by ${current.kind} ${current.name}. Give the child another name.`;
+}
+
+/**
+ * For a write that was to make a child, and met an object that no input's selector shows, as when a label was removed:
+ * no later run would see it either. If the object is this controller's, an apply is made all the same, and after a
+ * create it gets its labels back. Gives that write, why there is none, or `undefined` if the object is not hidden.
+ */
+export function repairOfHidden(
+  plan: Plan,
+  write: Write,
+  { object, applied }: { readonly object: KubeObject; readonly applied?: Applied },
+): Exclude<Write, { verb: "event" }> | string | undefined {
+  if (write.verb !== "create" && !(write.verb === "apply" && write.absent)) return undefined;
+  const draft = write.body as unknown as KubeObject;
+  const inputs = plan.inputs.filter(({ kind, role }) => role !== "for" && sameKind(kind, write.target));
+  const isShown = (one: KubeObject): boolean => inputs.some((input) => inScope(input, one));
+  if (!isShown(draft) || isShown(object)) return undefined;
+
+  const guard = { uid: object.metadata.uid, resourceVersion: object.metadata.resourceVersion };
+  const owner = controllerOf(draft)?.uid;
+  const hasSameOwner = owner !== undefined && owner === controllerOf(object)?.uid;
+  if (write.verb === "apply" && (hasSameOwner || appliedBy(plan.name, applied)))
+    return whyTaken(object, draft) ?? { ...write, absent: undefined, ...guard };
+  const selected = new Set(inputs.flatMap(({ requirements }) => requirements.map(({ key }) => key)));
+  const labels = Object.fromEntries([...selected].map((key) => [key, fieldOf(draft.metadata.labels, key) ?? null]));
+  const patch = {
+    verb: "patch",
+    target: write.target,
+    type: "merge",
+    body: { metadata: { labels } },
+    ...guard,
+  } as const;
+  if (hasSameOwner && !refusalOf(plan, patch)) return patch;
+  return `${object.kind} ${keyOf(object.metadata)} already exists, without the labels that ${plan.name} selects. Label it, delete it, or give the child another name.`;
+}

@@ -1,0 +1,197 @@
+import { appliedBy } from "../../protocol/applied.js";
+import { compiled } from "../../protocol/compiled.js";
+import { keyOf } from "../../protocol/key.js";
+import { targetId, writeSchema, type Write } from "../../protocol/write.js";
+import { mergeCondition, type Condition, type StoredCondition } from "../../sdk/conditions.js";
+import type { CreateOptions, DeleteOptions, EventDraft, GuardOptions, PatchOptions } from "../../sdk/context.js";
+import { TerminalError } from "../../sdk/errors.js";
+import type { Kind } from "../../sdk/kind.js";
+import { fieldOf, isJsonObject } from "../../sdk/merge-patch.js";
+import type { KubeObject, ObjectKey } from "../../sdk/object.js";
+import { isKind } from "../controller/definition.js";
+import { UndeclaredError } from "../controller/errors.js";
+import { explainIssues } from "../controller/issues.js";
+import { writableKind } from "../controller/plan.js";
+import type { WriteFlags } from "../run/outbox.js";
+import { generatedName } from "../run/random.js";
+import { inScope } from "../view/overlay.js";
+import type { StateReader } from "../view/reader.js";
+import type { Snapshots } from "../view/snapshot.js";
+import { whyTaken } from "./children.js";
+import { storableCondition } from "./conditions.js";
+import { checkStringData, completeDraft, targetOf, type Body } from "./draft.js";
+import { patchesSpec, type Known, type KnownObjects } from "./known-objects.js";
+import { OwnerRules, type OwnerRulesOptions } from "./owner-rules.js";
+import { sameObject } from "./patches.js";
+import { refusalOf } from "./permissions.js";
+import { inexactIn } from "./values.js";
+
+export interface WriteBuilderOptions extends OwnerRulesOptions {
+  readonly key: ObjectKey;
+  readonly reader: StateReader;
+  readonly known: KnownObjects;
+  readonly snapshots: Snapshots;
+  readonly now: () => Date;
+  readonly nameRandom: () => number;
+  readonly emit: (write: Write, before: Known | undefined, flags?: WriteFlags) => void;
+}
+
+/** Turns the `ctx` write calls into checked, guarded writes, and drops those that would change nothing. */
+export class WriteBuilder {
+  readonly #owners: OwnerRules;
+
+  constructor(private readonly options: WriteBuilderOptions) {
+    this.#owners = new OwnerRules(options);
+  }
+
+  create(kind: Kind, draft: unknown, { owner, force }: CreateOptions = {}): void {
+    const { target, body } = this.#complete("create", kind, draft, owner);
+    const write = this.#checked({ verb: "create", target, body: this.#owners.unblocking(body, owner, undefined) });
+    const admitted = force ? write : this.#owners.admit(write, owner, undefined);
+    if (admitted) this.options.emit(admitted, undefined);
+  }
+
+  apply(kind: Kind, draft: unknown, { owner, guard = true, force = false }: CreateOptions & GuardOptions = {}): void {
+    const { plan, reader, known, rules, emit } = this.options;
+    const { target, body: completed } = this.#complete("apply", kind, draft, owner);
+    const bare = this.#checked({ verb: "apply", target, body: completed });
+    const { seenBy, object } = reader.peek(kind, target);
+    const applied = object && reader.appliedTo(object);
+    const fields = this.#owners.unblocking(completed, owner, object);
+    const body = rules.withDigest(kind, fields, { controller: plan.name, object, applied });
+
+    if (object) {
+      const taken = owner && whyTaken(object, body);
+      if (taken) throw new Error(taken);
+      const entry = appliedBy(plan.name, applied);
+      if (!force && !known.hasUnsent(targetId(target)) && rules.isApplied(kind, body, object, entry)) return;
+    }
+    const before = object && known.of(object);
+    // Only an input that would show the object can vouch that there is none.
+    const absent = !object && guard && seenBy.some((input) => inScope(input, body as unknown as KubeObject));
+    const write = { ...bare, body, ...(object && before && guardOf(object, before, guard)), ...(absent && { absent }) };
+    const admitted = force ? write : this.#owners.admit(write, owner, object);
+    if (admitted) emit(admitted, before, { force });
+  }
+
+  patch(object: KubeObject, given: unknown, options: PatchOptions = {}, isCondition = false): void {
+    const { known, rules, emit } = this.options;
+    const { type = "merge", subresource, guard = true, force = false } = options;
+    const body = this.#exact("The patch", given);
+    if (type === "json" ? !Array.isArray(body) : !isJsonObject(body)) {
+      throw new TypeError('ctx.patch needs an object as its body, or a list of operations with { type: "json" }.');
+    }
+    const kind = this.#kindOf("patch", object);
+    const before = known.of(object);
+    const write = this.#checked({
+      verb: "patch",
+      target: targetOf(kind, object.metadata),
+      type,
+      ...(subresource !== undefined && { subresource }),
+      body: body as Body,
+      ...guardOf(object, before, guard),
+    });
+    if (force) return emit(write, before, { force });
+    const certain = before.exact && !(rules.strict && before.specPatched && patchesSpec(write));
+    const after = certain && (subresource ?? "status") === "status" && rules.predictPatch(kind, before.object, write);
+    if (after && sameObject(after, before.object)) return;
+    const admitted = this.#owners.admit(write, undefined, before.stored ?? object);
+    if (admitted) emit(admitted, before, { isCondition });
+  }
+
+  delete(
+    object: KubeObject,
+    { guard = true, force = false, propagationPolicy = "Background" }: DeleteOptions = {},
+  ): void {
+    const target = targetOf(this.#kindOf("delete", object), object.metadata);
+    const before = this.options.known.of(object);
+    const write = this.#checked({ verb: "delete", target, propagationPolicy, ...guardOf(object, before, guard) });
+    if (force || !before.exact || before.object.metadata.deletionTimestamp === undefined)
+      this.options.emit(write, before);
+  }
+
+  setCondition(object: KubeObject, given: Condition): void {
+    const kind = this.#kindOf("setCondition", object);
+    if (typeof given?.type !== "string" || !["True", "False", "Unknown"].includes(given.status)) {
+      throw new TypeError('ctx.setCondition needs a type, and a status of "True", "False" or "Unknown".');
+    }
+    const { known, rules, now } = this.options;
+    const listed = fieldOf(fieldOf(known.of(object).object, "status"), "conditions");
+    const current = (Array.isArray(listed) ? listed : []) as StoredCondition[];
+    const storable = rules.strict ? storableCondition(kind, given) : given;
+    const condition = { observedGeneration: object.metadata.generation, ...storable };
+    const merged = mergeCondition(current, condition, now());
+    const existing = current.find(({ type }) => type === condition.type);
+    const body = { status: { conditions: rules.standsFor?.(existing, condition) ? current : merged } };
+    this.patch(object, body, { subresource: kind.statusSubresource ? "status" : undefined }, true);
+  }
+
+  event(object: KubeObject, { type, reason, message }: EventDraft): void {
+    checkObject("event", object);
+    const target = targetOf({ apiVersion: object.apiVersion, kind: object.kind, plural: "events" }, object.metadata);
+    const text = this.options.snapshots.of("The Event", message);
+    this.options.emit(
+      this.#checked({ verb: "event", target, uid: object.metadata.uid, type, reason, message: text }),
+      undefined,
+    );
+  }
+
+  #complete(call: string, kind: Kind, given: unknown, owner: KubeObject | undefined): ReturnType<typeof completeDraft> {
+    if (!isKind(kind)) throw new TypeError(`ctx.${call} needs a kind first, from \`kinds\` or \`defineKind\`.`);
+    if (owner !== undefined) checkObject(`${call}'s owner`, owner);
+    const draft = this.#exact(`The ${kind.kind}`, given) as Body | undefined;
+    if (this.options.rules.strict) checkStringData(kind, draft);
+    const { name, generateName, namespace } = draft?.metadata ?? {};
+    const resolved =
+      name ?? (call === "create" && generateName ? generatedName(generateName, this.options.nameRandom) : undefined);
+    if (!draft || resolved === undefined) throw new TypeError(`ctx.${call}(${kind.kind}) needs metadata.name.`);
+    const key = { name: resolved, namespace: namespace ?? owner?.metadata.namespace ?? this.options.key.namespace };
+    return completeDraft(kind, draft, key, owner);
+  }
+
+  /** A copy as JSON, of a value that the API server can store exactly. */
+  #exact(what: string, given: unknown): unknown {
+    const { snapshots, rules, run } = this.options;
+    const copy = snapshots.of(what, given);
+    const problem = rules.strict && inexactIn(given, run.own);
+    if (problem) throw new TerminalError(`${what} cannot be stored exactly: ${problem}`);
+    return copy;
+  }
+
+  #kindOf(call: string, object: KubeObject): Kind {
+    checkObject(call, object);
+    const { plan } = this.options;
+    const kind = writableKind(plan, object);
+    if (kind) return kind;
+    throw new UndeclaredError(
+      `${plan.name} did not declare that it writes ${object.kind}. Add the kind to its \`writes\`.`,
+    );
+  }
+
+  /** A malformed write must fail its own run here; on the bus it would spoil a whole batch. */
+  #checked<W extends Write>(write: W): W {
+    const { error } = compiled(writeSchema).safeParse(write);
+    if (error) throw new TypeError(`Bad ${write.verb}: ${explainIssues(error, writeSchema).join("; ")}`);
+    const refusal = refusalOf(this.options.plan, write);
+    if (refusal) throw new UndeclaredError(refusal);
+    return write;
+  }
+}
+
+function checkObject(call: string, object: KubeObject): void {
+  if (typeof object?.kind === "string" && typeof object.apiVersion === "string" && object.metadata?.name) return;
+  throw new TypeError(`ctx.${call} needs an object with apiVersion, kind and metadata, such as one from ctx.get.`);
+}
+
+function guardOf(
+  object: KubeObject,
+  { resourceVersion }: Known,
+  guard: boolean,
+): { uid?: string; resourceVersion?: string } {
+  const { uid } = object.metadata;
+  if (!guard) return uid === undefined ? {} : { uid };
+  if (uid && resourceVersion) return { uid, resourceVersion };
+  throw new TypeError(
+    `${object.kind} ${keyOf(object.metadata)} has no uid or resourceVersion to guard the write with. Read it first, or pass { guard: false }.`,
+  );
+}

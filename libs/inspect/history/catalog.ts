@@ -1,0 +1,33 @@
+// What a log says about itself: its sources, its members, and where its history begins.
+import { markerSchema } from "../../protocol/event.js";
+import type { Source } from "../../protocol/source.js";
+import { installationSchema, memberSchema, retentionSchema, type Horizon, type Member } from "../../protocol/state.js";
+import { subjects } from "../../protocol/subjects.js";
+import type { Decoded, History } from "./history.js";
+
+/** Every source that was ever listed, by ID. */
+export async function recordedSources(history: History): Promise<Map<string, Source>> {
+  const sources = new Map<string, Source>();
+  const options = { filter: subjects.allMarkers, from: "last-per-subject" } as const;
+  for await (const { value } of history.read("events", markerSchema, options))
+    sources.set(value.source.id, value.source);
+  return sources;
+}
+
+/** Each member's last heartbeat, however old. */
+export async function recordedMembers(history: History): Promise<Decoded<Member>[]> {
+  const members = new Map<string, Decoded<Member>>();
+  for await (const member of history.read("state", memberSchema, { filter: subjects.member("*") }))
+    members.set(member.value.id, member);
+  return [...members.values()];
+}
+
+/** `undefined` if nothing has been removed. */
+export async function historyFloor(history: History): Promise<Horizon | undefined> {
+  return (await history.one("state", subjects.retention, retentionSchema))?.value.floor;
+}
+
+/** It changes when the bus is found to have lost data. */
+export async function recordedGeneration(history: History): Promise<string | undefined> {
+  return (await history.one("state", subjects.installation, installationSchema))?.value.generation;
+}

@@ -1,0 +1,122 @@
+import { objectEventSchema, type ObjectEvent } from "../../protocol/event.js";
+import { changeId, isAtLeast, keyOf } from "../../protocol/key.js";
+import type { Source } from "../../protocol/source.js";
+import { subjects } from "../../protocol/subjects.js";
+import type { KubeObject } from "../../sdk/object.js";
+import { recordedSources } from "./catalog.js";
+import { diffObjects, type FieldChange } from "./diff.js";
+import type { Step } from "./field-path.js";
+import type { Decoded, History } from "./history.js";
+import { maskObject } from "./mask.js";
+import { sourcesOf, type ObjectRef } from "./object-name.js";
+
+/** One change to an object, however many sources saw it. Its values are masked. */
+export interface Change {
+  /** `unselected`: it left a selector, and may still exist. */
+  readonly type: "create" | "update" | "delete" | "unselected";
+  readonly atMs: number;
+  /** Its positions in EVENTS. */
+  readonly seqs: number[];
+  readonly uid: string;
+  readonly resourceVersion: string;
+  /** As the services log it. */
+  readonly change: string;
+  readonly manager?: string;
+  /** Found by a list, so it happened at some earlier time. */
+  readonly listed?: true;
+  /** The state before it is no longer kept, so there is no diff. */
+  readonly baseline?: true;
+  readonly fields: FieldChange[];
+}
+
+/** What the API server calls a client that gave no name. */
+const UNNAMED_CLIENT = "unknown";
+
+export function changeOf(event: Decoded<ObjectEvent>, old: KubeObject | undefined, field?: readonly Step[]): Change {
+  const { type, object, unselected, manager, listed } = event.value;
+  const baseline = type === "update" && !old;
+  return {
+    type: unselected ? "unselected" : type,
+    atMs: event.atMs,
+    seqs: [event.seq],
+    uid: object.metadata.uid,
+    resourceVersion: object.metadata.resourceVersion,
+    change: changeId(object),
+    // A delete carries the last state, whose manager is not the one who deleted it.
+    manager: type === "delete" || manager === UNNAMED_CLIENT ? undefined : manager,
+    listed,
+    ...(baseline && { baseline }),
+    fields: type === "delete" || baseline ? [] : diffObjects(type === "update" ? old : undefined, object, field),
+  };
+}
+
+/** Entering or leaving one source's selector is an update to another source, which says more. */
+const DETAIL = { update: 2, create: 1, unselected: 0, delete: 0 };
+
+export interface ChangeOptions {
+  readonly untilMs?: number;
+  /** Diffs cover this field alone. */
+  readonly field?: readonly Step[];
+}
+
+/** All the changes to an object that the log still has, oldest first. `hasField` is true if any state had the field. */
+export async function changesOf(
+  history: History,
+  sources: readonly Source[],
+  ref: ObjectRef,
+  { untilMs, field }: ChangeOptions = {},
+): Promise<{ changes: Change[]; hasField: boolean }> {
+  const merged = new Map<string, Change>();
+  let hasField = false;
+  for (const source of sources) {
+    let old: KubeObject | undefined;
+    const options = { filter: subjects.event(source.id, keyOf(ref)), untilMs };
+    for await (const event of history.read("events", objectEventSchema, options)) {
+      const change = changeOf(event, old, field);
+      const { object, type } = event.value;
+      hasField ||= change.fields.length > 0 || (!old && diffObjects(undefined, object, field).length > 0);
+      // A deletion that a list found has the version of the change before it.
+      const ends =
+        change.type === "delete" || (type === "delete" && old?.metadata.resourceVersion === change.resourceVersion);
+      const id = `${change.uid} ${change.resourceVersion} ${ends}`;
+      const known = merged.get(id);
+      const repeated = type === "update" && old?.metadata.resourceVersion === change.resourceVersion;
+      const better =
+        known && !repeated && !change.baseline && (known.baseline ?? DETAIL[change.type] > DETAIL[known.type]);
+      if (!known) merged.set(id, change);
+      else {
+        const seqs = [...known.seqs, event.seq].sort((a, b) => a - b);
+        merged.set(id, { ...(better ? change : known), seqs, atMs: Math.min(known.atMs, change.atMs) });
+      }
+      old = type === "delete" ? undefined : object;
+    }
+  }
+  return { changes: [...merged.values()].sort((a, b) => (a.seqs[0] ?? 0) - (b.seqs[0] ?? 0)), hasField };
+}
+
+export type ObjectState =
+  /** For `deleted` and `unselected`, `object` is its last known state. */
+  | { readonly state: "present" | "deleted" | "unselected"; readonly sinceMs: number; readonly object: KubeObject }
+  /** The log has nothing about it from that early. */
+  | { readonly state: "unknown" };
+
+/** The object as it was at a time, masked. */
+export async function objectAt(history: History, ref: ObjectRef, atMs = Infinity): Promise<ObjectState> {
+  let newest: Decoded<ObjectEvent> | undefined;
+  for (const source of sourcesOf(await recordedSources(history), ref)) {
+    let last: Decoded<ObjectEvent> | undefined;
+    const options = { filter: subjects.event(source.id, keyOf(ref)), untilMs: atMs };
+    for await (const event of history.read("events", objectEventSchema, options)) last = event;
+    if (last && (!newest || supersedes(last.value, newest.value))) newest = last;
+  }
+  if (!newest) return { state: "unknown" };
+  const { type, unselected, object } = newest.value;
+  const state = type !== "delete" ? "present" : unselected ? "unselected" : "deleted";
+  return { state, sinceMs: newest.atMs, object: maskObject(object) };
+}
+
+function supersedes(a: ObjectEvent, b: ObjectEvent): boolean {
+  const [version, other] = [a.object.metadata.resourceVersion, b.object.metadata.resourceVersion];
+  if (version !== other) return isAtLeast(version, other);
+  return b.unselected === true || (a.type === "delete" && !a.unselected);
+}

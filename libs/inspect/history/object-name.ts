@@ -1,0 +1,134 @@
+import { UsageError } from "../../platform/usage-error.js";
+import { keyOf } from "../../protocol/key.js";
+import type { Source } from "../../protocol/source.js";
+import { subjects, token } from "../../protocol/subjects.js";
+import { groupOf } from "../../sdk/kind.js";
+import { recordedSources } from "./catalog.js";
+import type { History } from "./history.js";
+
+/** Names one object. It need not exist. */
+export interface ObjectRef {
+  readonly cluster: string;
+  readonly apiVersion: string;
+  readonly kind: string;
+  readonly namespace?: string;
+  readonly name: string;
+}
+
+/** An object as a person names it. */
+export interface ObjectQuery {
+  /** `deployment/web`, `deploy/web` or `deployments.apps/web`. */
+  readonly object: string;
+  /** If absent: `default` if the object is there, else the only namespace that has it. */
+  readonly namespace?: string;
+  readonly cluster?: string;
+}
+
+const SHORT_NAMES = new Map(
+  [
+    "cj=cronjobs cm=configmaps crd=customresourcedefinitions csr=certificatesigningrequests deploy=deployments",
+    "ds=daemonsets ep=endpoints ev=events hpa=horizontalpodautoscalers ing=ingresses limits=limitranges",
+    "netpol=networkpolicies no=nodes ns=namespaces pc=priorityclasses pdb=poddisruptionbudgets po=pods",
+    "pv=persistentvolumes pvc=persistentvolumeclaims quota=resourcequotas rc=replicationcontrollers rs=replicasets",
+    "sa=serviceaccounts sc=storageclasses sts=statefulsets svc=services",
+  ]
+    .flatMap((line) => line.split(" "))
+    .map((pair) => pair.split("=") as [string, string]),
+);
+
+/** For people: `deployment/web -n shop`. */
+export function describeObject({ kind, name, namespace }: Pick<ObjectRef, "kind" | "name" | "namespace">): string {
+  return `${kind.toLowerCase()}/${name}${namespace ? ` -n ${namespace}` : ""}`;
+}
+
+export function refIn({ cluster, apiVersion, kind }: Source, key: Pick<ObjectRef, "name" | "namespace">): ObjectRef {
+  return { cluster, apiVersion, kind, namespace: key.namespace, name: key.name };
+}
+
+/** One resource can be watched in several versions. */
+export function sameResource(a: Pick<Source, "apiVersion" | "kind">, b: Pick<Source, "apiVersion" | "kind">): boolean {
+  return a.kind === b.kind && groupOf(a.apiVersion) === groupOf(b.apiVersion);
+}
+
+export function sameObject(a: ObjectRef, b: ObjectRef): boolean {
+  return a.cluster === b.cluster && sameResource(a, b) && keyOf(a) === keyOf(b);
+}
+
+/** The sources that could hold the object. */
+export function sourcesOf(sources: ReadonlyMap<string, Source>, ref: ObjectRef): Source[] {
+  return [...sources.values()].filter(
+    (one) =>
+      one.cluster === ref.cluster && sameResource(one, ref) && (one.namespace ?? ref.namespace) === ref.namespace,
+  );
+}
+
+function isCalled({ apiVersion, kind, plural }: Source, type: string): boolean {
+  const [resource = "", ...rest] = type.toLowerCase().split(".");
+  const [group, version] = [groupOf(apiVersion), apiVersion.split("/").at(-1)];
+  const named = resource === kind.toLowerCase() || (SHORT_NAMES.get(resource) ?? resource) === plural;
+  return named && ["", group, version, `${version}.${group}`].includes(rest.join("."));
+}
+
+const distinct = (words: readonly string[]): string[] => [...new Set(words)].sort();
+const listed = (words: readonly string[]): string =>
+  words.slice(0, 20).join(", ") + (words.length > 20 ? `, and ${words.length - 20} more` : "");
+
+/** The recorded sources of the kind that the query names. Throws `UsageError`. */
+export function matchKind(all: Iterable<Source>, query: ObjectQuery): { sources: [Source, ...Source[]]; name: string } {
+  const [type, name, ...extra] = query.object.split("/");
+  if (!type || !name || extra.length > 0)
+    throw new UsageError(`"${query.object}" does not name an object. Write it like: deployment/web -n shop`);
+  const recorded = [...all];
+  const [first, ...others] = recorded.filter(
+    (one) => isCalled(one, type) && (query.cluster ?? one.cluster) === one.cluster,
+  );
+  if (!first) {
+    const kinds = distinct(recorded.map(({ plural, cluster }) => (query.cluster ? `${plural} (${cluster})` : plural)));
+    throw new UsageError(
+      `The log has no kind "${type}"${query.cluster ? ` in the cluster "${query.cluster}"` : ""}. ` +
+        (kinds.length > 0 ? `It has: ${listed(kinds)}.` : "It is empty: no watcher has listed anything yet."),
+    );
+  }
+  if (others.some((other) => !sameResource(other, first))) {
+    const kinds = distinct([first, ...others].map((one) => `${one.plural}.${groupOf(one.apiVersion) || "v1"}`));
+    throw new UsageError(`"${type}" could be any of: ${listed(kinds)}. Write one of those in its place.`);
+  }
+  return { sources: [first, ...others], name };
+}
+
+/** Finds the one object that the query names. Throws `UsageError` if the log has none, or several. */
+export async function findObject(history: History, query: ObjectQuery): Promise<ObjectRef> {
+  const { sources, name } = matchKind((await recordedSources(history)).values(), query);
+  const find = async (namespace: string | undefined): Promise<ObjectRef[]> => {
+    const found = new Map<string, ObjectRef>();
+    for (const source of sources) {
+      const exact = !source.namespaced || namespace !== undefined;
+      const key = { name, namespace: source.namespaced ? namespace : undefined };
+      const filter = exact ? subjects.event(source.id, keyOf(key)) : `${source.id}.*.*.${token(name)}`;
+      for await (const batch of history.log.events.scan({ filter, from: "last-per-subject", headersOnly: true })) {
+        for (const { subject } of batch) {
+          // A namespace's name is its own subject token.
+          const ref = refIn(source, exact ? key : { name, namespace: subject.split(".")[2] });
+          found.set(`${ref.cluster} ${ref.namespace}`, ref);
+        }
+      }
+    }
+    return [...found.values()];
+  };
+
+  const near = await find(query.namespace ?? "default");
+  const found = near.length > 0 ? near : await find(undefined);
+  const [only] = found;
+  if (only && found.length === 1 && (near.length > 0 || query.namespace === undefined)) return only;
+  const wanted = describeObject({ kind: sources[0].kind, name, namespace: query.namespace });
+  if (!only) throw new UsageError(`The log has no ${wanted}. Check the name, and that a controller watches it.`);
+  const clusters = distinct(found.map(({ cluster }) => cluster));
+  if (clusters.length > 1)
+    throw new UsageError(`${wanted} is in several clusters: ${listed(clusters)}. Choose one with --cluster.`);
+  const namespaces = listed(distinct(found.map(({ namespace }) => namespace ?? "")));
+  throw new UsageError(
+    query.namespace === undefined
+      ? `${wanted} is in several namespaces: ${namespaces}. Choose one with -n.`
+      : `The log has no ${wanted}. That name is in: ${namespaces}.`,
+  );
+}

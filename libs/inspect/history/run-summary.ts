@@ -1,0 +1,104 @@
+import type { Cause, Read, RunOutcome, RunRecord } from "../../protocol/decision.js";
+import { changeId, parseKey } from "../../protocol/key.js";
+import type { WriteResult } from "../../protocol/result.js";
+import { describeSource, type Source } from "../../protocol/source.js";
+import { describeWrite, type Write } from "../../protocol/write.js";
+import { maskValues, maskWrite } from "./mask.js";
+import { refIn, type ObjectRef } from "./object-name.js";
+import type { RecordedRun } from "./recorded-run.js";
+
+export interface WriteSummary {
+  /** `patch deployment/web status -n shop`. */
+  readonly description: string;
+  readonly write: Write;
+  /** `pending`: the log has no result. `fenced`: the worker had lost the key, so nothing was sent. */
+  readonly status: WriteResult["status"] | "pending" | "fenced";
+  readonly message?: string;
+  /** What the API server warned of, and what it ignored. */
+  readonly warnings?: readonly string[];
+  /** The version that it left. */
+  readonly change?: string;
+}
+
+export interface ReadSummary extends Read {
+  /** `configmaps in shop`. */
+  readonly from: string;
+  /** For a get. */
+  readonly object?: ObjectRef;
+}
+
+export interface EffectSummary {
+  readonly name: string;
+  readonly ended: "returned" | "threw" | "unfinished";
+  /** What it returned, or the message of what it threw. */
+  readonly value?: unknown;
+}
+
+/** A run as it is shown: masked, and with names in place of IDs. */
+export interface RunSummary {
+  readonly id: string;
+  readonly controller: string;
+  readonly revision: string;
+  readonly worker: string;
+  readonly key: string;
+  /** The key's object. */
+  readonly object?: ObjectRef;
+  readonly atMs: number;
+  /** These four are absent if the run is still going, or its worker died. */
+  readonly durationMs?: number;
+  readonly phase?: RunRecord["phase"];
+  readonly attempt?: number;
+  readonly outcome?: RunOutcome;
+  readonly causes: readonly Cause[];
+  readonly reads: readonly ReadSummary[];
+  /** How many objects it saw as its own earlier writes had left them, ahead of the log. */
+  readonly ownResults: number;
+  readonly effects: readonly EffectSummary[];
+  readonly writes: readonly WriteSummary[];
+}
+
+function writesOf({ parts, sealed }: RecordedRun): WriteSummary[] {
+  return parts.flatMap(({ writes, result }) =>
+    writes.map((write, index): WriteSummary => {
+      const { status = "pending", message, saw, warnings } = result?.writes[index] ?? {};
+      return {
+        description: describeWrite(write),
+        write: maskWrite(write, sealed),
+        status: result?.status === "fenced" ? "fenced" : status,
+        message,
+        warnings,
+        change: status === "applied" && saw && "object" in saw ? changeId(saw.object) : undefined,
+      };
+    }),
+  );
+}
+
+export function summarizeRun(run: RecordedRun, sources: ReadonlyMap<string, Source>): RunSummary {
+  const { id, controller, revision, worker, key, record, sealed } = run;
+  const primary = sources.get(run.primary);
+  return {
+    id,
+    controller,
+    revision,
+    worker,
+    key,
+    object: primary && refIn(primary, parseKey(key)),
+    atMs: Math.min(record?.startedAtMs ?? Infinity, run.atMs),
+    durationMs: record?.durationMs,
+    phase: record?.phase,
+    attempt: record?.attempt,
+    outcome: record?.outcome,
+    causes: record?.causes ?? [],
+    reads: (record?.reads ?? []).map((read) => {
+      const source = sources.get(read.source);
+      const object = source && read.what.startsWith("get ") ? refIn(source, parseKey(read.what.slice(4))) : undefined;
+      return { ...read, from: source ? describeSource(source) : read.source, object };
+    }),
+    ownResults: record?.overlay.length ?? 0,
+    effects: (record?.effects ?? []).map(({ name, ended }) => {
+      const value = ended?.type === "threw" ? ended.message : ended?.value;
+      return { name, ended: ended?.type ?? "unfinished", value: sealed ? maskValues(value) : value };
+    }),
+    writes: writesOf(run),
+  };
+}

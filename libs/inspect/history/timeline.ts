@@ -1,0 +1,87 @@
+import { keyOf } from "../../protocol/key.js";
+import type { Source } from "../../protocol/source.js";
+import { subjects } from "../../protocol/subjects.js";
+import { timerSchema, type Timer } from "../../protocol/timer.js";
+import { historyFloor, recordedMembers, recordedSources } from "./catalog.js";
+import type { History, LeftOut, TimeRange } from "./history.js";
+import { sourcesOf, type ObjectRef } from "./object-name.js";
+import type { RecordedRun } from "./recorded-run.js";
+import { summarizeRun, type RunSummary } from "./run-summary.js";
+import { storyOf, type ExplainedChange } from "./story.js";
+
+export type TimelineEntry =
+  | { readonly type: "change"; readonly atMs: number; readonly change: ExplainedChange }
+  | { readonly type: "run"; readonly atMs: number; readonly run: RunSummary };
+
+export type PendingTimer = Omit<Timer, "v"> & { readonly controller: string };
+
+export interface Timeline {
+  readonly object: ObjectRef;
+  /** Oldest first. */
+  readonly entries: readonly TimelineEntry[];
+  /** How many earlier entries were over the limit. */
+  readonly omitted: number;
+  readonly timers: readonly PendingTimer[];
+  /** Set if older history has been removed. */
+  readonly historyBeginsMs?: number;
+  readonly leftOut: readonly LeftOut[];
+}
+
+/** A run is stored before the change that it makes, so the search for runs starts a little early. */
+const WRITE_DELAY_MS = 60_000;
+
+/** The controllers whose `for` input is one of these sources, with that source. */
+export async function controllersFor(
+  history: History,
+  sources: readonly Source[],
+  runs: readonly RecordedRun[] = [],
+): Promise<Map<string, string>> {
+  const advertised = (await recordedMembers(history)).flatMap(({ value }) =>
+    Object.entries(value.controllers).map(([controller, { primary }]) => ({ controller, primary })),
+  );
+  return new Map(
+    [...runs, ...advertised].flatMap(({ controller, primary }) =>
+      primary !== undefined && sources.some(({ id }) => id === primary) ? [[controller, primary] as const] : [],
+    ),
+  );
+}
+
+/** An object's changes, the runs that concern it, and its timers. `limit` keeps the latest entries. */
+export async function timelineOf(
+  history: History,
+  object: ObjectRef,
+  { sinceMs = 0, untilMs, limit = Infinity }: TimeRange & { readonly limit?: number } = {},
+): Promise<Timeline> {
+  const sources = await recordedSources(history);
+  const story = await storyOf(history, sources, object, { sinceMs: sinceMs - WRITE_DELAY_MS, untilMs });
+
+  // Workers have clocks of their own, so a run is never put before a change that caused it.
+  const causedAtMs = new Map(story.changes.flatMap(({ caused, atMs }) => caused.map(({ id }) => [id, atMs] as const)));
+  const runs = story.runs.map((recorded): TimelineEntry => {
+    const run = summarizeRun(recorded, sources);
+    return { type: "run", atMs: Math.max(run.atMs, causedAtMs.get(run.id) ?? 0), run };
+  });
+  const entries = [
+    ...story.changes.map((change): TimelineEntry => ({ type: "change", atMs: change.atMs, change })),
+    ...runs,
+  ]
+    .filter(({ atMs }) => atMs >= sinceMs)
+    .sort((a, b) => a.atMs - b.atMs);
+
+  const timers: PendingTimer[] = [];
+  for (const controller of (await controllersFor(history, sourcesOf(sources, object), story.runs)).keys()) {
+    const timer = await history.one("timers", subjects.timer(controller, keyOf(object)), timerSchema);
+    if (!timer) continue;
+    const { v, ...pending } = timer.value;
+    timers.push({ controller, ...pending });
+  }
+  const over = Math.max(0, entries.length - limit);
+  return {
+    object,
+    entries: entries.slice(over),
+    omitted: over + story.omittedRuns,
+    timers,
+    historyBeginsMs: (await historyFloor(history))?.atMs,
+    leftOut: history.leftOut,
+  };
+}

@@ -1,0 +1,82 @@
+import { UsageError } from "../../platform/usage-error.js";
+import { historyFloor, recordedSources } from "./catalog.js";
+import { CauseTracer, type Chain } from "./causes.js";
+import { parseField } from "./field-path.js";
+import type { History, LeftOut, TimeRange } from "./history.js";
+import { changesOf } from "./object-events.js";
+import { describeObject, sourcesOf, type ObjectRef } from "./object-name.js";
+import { findFights, findLoops, type Fight, type Loop } from "./patterns.js";
+import { summarizeRun } from "./run-summary.js";
+import type { ExplainedChange } from "./story.js";
+
+export interface Explanation {
+  readonly object: ObjectRef;
+  readonly field?: string;
+  /** Begins with the last change. Absent if the log has none in the range. */
+  readonly chain?: Chain;
+  /** If the last change came from outside: the last one before it that a run made. */
+  readonly lastByRun?: Chain;
+  /** The latest changes that a filter dropped and that caused no run, newest first. A controller's own writes do not count. */
+  readonly dropped: readonly ExplainedChange[];
+  readonly fights: readonly Fight[];
+  readonly loops: readonly Loop[];
+  readonly leftOut: readonly LeftOut[];
+}
+
+export interface WhyOptions extends TimeRange {
+  readonly field?: string;
+  /** Explains the change at this position of EVENTS, in place of the last one. */
+  readonly seq?: number;
+}
+
+const MOST_DROPPED = 3;
+
+/** Why an object, or one field of it, is as it is. Throws `UsageError` for a field that it never had. */
+export async function explain(history: History, object: ObjectRef, options: WhyOptions = {}): Promise<Explanation> {
+  const { sinceMs = 0, untilMs, field, seq } = options;
+  const path = field === undefined ? undefined : parseField(field);
+  const sources = await recordedSources(history);
+  const tracer = new CauseTracer(history, sources, untilMs);
+  const story = await tracer.story(object);
+
+  let changes = story.changes.filter(({ atMs }) => atMs >= sinceMs);
+  if (path) {
+    const narrow = await changesOf(history, sourcesOf(sources, object), object, { untilMs, field: path });
+    if (!narrow.hasField && narrow.changes.length > 0) {
+      throw new UsageError(
+        `${describeObject(object)} has no field ${field} anywhere in the log. See its fields with: reckon history ${describeObject(object)} --at now`,
+      );
+    }
+    const fieldsAt = new Map(narrow.changes.map(({ seqs, fields }) => [seqs[0], fields]));
+    changes = changes
+      .map((change) => ({ ...change, fields: fieldsAt.get(change.seqs[0]) ?? [] }))
+      .filter(({ fields }) => fields.length > 0);
+  }
+
+  const keptSinceMs = (await historyFloor(history))?.atMs ?? 0;
+  const last = seq === undefined ? changes.at(-1) : changes.find(({ seqs }) => seqs.includes(seq));
+  const byRun = last && !last.by && seq === undefined ? changes.findLast(({ by }) => by) : undefined;
+  const chain = last && (await tracer.trace(story, last, keptSinceMs));
+  const lastByRun = byRun && (await tracer.trace(story, byRun, keptSinceMs));
+  // A run whose record is encrypted may well have made a change that looks as if it came from outside.
+  const blind = history.leftOut.some(({ stream }) => stream === "decisions" || stream === "results");
+  const hedged = (one: Chain | undefined): Chain | undefined =>
+    one?.origin === "outside" && blind ? { ...one, origin: "lost" } : one;
+  return {
+    object,
+    field,
+    chain: hedged(chain),
+    lastByRun: hedged(lastByRun),
+    dropped: changes
+      .filter(
+        ({ caused, notes, by }) =>
+          caused.length === 0 &&
+          notes.some(({ verdict, controller }) => verdict === "dropped" && controller !== by?.controller),
+      )
+      .slice(-MOST_DROPPED)
+      .reverse(),
+    fights: findFights(changes),
+    loops: findLoops(story.runs.filter(({ atMs }) => atMs >= sinceMs).map((run) => summarizeRun(run, sources))),
+    leftOut: history.leftOut,
+  };
+}

@@ -1,0 +1,34 @@
+import { sameKind, type Input } from "../../core/controller/plan.js";
+import { inScope } from "../../core/view/overlay.js";
+import type { SourceView } from "../../core/view/store.js";
+import type { Source } from "../../protocol/source.js";
+import { formatSelector, parseSelector } from "../../sdk/selector.js";
+
+const termsOf = ({ selector = "" }: Source): string[] => parseSelector(selector).map((term) => formatSelector([term]));
+
+/** The recorded sources that are sure to hold every object of `wanted`: itself first. */
+export function coversOf(wanted: Source, recorded: Iterable<Source>): Source[] {
+  const terms = termsOf(wanted);
+  return [...recorded]
+    .filter(
+      (source) =>
+        source.cluster === wanted.cluster &&
+        sameKind(source, wanted) &&
+        (source.namespace ?? wanted.namespace) === wanted.namespace &&
+        termsOf(source).every((term) => terms.includes(term)),
+    )
+    .sort((a, b) => Number(b.id === wanted.id) - Number(a.id === wanted.id));
+}
+
+/** A wider source as the input would show it. */
+export function narrowed(view: SourceView, input: Input): SourceView {
+  return {
+    position: view.position,
+    get(key) {
+      const entry = view.get(key);
+      return entry && inScope(input, entry.object) ? entry : undefined;
+    },
+    keys: () => view.keys(),
+    lookup: (name, index, value) => view.lookup(name, index, value),
+  };
+}

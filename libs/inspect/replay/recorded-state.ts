@@ -1,0 +1,100 @@
+import type { Input, Plan } from "../../core/controller/plan.js";
+import type { RunRecord } from "../../protocol/decision.js";
+import type { Source } from "../../protocol/source.js";
+import type { Horizon } from "../../protocol/state.js";
+import type { History } from "../history/history.js";
+import type { RecordedRun } from "../history/recorded-run.js";
+import { coversOf } from "./cover.js";
+import { SourceHistory } from "./source-history.js";
+import type { Moment } from "./source-past.js";
+
+/** Where one run gets one of the new code's sources from. */
+export interface Binding {
+  readonly input: Input;
+  /** The input's own source, or one that covers it. */
+  readonly id: string;
+  readonly fold: SourceHistory;
+  /** As the run began. */
+  readonly start: Moment;
+}
+
+/** The state of every source that replays have asked for. */
+export class RecordedState {
+  sources: ReadonlyMap<string, Source> = new Map();
+  floor: Horizon | undefined;
+  readonly #folds = new Map<string, SourceHistory>();
+  readonly #covers = new Map<string, { among: unknown; ids: string[] }>();
+
+  constructor(private readonly history: History) {}
+
+  /** Folds what the run could read. A source that the log cannot show as it was then gets no binding. */
+  async bind(plan: Plan, run: RecordedRun, record: RunRecord): Promise<Map<string, Binding>> {
+    const bindings = new Map<string, Binding>();
+    for (const input of plan.inputs) {
+      const wanted = input.source.id;
+      if (bindings.has(wanted)) continue;
+      const candidates = wanted in record.positions ? [wanted] : this.#coversFor(input.source, record);
+      for (const id of candidates) {
+        const fold = this.fold(id);
+        const { start, from, until } = spanOf(id, run, record);
+        if (!fold.hasReached(until)) await fold.advance(from, until);
+        if (fold.incomplete || !(id in record.positions || this.#vouchesFor(id, fold, start))) continue;
+        bindings.set(wanted, { input, id, fold, start });
+        break;
+      }
+    }
+    return bindings;
+  }
+
+  /** A fold that compaction has overtaken may have missed a delete, so it is given up and made anew. */
+  async followFloor(floor: Horizon | undefined): Promise<void> {
+    for (const [id, fold] of this.#folds) {
+      const seq = floor?.events[id] ?? 0;
+      if (seq <= (this.floor?.events[id] ?? 0) || fold.hasReached({ seq, atMs: 0 })) continue;
+      fold.overtaken = true;
+      this.#folds.delete(id);
+      await fold.close();
+    }
+    this.floor = floor;
+  }
+
+  fold(id: string): SourceHistory {
+    let fold = this.#folds.get(id);
+    if (!fold) this.#folds.set(id, (fold = new SourceHistory(this.history, id)));
+    return fold;
+  }
+
+  async close(): Promise<void> {
+    for (const fold of this.#folds.values()) await fold.close();
+  }
+
+  /** Those that the run itself folded come first, since their positions are known exactly. */
+  #coversFor(source: Source, { positions }: RunRecord): string[] {
+    let covers = this.#covers.get(source.id);
+    if (covers?.among !== this.sources) {
+      covers = { among: this.sources, ids: coversOf(source, this.sources.values()).map(({ id }) => id) };
+      this.#covers.set(source.id, covers);
+    }
+    return covers.ids.toSorted((a, b) => Number(b in positions) - Number(a in positions));
+  }
+
+  #vouchesFor(id: string, fold: SourceHistory, moment: Moment): boolean {
+    const { floor } = this;
+    const kept = !floor || moment.seq >= (floor.events[id] ?? 0) || moment.atMs >= floor.atMs;
+    return kept && fold.isListedAt(moment);
+  }
+}
+
+function spanOf(id: string, run: RecordedRun, record: RunRecord): { start: Moment; from: Moment; until: Moment } {
+  const position = record.positions[id];
+  if (position === undefined) {
+    // The run's positions may be long past if its own sources were quiet, so this one is taken by the time as well.
+    const atMs = Math.min(record.startedAtMs, run.atMs) - 1;
+    const moment = { seq: Math.max(0, ...Object.values(record.positions)), atMs };
+    return { start: moment, from: moment, until: moment };
+  }
+  let [first, last] = [position, position];
+  for (const { source, at } of record.reads)
+    if (source === id) [first, last] = [Math.min(first, at), Math.max(last, at)];
+  return { start: { seq: position, atMs: 0 }, from: { seq: first, atMs: 0 }, until: { seq: last, atMs: 0 } };
+}

@@ -1,0 +1,159 @@
+import type { Plan } from "../../core/controller/plan.js";
+import type { RunHost } from "../../core/run/run-context.js";
+import { Run, type RunReport } from "../../core/run/run.js";
+import { Store, type SourceView } from "../../core/view/store.js";
+import type { WriteRules } from "../../core/writes/write-rules.js";
+import type { EffectRecord, Read, RunRecord } from "../../protocol/decision.js";
+import type { Result, ObservedState } from "../../protocol/result.js";
+import { describeSource, type Source } from "../../protocol/source.js";
+import type { Write } from "../../protocol/write.js";
+import { jsonEqual } from "../../sdk/merge-patch.js";
+import type { RecordedRun } from "../history/recorded-run.js";
+import { narrowed } from "./cover.js";
+import { quietLog } from "./quiet-log.js";
+import type { Binding } from "./recorded-state.js";
+import type { ResultWindow } from "./result-window.js";
+import type { SourceHistory } from "./source-history.js";
+import { WRITE_RULES_1 } from "./write-rules-1.js";
+
+export interface RerunInputs {
+  readonly bindings: ReadonlyMap<string, Binding>;
+  readonly overlay: readonly ObservedState[];
+  readonly tombstone: RunHost["tombstone"];
+  readonly results: ResultWindow;
+}
+
+const NOTHING = new Store();
+/** Code that waits outside an effect waits in a replay too, so it gets its recorded time and this much more. */
+const PATIENCE_MS = 10_000;
+
+/** One run of new code, in the world that a recorded run had. */
+export class Rerun implements RunHost {
+  readonly key: string;
+  readonly attempt: number;
+  readonly seed: number;
+  readonly startedAtMs: number;
+  readonly overlay: readonly ObservedState[];
+  readonly tombstone: RunHost["tombstone"];
+  readonly log = quietLog;
+  readonly rules: WriteRules | undefined;
+  readonly recordedNeedless: readonly string[] | undefined;
+
+  readonly flushed: Write[] = [];
+  /** The first question that the record had no answer to. It counts even if the controller caught the error. */
+  unanswered: string | undefined;
+  /** It flushed other writes than the recorded run, so what it would have done next is not known. */
+  diverged = false;
+  /** Folds that no longer had a version that was asked for. The run must be made again once they are rewound. */
+  readonly forgotten = new Set<SourceHistory>();
+  /** The log could not be read. That is no verdict on the code. */
+  failure: unknown;
+
+  readonly #run: Run;
+  readonly #asked = new Map<string, number>();
+  readonly #seen = new Map<string, number>();
+  #readsByQuestion: Map<string, Read[]> | undefined;
+  #abort: AbortController | undefined;
+  #clockReads = 0;
+  #flushes = 0;
+
+  constructor(
+    readonly plan: Plan,
+    readonly recorded: RecordedRun,
+    readonly record: RunRecord,
+    private readonly inputs: RerunInputs,
+  ) {
+    this.key = recorded.key;
+    ({ attempt: this.attempt, seed: this.seed, startedAtMs: this.startedAtMs } = record);
+    ({ overlay: this.overlay, tombstone: this.tombstone } = inputs);
+    this.rules = (record.rules ?? 1) === 1 ? WRITE_RULES_1 : undefined;
+    this.recordedNeedless = record.needless;
+    this.#run = new Run(plan, this);
+  }
+
+  /** It read from a fold that has been given up since. */
+  get outdated(): boolean {
+    for (const { fold } of this.inputs.bindings.values()) if (fold.overtaken) return true;
+    return false;
+  }
+
+  start(): Promise<RunReport> {
+    if (this.#run.start().ended) return this.#run.report;
+    const waitMs = Math.min(this.record.durationMs + PATIENCE_MS, this.plan.timeoutMs);
+    const timer = setTimeout(() => this.#giveUp("it waits for something that the record does not have"), waitMs);
+    return this.#run.report.finally(() => {
+      clearTimeout(timer);
+      this.#abort?.abort();
+    });
+  }
+
+  readonly view = (source: Source, what: string, unrecorded = false): SourceView => {
+    const binding = this.inputs.bindings.get(source.id);
+    if (!binding) throw this.#giveUp(`it reads ${describeSource(source)}, which the log does not have for that time`);
+    const { id, fold, start, input } = binding;
+    const read = unrecorded ? undefined : this.#recordedRead(id, what);
+    if (read) this.#seen.set(id, read.at);
+    const key = what.startsWith("get ") ? what.slice("get ".length) : undefined;
+    if (key !== undefined && read?.found === 0) return NOTHING;
+
+    const moment = { seq: this.#seen.get(id) ?? start.seq, atMs: start.atMs };
+    const view = fold.past.view(moment, this.plan.name, () => this.forgotten.add(fold));
+    if (key !== undefined && read && (view.get(key)?.seq ?? 0) < read.found)
+      throw this.#giveUp(`the log no longer has the version of ${source.kind} ${key} that the run read`);
+    return id === source.id ? view : narrowed(view, input);
+  };
+
+  signal(): AbortSignal {
+    return (this.#abort ??= new AbortController()).signal;
+  }
+
+  /** Past the recorded readings, the clock stands still. */
+  nowMs(): number {
+    const { clock } = this.record;
+    return this.startedAtMs + (clock[this.#clockReads++] ?? clock.at(-1) ?? 0);
+  }
+
+  readonly recordedEffect = (name: string): EffectRecord => {
+    const effect = this.record.effects.filter((one) => one.name === name)[this.#count(`effect ${name}`)];
+    if (!effect) throw this.#giveUp(`it calls the effect "${name}", and the record has no result for that call`);
+    return effect;
+  };
+
+  async flush(writes: Write[]): Promise<Result> {
+    if (this.unanswered !== undefined) throw new Error(this.unanswered);
+    const part = this.recorded.parts[this.#flushes++];
+    this.flushed.push(...writes);
+    this.diverged = !jsonEqual(part?.writes, writes);
+    if (!part || this.diverged) throw this.#giveUp("it flushes writes that the recorded run did not flush together");
+    const result = await this.inputs.results.resultOf(this.recorded.id, part).catch((error: unknown) => {
+      this.failure = error;
+    });
+    if (!result) throw this.#giveUp("the log has no result for the writes that it flushes");
+    return result;
+  }
+
+  /** How often this was asked before. */
+  #count(question: string): number {
+    const before = this.#asked.get(question) ?? 0;
+    this.#asked.set(question, before + 1);
+    return before;
+  }
+
+  #recordedRead(source: string, what: string): Read | undefined {
+    if (!this.#readsByQuestion) {
+      this.#readsByQuestion = new Map();
+      for (const read of this.record.reads) {
+        const question = `${read.source} ${read.what}`;
+        if (!this.#readsByQuestion.get(question)?.push(read)) this.#readsByQuestion.set(question, [read]);
+      }
+    }
+    const question = `${source} ${what}`;
+    return this.#readsByQuestion.get(question)?.[this.#count(question)];
+  }
+
+  #giveUp(reason: string): Error {
+    this.unanswered ??= reason;
+    this.#run.abort("timeout", reason);
+    return new Error(`This replay cannot go on: ${reason}.`);
+  }
+}

@@ -1,0 +1,123 @@
+import { createHash } from "node:crypto";
+import { mkdtempSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { isBuiltin } from "node:module";
+import { tmpdir } from "node:os";
+import { dirname, extname, isAbsolute, join } from "node:path";
+import { fileURLToPath, pathToFileURL } from "node:url";
+import type { BuildFailure, Plugin } from "esbuild";
+
+export interface LoadedModule {
+  readonly exported: unknown;
+  /** Of the module and its local imports, wherever they are on disk. */
+  readonly hash: string;
+  /** The module and its local imports. */
+  readonly files: readonly string[];
+}
+
+/** The message names the cause and the fix. */
+export class ModuleError extends Error {
+  override readonly name = "ModuleError";
+}
+
+const HERE = dirname(fileURLToPath(import.meta.url));
+const SDK_URL = pathToFileURL(join(HERE, "..", "..", "sdk", `index${extname(import.meta.url)}`)).href;
+
+export function hashFiles(files: readonly string[]): string {
+  const digest = (text: string): string => createHash("sha256").update(text).digest("hex");
+  const texts = files.map((file) =>
+    readFileSync(file, "utf8")
+      .replace(/^\uFEFF/, "")
+      .replaceAll("\r\n", "\n"),
+  );
+  return digest(texts.map(digest).sort().join());
+}
+
+/** The bundle is imported from a temporary folder, so packages and `import.meta` are pinned to their real places. */
+const inPlace: Plugin = {
+  name: "in-place",
+  setup(build) {
+    build.onResolve({ filter: /^[^./#]/ }, async ({ path, kind, resolveDir, pluginData }) => {
+      if (pluginData || kind === "entry-point" || isAbsolute(path)) return undefined;
+      if (isBuiltin(path)) return { path, external: true };
+      if (path === "kube-reckon") return { path: SDK_URL, external: true };
+      let found = await build.resolve(path, { kind, resolveDir, pluginData: true });
+      // A lone controller file may use zod without a project around it.
+      if (!found.path && /^zod($|\/)/.test(path))
+        found = await build.resolve(path, { kind, resolveDir: HERE, pluginData: true });
+      if (!found.path)
+        return { errors: [{ text: `The package "${path}" is not installed. Run: npm install ${path}` }] };
+      // What lies outside node_modules, such as a tsconfig alias or a workspace, is the author's own code.
+      if (!found.path.includes("node_modules")) return { path: found.path };
+      return { path: kind === "require-call" ? found.path : pathToFileURL(found.path).href, external: true };
+    });
+    build.onLoad({ filter: /\.[cm]?[jt]s$/ }, async ({ path }) => {
+      const text = readFileSync(path, "utf8");
+      if (!text.includes("import.meta")) return undefined;
+      const meta = { url: pathToFileURL(path).href, filename: path, dirname: dirname(path) };
+      const define = Object.fromEntries(
+        Object.entries(meta).map(([name, value]) => [`import.meta.${name}`, JSON.stringify(value)]),
+      );
+      const loader = path.endsWith("ts") ? "ts" : "js";
+      const { code } = await build.esbuild.transform(text, { loader, define, sourcefile: path, sourcemap: "inline" });
+      return { contents: code, loader: "js" };
+    });
+  },
+};
+
+async function bundle(path: string, outfile: string): Promise<string[]> {
+  const esbuild = await import("esbuild");
+  try {
+    const { outputFiles, metafile } = await esbuild.build({
+      entryPoints: [path],
+      outfile,
+      absWorkingDir: dirname(path),
+      bundle: true,
+      write: false,
+      metafile: true,
+      format: "esm",
+      platform: "node",
+      target: `node${process.versions.node}`,
+      conditions: [],
+      mainFields: ["main"],
+      keepNames: true,
+      sourcemap: "inline",
+      sourcesContent: false,
+      logLevel: "silent",
+      banner: {
+        js: `import { createRequire as __reckonRequire } from "node:module"; const require = __reckonRequire(${JSON.stringify(path)});`,
+      },
+      plugins: [inPlace],
+    });
+    writeFileSync(outfile, outputFiles[0]?.contents ?? "");
+    return Object.keys(metafile.inputs).map((input) => join(dirname(path), input.replace(/ with \{.*$/, "")));
+  } catch (cause) {
+    const [first] = (cause as Partial<BuildFailure>).errors ?? [];
+    const place = first?.location ? `${first.location.file}:${first.location.line}: ` : "";
+    throw new ModuleError(`cannot be compiled: ${place}${first?.text ?? String(cause)}`, { cause });
+  } finally {
+    await esbuild.stop();
+  }
+}
+
+/** Loads a `.ts`, `.js` or `.mjs` module and gives its default export. One call at a time. */
+export async function loadModule(path: string): Promise<LoadedModule> {
+  if (!statSync(path, { throwIfNoEntry: false })?.isFile()) {
+    throw new ModuleError(`was not found at ${path}. Paths are relative to the configuration file`);
+  }
+  const folder = mkdtempSync(join(tmpdir(), "reckon-module-"));
+  try {
+    const outfile = join(folder, "module.mjs");
+    const files = await bundle(path, outfile);
+    process.setSourceMapsEnabled(true);
+    const { default: exported } = (await import(pathToFileURL(outfile).href).catch((cause: unknown) => {
+      throw new ModuleError(`threw while loading: ${cause instanceof Error ? cause.message : String(cause)}`, {
+        cause,
+      });
+    })) as { default?: unknown };
+    if (exported === undefined)
+      throw new ModuleError('has no default export. Add "export default" before its definition');
+    return { exported, hash: hashFiles(files), files };
+  } finally {
+    rmSync(folder, { recursive: true, force: true });
+  }
+}

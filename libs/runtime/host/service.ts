@@ -1,0 +1,21 @@
+import type { Registry } from "prom-client";
+import type { BusAddress } from "../../bus/connection.js";
+import type { Keyring } from "../../bus/keyring.js";
+import type { Config } from "../config/config.js";
+import type { Logger } from "./logger.js";
+import type { Readiness } from "./readiness.js";
+
+/** What a process gives each service that it hosts. */
+export interface ServiceContext {
+  readonly config: Config;
+  readonly address: BusAddress;
+  readonly keyring: Keyring;
+  readonly log: Logger;
+  readonly metrics: Registry;
+  readonly readiness: Readiness;
+  /** Aborts when the service should drain and return. */
+  readonly stopping: AbortSignal;
+}
+
+/** Runs until `stopping` aborts. It rejects only for something that waiting cannot mend, such as a `UsageError`. */
+export type Service = (context: ServiceContext) => Promise<void>;

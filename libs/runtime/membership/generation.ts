@@ -1,0 +1,71 @@
+import { randomBytes } from "node:crypto";
+import type { Bus } from "../../bus/bus.js";
+import { WrongSequenceError } from "../../bus/errors.js";
+import { FORMAT } from "../../protocol/format.js";
+import { installationSchema, memberSchema, type Installation } from "../../protocol/state.js";
+import { subjects } from "../../protocol/subjects.js";
+import type { Logger } from "../host/logger.js";
+
+/** What a process remembers of its last membership. */
+export interface Memory {
+  readonly installation: Installation;
+  readonly memberId: string;
+  /** The last heartbeat that the bus confirmed. */
+  readonly beat: number;
+  /** The last positions that the bus confirmed, in the streams that checkpoints point into. */
+  readonly confirmed: Readonly<Record<StreamWithHistory, number>>;
+}
+
+const LOGS = ["events", "decisions", "results"] as const;
+type StreamWithHistory = (typeof LOGS)[number];
+
+/** A crash of the server's machine can cut each stream short by itself, so each is checked. */
+async function hasGoneBack(bus: Bus, { memberId, beat, confirmed }: Memory): Promise<boolean> {
+  const { value: member } = await bus.state.read(subjects.member(memberId), memberSchema);
+  const cutShort = await Promise.all(LOGS.map(async (log) => (await bus[log].info()).lastSeq < confirmed[log]));
+  return (member?.beat ?? 0) < beat || cutShort.includes(true);
+}
+
+/**
+ * Finds the installation's generation, and starts a new one if the bus has lost data. A store restored from an older
+ * disk looks sound by itself; what gives it away is that it lacks a message that it once confirmed.
+ */
+export async function settleGeneration(
+  bus: Bus,
+  streams: string,
+  memory: Memory | undefined,
+  log: Logger,
+): Promise<Installation> {
+  const wentBack = memory !== undefined && (await hasGoneBack(bus, memory));
+  for (;;) {
+    const { value: stored, seq } = await bus.state.read(subjects.installation, installationSchema);
+    // If it is newer than what this process knew, another service has already noticed.
+    const sound = stored?.streams === streams && !(wentBack && stored.atMs <= memory.installation.atMs);
+    if (!sound) {
+      const atMs = Math.max(Date.now(), (memory?.installation.atMs ?? 0) + 1, (stored?.atMs ?? 0) + 1);
+      const fresh: Installation = { v: FORMAT, generation: randomBytes(6).toString("hex"), streams, atMs };
+      await bus.state.publish(subjects.installation, fresh, { expect: seq }).catch(ignoreLostRace);
+      continue;
+    }
+    if (memory && memory.installation.generation !== stored.generation) {
+      const cause = stored.replaced ? `Cluster "${stored.replaced}" was replaced or restored` : "The bus has lost data";
+      log.warn(`${cause}. Starting afresh: every source is listed again and every object arrives as a create`);
+    }
+    return stored;
+  }
+}
+
+/** Ends a generation whose log describes another history of this cluster, unless someone else has just ended it. */
+export async function endGeneration(bus: Bus, generation: string, replaced: string): Promise<void> {
+  const { value: stored, seq } = await bus.state.read(subjects.installation, installationSchema);
+  if (stored?.generation !== generation) return;
+  const atMs = Math.max(Date.now(), stored.atMs + 1);
+  const fresh: Installation = { ...stored, generation: randomBytes(6).toString("hex"), replaced, atMs };
+  await bus.state.publish(subjects.installation, fresh, { expect: seq }).catch(ignoreLostRace);
+}
+
+/** For a compare-and-set whose loser only needs to look again. */
+export function ignoreLostRace(error: unknown): undefined {
+  if (error instanceof WrongSequenceError) return undefined;
+  throw error;
+}

@@ -1,0 +1,48 @@
+import { randomBytes } from "node:crypto";
+import { BusError } from "../../bus/errors.js";
+import { pause } from "../../platform/abort.js";
+import { FORMAT } from "../../protocol/format.js";
+import type { Lease } from "../../protocol/state.js";
+import { subjects } from "../../protocol/subjects.js";
+import { ignoreLostRace } from "./generation.js";
+import { NOTHING } from "./live-state.js";
+import type { Membership } from "./membership.js";
+
+/** After giving a lease up: how long the others get to take it. */
+const STAND_BACK_MS = 1000;
+
+export function newToken(): string {
+  return randomBytes(6).toString("base64url");
+}
+
+/** Takes the lease whenever it is free, and runs `work` while holding it. If `work` returns, the lease is given up. */
+export async function holdLease(
+  membership: Membership,
+  name: string,
+  stopping: AbortSignal,
+  work: (epoch: number) => Promise<void>,
+): Promise<void> {
+  const { bus, live, id } = membership;
+  const latest = (): NonNullable<ReturnType<typeof live.leases.get>> => live.leases.get(name) ?? NOTHING;
+  let triedSeq = -1;
+  for (;;) {
+    await membership.until(() => latest().seq > triedSeq && !live.isPresent(latest().value?.holder), stopping);
+    if (stopping.aborted) return;
+    const { value, seq } = latest();
+    triedSeq = seq;
+    // The position of the message that it replaces keeps the epoch rising even if that one could not be read.
+    const lease: Lease = { v: FORMAT, holder: id, epoch: (value?.epoch ?? seq) + 1, token: newToken() };
+    const heldAt = await bus.state.publish(subjects.lease(name), lease, { expect: seq }).catch(ignoreLostRace);
+    if (heldAt === undefined) continue;
+
+    const checkHeld = (): void => {
+      if (latest().seq > heldAt) membership.fail(new BusError(`The lease on ${name} was lost.`));
+    };
+    membership.on("change", checkHeld);
+    await work(lease.epoch);
+    membership.off("change", checkHeld);
+    if (stopping.aborted) return;
+    await bus.state.publish(subjects.lease(name), { ...lease, holder: undefined }, { expect: heldAt });
+    await pause(STAND_BACK_MS, stopping);
+  }
+}

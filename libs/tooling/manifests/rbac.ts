@@ -1,0 +1,106 @@
+import { sameKind, type Plan } from "../../core/controller/plan.js";
+import { groupOf, type Kind } from "../../sdk/kind.js";
+import { metadataOf, type Manifest, type Site } from "./manifest.js";
+import { REGISTRATION_TYPES, registrationName } from "./registration.js";
+
+/** One verb on one resource. Without a namespace, in all of them. */
+export interface Permission {
+  readonly group: string;
+  readonly resource: string;
+  readonly verb: string;
+  readonly namespace?: string;
+  readonly name?: string;
+}
+
+const RBAC = "rbac.authorization.k8s.io";
+
+function allow(
+  { apiVersion, plural }: { readonly apiVersion: string; readonly plural: string },
+  verbs: readonly string[],
+  { subresource, ...scope }: { namespace?: string; name?: string; subresource?: string },
+): Permission[] {
+  const resource = subresource ? `${plural}/${subresource}` : plural;
+  return verbs.map((verb) => ({ group: groupOf(apiVersion), resource, verb, ...scope }));
+}
+
+export function watcherPermissions({ sources }: Plan): Permission[] {
+  return sources.flatMap((source) => allow(source, ["list", "watch"], { namespace: source.namespace }));
+}
+
+export function writerPermissions({ grants, inputs, primary, eventSource }: Plan): Permission[] {
+  const writes = grants.flatMap(({ kind, namespace, verbs, subresources }) => [
+    // After a conflict, the writer fetches the current object.
+    ...allow(kind, verbs.length + subresources.length > 0 ? ["get", ...verbs] : [], { namespace }),
+    ...subresources.flatMap((subresource) => allow(kind, ["patch"], { namespace, subresource })),
+  ]);
+  // An owner reference with `blockOwnerDeletion` needs this, where the cluster enforces it.
+  const isChild = (kind: Kind): boolean =>
+    !sameKind(kind, primary.kind) || inputs.some((input) => input.role === "owns" && sameKind(input.kind, kind));
+  const owning = grants.some(({ kind, verbs }) => verbs.includes("create") && isChild(kind))
+    ? [
+        ...allow(primary.kind, ["update"], { namespace: primary.source.namespace, subresource: "finalizers" }),
+        // The writer reads an owner afresh before it gives it a child.
+        ...allow(primary.kind, ["get"], { namespace: primary.source.namespace }),
+      ]
+    : [];
+  const subjects =
+    eventSource === undefined ? [] : [{ kind: primary.kind, namespace: primary.source.namespace }, ...grants];
+  const events = subjects.flatMap(({ kind, namespace }) =>
+    allow({ apiVersion: "v1", plural: "events" }, ["create", "patch"], {
+      namespace: kind.namespaced ? namespace : "default",
+    }),
+  );
+  return [...writes, ...owning, ...events];
+}
+
+/** No `create`: a replica that is still running must not bring back a registration that an uninstall has deleted. */
+export function registrationPermissions(installation: string): Permission[] {
+  return REGISTRATION_TYPES.flatMap(({ plural }) =>
+    allow({ apiVersion: "admissionregistration.k8s.io/v1", plural }, ["get", "update"], {
+      name: registrationName(installation),
+    }),
+  );
+}
+
+export function secretPermissions(namespace: string, name: string): Permission[] {
+  return allow({ apiVersion: "v1", plural: "secrets" }, ["get", "create", "patch", "update"], { namespace, name });
+}
+
+function rulesOf(permissions: readonly Permission[]): object[] {
+  const keyOf = ({ group, resource, name = "" }: Permission): string => `${group} ${resource} ${name}`;
+  const firsts = [...new Map(permissions.map((one) => [keyOf(one), one]))].sort(([a], [b]) => (a < b ? -1 : 1));
+  return firsts.map(([key, { group, resource, name }]) => ({
+    apiGroups: [group],
+    resources: [resource],
+    ...(name && { resourceNames: [name] }),
+    verbs: [...new Set(permissions.filter((one) => keyOf(one) === key).map(({ verb }) => verb))].sort(),
+  }));
+}
+
+/** A service's account, with a Role in each namespace that it is narrowed to and a ClusterRole for the rest. */
+export function accountFor(site: Site, service: string, permissions: readonly Permission[]): Manifest[] {
+  const metadata = metadataOf(site, service);
+  // Roles live outside the installation's namespace, where another installation of the same name must not replace them.
+  const name = `${metadata.name}.${site.namespace}`;
+  const hasEverywhere = ({ group, resource, verb }: Permission): boolean =>
+    permissions.some((one) => !one.namespace && one.group === group && one.resource === resource && one.verb === verb);
+  const needed = permissions.filter((one) => !one.namespace || !hasEverywhere(one));
+  const roles = [...new Set(needed.map(({ namespace = "" }) => namespace))].sort().flatMap((namespace) => {
+    const kind = namespace ? "Role" : "ClusterRole";
+    const shared = {
+      apiVersion: `${RBAC}/v1`,
+      kind,
+      metadata: { ...metadata, name, namespace: namespace || undefined },
+    };
+    return [
+      { ...shared, rules: rulesOf(needed.filter((one) => (one.namespace ?? "") === namespace)) },
+      {
+        ...shared,
+        kind: `${kind}Binding`,
+        roleRef: { apiGroup: RBAC, kind, name },
+        subjects: [{ kind: "ServiceAccount", name: metadata.name, namespace: site.namespace }],
+      },
+    ];
+  });
+  return [{ apiVersion: "v1", kind: "ServiceAccount", metadata, automountServiceAccountToken: false }, ...roles];
+}

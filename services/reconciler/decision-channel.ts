@@ -1,0 +1,188 @@
+import { BusError } from "../../libs/bus/errors.js";
+import { SharedConsumer } from "../../libs/bus/shared-consumer.js";
+import type { Plan } from "../../libs/core/controller/plan.js";
+import { pause } from "../../libs/platform/abort.js";
+import type { Decision, DecisionBatch, Note } from "../../libs/protocol/decision.js";
+import { FORMAT } from "../../libs/protocol/format.js";
+import { partId, resultBatchSchema, type Result } from "../../libs/protocol/result.js";
+import { subjects } from "../../libs/protocol/subjects.js";
+import type { Readiness } from "../../libs/runtime/host/readiness.js";
+import { publishWithBackpressure } from "../../libs/runtime/membership/backpressure.js";
+import type { Membership } from "../../libs/runtime/membership/membership.js";
+import type { Partition, Pin } from "./partitions/partition.js";
+
+const LARGEST_BATCH = 128;
+/** Nothing waits for a record, so records gather for a moment and share a message. */
+const RECORD_DELAY_MS = 50;
+const MOST_UNSTORED = 4096;
+const FULL_AFTER_MS = 1000;
+
+interface Open extends Pin {
+  readonly partition: Partition;
+  readonly resolve: (result: Result) => void;
+  /** Of its message, once that is stored. */
+  seq?: number;
+  /** Writers were found to be finished with it. */
+  overdue?: true;
+}
+
+/** A worker's side of DECISIONS and RESULTS for one controller. */
+export class DecisionChannel {
+  /** Whatever is published from now on, and its results, will lie after these positions. */
+  readonly known = { decisionsAfter: 0, resultsAfter: 0 };
+  readonly #consumer: SharedConsumer;
+  readonly #open = new Map<string, Open>();
+  readonly #publishing = new Set<Promise<void>>();
+  #writes: Decision[] = [];
+  #records: Decision[] = [];
+  #notes: Note[] = [];
+  #recordTimer: NodeJS.Timeout | undefined;
+  #unstored = 0;
+
+  constructor(
+    private readonly membership: Membership,
+    private readonly plan: Plan,
+    private readonly readiness: Readiness,
+    private readonly onRoom: () => void,
+  ) {
+    this.#consumer = new SharedConsumer(membership.bus.decisions, plan.name, plan.revision);
+  }
+
+  /** So many records wait for the bus that no more runs should start. */
+  get congested(): boolean {
+    return this.#unstored > MOST_UNSTORED;
+  }
+
+  async start(): Promise<void> {
+    await Promise.all([this.#consumer.ensure(), this.refresh()]);
+    this.membership.spawn(this.#followResults(this.known.resultsAfter));
+  }
+
+  /** Moves `known` past what others have published, so that this controller's checkpoints do not hold compaction back. */
+  async refresh(): Promise<void> {
+    const { decisions, results } = this.membership.bus;
+    const [decided, answered] = await Promise.all([decisions.info(), results.info()]);
+    this.known.decisionsAfter = Math.max(this.known.decisionsAfter, decided.lastSeq);
+    this.known.resultsAfter = Math.max(this.known.resultsAfter, answered.lastSeq);
+  }
+
+  /** Resolves with a writer's answer, which by then lies over the key's view. */
+  decide(partition: Partition, decision: Decision): Promise<Result> {
+    return new Promise((resolve) => {
+      const open: Open = { ...this.known, partition, resolve };
+      this.#open.set(partId(decision), open);
+      partition.pins.add(open);
+      const count = this.#writes.push(decision);
+      if (count === 1) setImmediate(() => this.#sendWrites());
+      else if (count >= LARGEST_BATCH) this.#sendWrites();
+    });
+  }
+
+  /** For a run's last part, if it has no writes. */
+  record(decision: Decision): void {
+    this.#records.push(decision);
+    this.#gathered();
+  }
+
+  note(note: Note): void {
+    this.#notes.push(note);
+    this.#gathered();
+  }
+
+  /**
+   * Resolves once the records handed in so far are stored, or DECISIONS has been full for a moment. Only a checkpoint
+   * lets compaction make room, so it cannot wait for room itself.
+   */
+  async recorded(): Promise<void> {
+    this.#sendRecords();
+    const stored = new AbortController();
+    await Promise.race([Promise.all(this.#publishing), pause(FULL_AFTER_MS, stored.signal)]);
+    stored.abort();
+  }
+
+  /** Throws if a decision will never be answered, as when it was removed from the stream. Call it now and then. */
+  async checkForLosses(): Promise<void> {
+    const [oldest] = this.#open.values();
+    if (oldest?.seq === undefined || (await this.#consumer.mayAnswer(oldest.seq))) return;
+    if (oldest.overdue && this.#open.values().next().value === oldest)
+      throw new BusError(`A decision of ${this.plan.name} got no result.`);
+    oldest.overdue = true;
+  }
+
+  #gathered(): void {
+    this.#unstored++;
+    if (this.#records.length >= LARGEST_BATCH || this.#notes.length >= 8 * LARGEST_BATCH) this.#sendRecords();
+    else this.#recordTimer ??= setTimeout(() => this.#sendRecords(), RECORD_DELAY_MS);
+  }
+
+  #sendWrites(): void {
+    const decisions = this.#writes;
+    if (decisions.length === 0) return;
+    this.#writes = [];
+    const opens = decisions.flatMap((decision) => this.#open.get(partId(decision)) ?? []);
+    this.#publish("write", decisions, [], (seq) => opens.forEach((open) => (open.seq = seq)));
+  }
+
+  #sendRecords(): void {
+    const [records, notes] = [this.#records, this.#notes];
+    clearTimeout(this.#recordTimer);
+    [this.#records, this.#notes, this.#recordTimer] = [[], [], undefined];
+    if (records.length + notes.length === 0) return;
+    this.#publish("record", records, notes, () => {
+      const { congested } = this;
+      this.#unstored -= records.length + notes.length;
+      if (congested) this.onRoom();
+    });
+  }
+
+  #publish(lane: "write" | "record", decisions: Decision[], notes: Note[], onStored: (seq: number) => void): void {
+    const { membership, plan, readiness, known } = this;
+    const { name: controller, revision, cluster } = plan;
+    const { id: worker, generation, bus } = membership;
+    const batch: DecisionBatch = {
+      v: FORMAT,
+      controller,
+      revision,
+      cluster,
+      primary: plan.primary.source.id,
+      worker,
+      generation,
+      resultsAfter: known.resultsAfter,
+      decisions,
+      notes,
+    };
+    const publishing = publishWithBackpressure(
+      bus.decisions,
+      readiness,
+      subjects.decisions(controller, revision, lane),
+      batch,
+      { encrypt: plan.sensitive },
+    ).then((seq) => {
+      this.#publishing.delete(publishing);
+      known.decisionsAfter = Math.max(known.decisionsAfter, seq);
+      onStored(seq);
+    });
+    this.#publishing.add(publishing);
+    membership.spawn(publishing);
+  }
+
+  async #followResults(afterSeq: number): Promise<void> {
+    const { bus, id } = this.membership;
+    for await (const batch of bus.results.follow({
+      filter: subjects.results(this.plan.name, id),
+      from: { afterSeq },
+    })) {
+      for (const message of batch) {
+        for (const result of (await bus.results.decode(message, resultBatchSchema))?.results ?? []) {
+          const open = this.#open.get(partId(result));
+          if (!open) continue;
+          this.#open.delete(partId(result));
+          open.partition.overlays.lay(result, message.seq);
+          open.partition.pins.delete(open);
+          open.resolve(result);
+        }
+        this.known.resultsAfter = Math.max(this.known.resultsAfter, message.seq);
+      }
+    }
+  }
+}

@@ -1,0 +1,60 @@
+import type { Stream } from "../../../libs/bus/stream.js";
+import { parseSummary } from "../../../libs/protocol/event.js";
+import { subjects } from "../../../libs/protocol/subjects.js";
+
+/** Removals share the server's API queue with everything else, so only a few go at once. */
+const REMOVALS_AT_ONCE = 16;
+
+/** The chunks in a stream, by the subject that they were stored for. */
+export async function chunksBySubject(stream: Stream): Promise<Map<string, number[]>> {
+  const chunks = new Map<string, number[]>();
+  for await (const batch of stream.scan({ filter: subjects.allChunks, headersOnly: true })) {
+    for (const { summary = "", seq } of batch) {
+      const subject = summary.slice(summary.indexOf(" ") + 1);
+      chunks.set(subject, [...(chunks.get(subject) ?? []), seq]);
+    }
+  }
+  return chunks;
+}
+
+/**
+ * Removes what the events between two positions have superseded, and the tombstones among them. An object's latest
+ * event is never named by another, so no living object can be lost.
+ */
+export async function sweepSource(
+  events: Stream,
+  source: string,
+  afterSeq: number,
+  untilSeq: number,
+  chunks: Map<string, number[]>,
+  signal: AbortSignal,
+): Promise<void> {
+  const removeAll = async (seqs: number[]): Promise<void> => {
+    for (let at = 0; at < seqs.length; at += REMOVALS_AT_ONCE) {
+      await Promise.all(seqs.slice(at, at + REMOVALS_AT_ONCE).map((seq) => events.remove(seq)));
+    }
+  };
+  for await (const batch of events.scan({
+    filter: subjects.source(source),
+    from: { afterSeq },
+    untilSeq,
+    headersOnly: true,
+    signal,
+  })) {
+    const superseded: number[] = [];
+    const tombstones: number[] = [];
+    for (const { subject, seq, summary: text } of batch) {
+      const summary = parseSummary(text);
+      if (!summary) continue;
+      if (summary.prev > 0 && summary.prev < seq) superseded.push(summary.prev);
+      if (summary.type === "delete") tombstones.push(seq);
+      // A message's chunks are stored before it, and after its predecessor.
+      const through = summary.type === "delete" ? seq : summary.prev;
+      const own = chunks.get(subject);
+      while (own?.[0] !== undefined && own[0] < through) tombstones.push(own.shift() ?? 0);
+    }
+    // Tombstones go last: without one, a predecessor that is still there would read as a living object.
+    await removeAll(superseded);
+    await removeAll(tombstones);
+  }
+}

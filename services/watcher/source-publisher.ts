@@ -1,0 +1,244 @@
+import { WrongSequenceError } from "../../libs/bus/errors.js";
+import type { Stream } from "../../libs/bus/stream.js";
+import { takeManagedFields } from "../../libs/cluster/managed-fields.js";
+import {
+  formatSummary,
+  parseSummary,
+  type LogEntry,
+  type Marker,
+  type ObjectEvent,
+} from "../../libs/protocol/event.js";
+import { FORMAT } from "../../libs/protocol/format.js";
+import { changeId, isAtLeast, keyOf } from "../../libs/protocol/key.js";
+import { isSecret, type Source } from "../../libs/protocol/source.js";
+import { subjects } from "../../libs/protocol/subjects.js";
+import type { Readiness } from "../../libs/runtime/host/readiness.js";
+import { publishWithBackpressure } from "../../libs/runtime/membership/backpressure.js";
+import type { KubeObject } from "../../libs/sdk/object.js";
+import { detached, eventAt, loggedFrom, type Logged, type SourceIndex } from "./source-index.js";
+
+export interface SourcePublisherOptions {
+  readonly events: Stream;
+  readonly source: Source;
+  readonly epoch: number;
+  readonly readiness: Readiness;
+  readonly onPublished: (event: ObjectEvent) => void;
+}
+
+export type Stamp = Pick<Marker, "generation" | "server" | "keyId">;
+type EventFields = Pick<ObjectEvent, "type" | "object" | "listed" | "unselected" | "manager" | "applied">;
+
+/**
+ * One source's part of EVENTS. It publishes only what the log lacks, so the same change can be offered twice. Each
+ * publish is a compare-and-set on the object's subject: a deposed watcher cannot put an old state after a newer one.
+ */
+export class SourcePublisher {
+  readonly #objects: Map<string, Logged>;
+  readonly #deleted = new Set<string>();
+  /** Publishes on one subject wait for each other, since each names its predecessor. */
+  readonly #tails = new Map<string, Promise<void>>();
+  #marker: Marker | undefined;
+  #markerSeq: number;
+  #listedAfter: number | undefined;
+  #lastDelete: Logged | undefined;
+
+  constructor(
+    private readonly options: SourcePublisherOptions,
+    index: SourceIndex,
+  ) {
+    this.#objects = index.objects;
+    this.#marker = index.marker;
+    this.#markerSeq = index.markerSeq;
+    this.#listedAfter = index.marker?.listedAfter;
+    this.#lastDelete = index.lastDelete;
+    for (const [subject, { state }] of index.objects) if (state === "deleted") this.#deleted.add(subject);
+  }
+
+  get size(): number {
+    return this.#objects.size - this.#deleted.size;
+  }
+
+  get marker(): Marker | undefined {
+    return this.#marker;
+  }
+
+  subjectOf({ metadata }: KubeObject): string {
+    return subjects.event(this.options.source.id, keyOf(metadata));
+  }
+
+  /** The living object that changed last, and the last deletion if that came later. */
+  newest(): { living?: Logged; deleted?: Logged } {
+    const isNewer = (one: Logged, than: Logged | undefined): boolean =>
+      !than || !isAtLeast(than.resourceVersion, one.resourceVersion);
+    let living: Logged | undefined;
+    for (const one of this.#objects.values()) if (one.state === "present" && isNewer(one, living)) living = one;
+    const last = this.#lastDelete;
+    return { living, deleted: last && last.seq > (this.#listedAfter ?? 0) && isNewer(last, living) ? last : undefined };
+  }
+
+  /** Call this before a list. Returns the subjects on which the log shows an object, or garbage. */
+  async beginList(): Promise<Set<string>> {
+    this.#listedAfter = (await this.options.events.info()).lastSeq;
+    return new Set([...this.#objects.keys()].filter((subject) => !this.#deleted.has(subject)));
+  }
+
+  /** Resolves when nothing is under way, whether it failed or not. */
+  async settled(): Promise<void> {
+    await Promise.allSettled(this.#tails.values());
+  }
+
+  /** `rewrite` publishes even an unchanged object, to encrypt it with the current key. */
+  put(object: KubeObject, seen: "watch" | "list" | "rewrite"): Promise<void> {
+    const managed = takeManagedFields(object);
+    const { uid, resourceVersion } = object.metadata;
+    const listed = seen === "watch" ? undefined : true;
+    return this.#onSubject(this.subjectOf(object), async (subject, known) => {
+      const same = known?.uid === uid && known.resourceVersion === resourceVersion;
+      // A resumed watch repeats changes. A list is the truth even if its version is lower, as after a restore of etcd.
+      const outdated = known?.state === "deleted" && known.seq <= (this.#listedAfter ?? 0);
+      if (
+        seen === "watch"
+          ? known && !outdated && isAtLeast(known.resourceVersion, resourceVersion)
+          : same && known.state === "present" && seen === "list"
+      )
+        return;
+      const replaced =
+        known?.state === "present" && known.uid !== uid ? await eventAt(this.options.events, known) : undefined;
+      if (replaced) await this.#publish(subject, { type: "delete", object: replaced.object, listed });
+      await this.#publish(subject, {
+        type: known?.state === "present" && known.uid === uid ? "update" : "create",
+        object,
+        listed,
+        ...managed,
+      });
+    });
+  }
+
+  /** A deletion that the watch reported. */
+  remove(object: KubeObject, unselected: boolean): Promise<void> {
+    takeManagedFields(object);
+    return this.#onSubject(this.subjectOf(object), async (subject, known) => {
+      if (!known || known.state === "deleted") return;
+      const { resourceVersion } = object.metadata;
+      if (known.resourceVersion !== resourceVersion && isAtLeast(known.resourceVersion, resourceVersion)) return;
+      await this.#publish(subject, { type: "delete", object, unselected: unselected || undefined });
+    });
+  }
+
+  /** A deletion that only a list shows. Like the watch's, it carries the last state under the later version. */
+  removeMissing(
+    subject: string,
+    resourceVersion: string,
+    stillExists: (last: KubeObject) => Promise<boolean>,
+  ): Promise<void> {
+    return this.#onSubject(subject, async (_, known) => {
+      if (!known || known.state === "deleted") return;
+      const last = known.state === "present" ? (await eventAt(this.options.events, known))?.object : undefined;
+      if (last) {
+        const object = { ...last, metadata: { ...last.metadata, resourceVersion } };
+        return this.#publish(subject, {
+          type: "delete",
+          object,
+          listed: true,
+          unselected: (await stillExists(last)) || undefined,
+        });
+      }
+      // Taking garbage away uncovers what it hid, which may be an object that still needs its delete.
+      await this.options.events.remove(known.seq);
+      throw new WrongSequenceError("Look again.");
+    });
+  }
+
+  /** The caller has seen every publish up to this version succeed. */
+  mark(stamp: Stamp, listed: boolean, resourceVersion: string): Promise<void> {
+    const { events, source, epoch } = this.options;
+    const subject = subjects.marker(source.id);
+    return this.#inTurn(subject, async () => {
+      for (;;) {
+        const marker: Marker = {
+          v: FORMAT,
+          type: "marker",
+          atMs: Date.now(),
+          epoch,
+          prev: this.#markerSeq,
+          source,
+          ...stamp,
+          listed,
+          resourceVersion,
+          listedAfter: this.#listedAfter,
+        };
+        try {
+          this.#markerSeq = await this.#store(subject, marker);
+          this.#marker = marker;
+          break;
+        } catch (error) {
+          if (!(error instanceof WrongSequenceError)) throw error;
+          const last = await events.last(subject);
+          if ((parseSummary(last?.summary)?.epoch ?? 0) > epoch && this.#marker?.epoch === epoch) throw error;
+          this.#markerSeq = last?.seq ?? 0;
+        }
+      }
+      // A later create on such a subject loses its compare-and-set once, and finds the tombstone that way.
+      for (const gone of this.#deleted) if (!this.#tails.has(gone)) this.#note(gone, undefined);
+    });
+  }
+
+  #inTurn(subject: string, task: () => Promise<void>): Promise<void> {
+    const tail = this.#tails.get(subject)?.then(task) ?? task();
+    this.#tails.set(subject, tail);
+    const forget = (): void => void (this.#tails.get(subject) === tail && this.#tails.delete(subject));
+    tail.then(forget, forget);
+    return tail;
+  }
+
+  #onSubject(subject: string, task: (subject: string, known: Logged | undefined) => Promise<void>): Promise<void> {
+    return this.#inTurn(subject, async () => {
+      for (;;) {
+        try {
+          return await task(subject, this.#objects.get(subject));
+        } catch (error) {
+          if (!(error instanceof WrongSequenceError)) throw error;
+          const last = await this.options.events.last(subject);
+          this.#note(subject, last && loggedFrom(last));
+        }
+      }
+    });
+  }
+
+  #note(subject: string, logged: Logged | undefined): void {
+    if (logged) this.#objects.set(this.#objects.has(subject) ? subject : detached(subject), logged);
+    else this.#objects.delete(subject);
+    if (logged?.state === "deleted") this.#deleted.add(subject);
+    else this.#deleted.delete(subject);
+  }
+
+  async #publish(subject: string, fields: EventFields): Promise<void> {
+    const { source, epoch, onPublished } = this.options;
+    const prev = this.#objects.get(subject)?.seq ?? 0;
+    const event: ObjectEvent = {
+      v: FORMAT,
+      id: changeId(fields.object),
+      source: source.id,
+      atMs: Date.now(),
+      epoch,
+      prev,
+      ...fields,
+    };
+    const seq = await this.#store(subject, event);
+    const { uid, resourceVersion } = fields.object.metadata;
+    const logged: Logged = { seq, state: fields.type === "delete" ? "deleted" : "present", uid, resourceVersion };
+    this.#note(subject, logged);
+    if (logged.state === "deleted") this.#lastDelete = logged;
+    onPublished(event);
+  }
+
+  #store(subject: string, entry: LogEntry): Promise<number> {
+    const { events, readiness, source } = this.options;
+    const encrypt = entry.type !== "marker" && isSecret(source);
+    return publishWithBackpressure(events, readiness, subject, entry, {
+      expect: entry.prev,
+      summary: formatSummary(entry),
+      encrypt,
+    });
+  }
+}
