@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import { Bus } from "../libs/bus/bus.js";
-import { parseServers, type BusAddress } from "../libs/bus/connection.js";
 import { Keyring } from "../libs/bus/keyring.js";
+import { parseServers, type BusAddress } from "../libs/bus/nats.js";
 import { requireInstallation } from "../libs/bus/provision.js";
 import type { StreamOptions } from "../libs/bus/stream.js";
 import { nameSchema } from "../libs/core/controller/definition.js";

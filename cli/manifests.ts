@@ -31,7 +31,7 @@ const parseName = matching(
 );
 
 async function checkNats(url: string): Promise<void> {
-  const { parseServers } = await import("../libs/bus/connection.js");
+  const { parseServers } = await import("../libs/bus/nats.js");
   let servers: URL[];
   try {
     servers = parseServers(url);

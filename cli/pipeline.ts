@@ -1,12 +1,27 @@
 import type { Command } from "commander";
-import type { Service } from "../libs/runtime/host/service.js";
+import type { Cluster } from "../libs/cluster/cluster.js";
+import type { Service, ServiceContext } from "../libs/runtime/host/service.js";
 import { withServiceFlags, type ServiceFlags } from "./flags.js";
+
+/** The reconciler never gets here, so it loads no code that could reach a cluster. */
+async function withClusters(
+  service: (context: ServiceContext, clusters: Cluster[]) => Promise<void>,
+): Promise<Service> {
+  const { KubeClient } = await import("../libs/cluster/client.js");
+  return async (context) => {
+    const { config, metrics } = context;
+    await service(
+      context,
+      [...config.clusters].map(([name, settings]) => new KubeClient(name, settings, metrics)),
+    );
+  };
+}
 
 // In the order in which `run` stops them: a draining worker still needs its writer.
 const LOADERS = {
   reconciler: async (): Promise<Service> => (await import("../services/reconciler/reconciler.js")).reconciler,
-  writer: async (): Promise<Service> => (await import("../services/writer/writer.js")).writer,
-  watcher: async (): Promise<Service> => (await import("../services/watcher/watcher.js")).watcher,
+  writer: async (): Promise<Service> => withClusters((await import("../services/writer/writer.js")).writer),
+  watcher: async (): Promise<Service> => withClusters((await import("../services/watcher/watcher.js")).watcher),
 };
 type Name = keyof typeof LOADERS;
 

@@ -1,3 +1,4 @@
+import { natsEndpoint } from "../libs/bus/nats.js";
 import { UsageError } from "../libs/platform/usage-error.js";
 import { loadConfig, type Config } from "../libs/runtime/config/config.js";
 import { hostServices } from "../libs/runtime/host/host.js";
@@ -24,7 +25,7 @@ export async function serve(
   const services = await load(config);
   await hostServices(services, {
     config,
-    address,
+    busEndpoint: natsEndpoint(address),
     keyring,
     host: flags.host,
     port: flags.port,

@@ -3,7 +3,8 @@ import { join } from "node:path";
 import { Bus } from "../libs/bus/bus.js";
 import { Keyring } from "../libs/bus/keyring.js";
 import { History } from "../libs/inspect/history/history.js";
-import { linkedAbort, pause } from "../libs/platform/abort.js";
+import { linkedAbort } from "../libs/platform/abort.js";
+import { systemClock } from "../libs/platform/clock.js";
 import { changeId } from "../libs/protocol/key.js";
 import { printable } from "../libs/runtime/host/logger.js";
 import { paint } from "../libs/runtime/host/paint.js";
@@ -45,12 +46,12 @@ async function command({ stack }: Installation, args: string[], status: number, 
 async function askTheLog(installation: Installation, signal: AbortSignal): Promise<void> {
   heading("Why?", "Every run is recorded, so you can ask who set a field, and what led to it");
   await command(installation, ["why", "configmap/hello", "data.index.html"], 0);
-  await pause(2 * READING_MS, signal);
+  await systemClock.pause(2 * READING_MS, signal);
   signal.throwIfAborted();
 
   heading("Replay", "runs the recorded history through the code on disk, with no cluster");
   await command(installation, ["replay", "--config", CONFIG], 0);
-  await pause(READING_MS, signal);
+  await systemClock.pause(READING_MS, signal);
   signal.throwIfAborted();
 
   console.log("\n   Now try a change before shipping it: a copy of website.ts that upper-cases the page.");
@@ -75,7 +76,7 @@ export async function giveTour(installation: Installation, signal: AbortSignal):
       if (step.about) heading(step.controller, step.about);
       else console.log();
       await play(step, installation, narrator, signal);
-      await pause(READING_MS, signal);
+      await systemClock.pause(READING_MS, signal);
     }
   } finally {
     narrating.abort();

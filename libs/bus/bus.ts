@@ -1,9 +1,11 @@
 import { setMaxListeners } from "node:events";
-import { Connection, type BusAddress } from "./connection.js";
+import { systemPlatform, type Platform } from "../platform/platform.js";
+import { Connection } from "./connection.js";
+import { natsEndpoint, type BusAddress } from "./nats.js";
 import { Stream, type StreamOptions } from "./stream.js";
+import type { BusEndpoint } from "./transport.js";
 
 export interface BusOptions extends StreamOptions {
-  readonly address: BusAddress;
   /** How the connection appears in NATS's monitoring. */
   readonly clientName: string;
 }
@@ -16,8 +18,13 @@ export class Bus {
   readonly timers: Stream;
   readonly state: Stream;
 
-  static async open(options: BusOptions): Promise<Bus> {
-    return new Bus(await Connection.open(options.address, options.clientName), options);
+  /** On NATS, for commands and tools. A service connects to the endpoint that it was given. */
+  static open(options: BusOptions & { readonly address: BusAddress }): Promise<Bus> {
+    return Bus.connect(natsEndpoint(options.address), systemPlatform, options);
+  }
+
+  static async connect(endpoint: BusEndpoint, platform: Platform, options: BusOptions): Promise<Bus> {
+    return new Bus(new Connection(await endpoint.connect(options.clientName), platform), options);
   }
 
   private constructor(
@@ -35,6 +42,10 @@ export class Bus {
   /** Aborts, with the reason, when the connection ends. */
   get signal(): AbortSignal {
     return this.connection.signal;
+  }
+
+  get platform(): Platform {
+    return this.connection.platform;
   }
 
   close(reason?: unknown): void {

@@ -1,8 +1,8 @@
-import { createInbox, type Msg, type Subscription } from "nats";
 import type { Connection } from "./connection.js";
 import { BusError } from "./errors.js";
 import { Delivery, isDelivery } from "./message.js";
 import { placeConsumer } from "./placement.js";
+import type { Subscription, WireMessage } from "./transport.js";
 
 export interface ConsumeOptions {
   /** Default: the whole stream. */
@@ -43,19 +43,19 @@ export async function* consume(
   options: ConsumeOptions,
 ): AsyncGenerator<Delivery[]> {
   const { signal, redeliverable } = options;
+  const { clock } = connection.platform;
   const heartbeatMs = redeliverable ? REDELIVERABLE_HEARTBEAT_MS : IDLE_HEARTBEAT_MS;
-  let arrived: Msg[] = [];
+  let arrived: WireMessage[] = [];
   let silentBeats = 0;
   let wake = (): void => undefined;
   const rouse = (): void => wake();
 
-  const callback = (error: Error | null, message: Msg): void => {
-    if (error) return;
+  const callback = (message: WireMessage): void => {
     arrived.push(message);
     silentBeats = 0;
     wake();
   };
-  const watchdog = setInterval(() => ++silentBeats > SILENT_BEATS && wake(), heartbeatMs);
+  const stopWatchdog = clock.every(heartbeatMs, () => ++silentBeats > SILENT_BEATS && wake());
   connection.signal.addEventListener("abort", rouse);
   signal?.addEventListener("abort", rouse);
   let subscription: Subscription | undefined;
@@ -78,8 +78,8 @@ export async function* consume(
       connection.signal.throwIfAborted();
       subscription?.unsubscribe();
       arrived = [];
-      const inbox = createInbox();
-      subscription = connection.nats.subscribe(inbox, { callback });
+      const inbox = connection.transport.newInbox();
+      subscription = connection.transport.subscribe(inbox, callback);
       const delivering = { ...config, deliver_subject: inbox };
       consumer = await placeConsumer(connection, stream.name, delivering, { patienceMs, timeoutMs });
     }
@@ -104,7 +104,7 @@ export async function* consume(
         if (batch.length > 0) yield batch;
         batch = [];
         // A long backlog must leave room for heartbeats and other work.
-        if (delivery) await new Promise(setImmediate);
+        if (delivery) await clock.nextTurn();
         if (signal?.aborted) return;
         if (delivery) continue;
         const resume = message.reply || message.headers?.get("Nats-Consumer-Stalled");
@@ -115,7 +115,7 @@ export async function* consume(
       if (batch.length > 0) yield batch;
     }
   } finally {
-    clearInterval(watchdog);
+    stopWatchdog();
     connection.signal.removeEventListener("abort", rouse);
     signal?.removeEventListener("abort", rouse);
     subscription?.unsubscribe();

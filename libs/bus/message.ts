@@ -1,7 +1,10 @@
-import type { Msg } from "nats";
+import type { WireMessage } from "./transport.js";
 
 /** The one header of ours: an event's summary, or the subject that a chunk belongs to. */
 export const SUMMARY_HEADER = "Reckon";
+
+/** Makes a publish a compare-and-set on its subject. */
+export const EXPECT_HEADER = "Nats-Expected-Last-Subject-Sequence";
 
 /** A message as it is stored, not yet decoded. */
 export interface RawMessage {
@@ -28,7 +31,7 @@ export class Delivery implements RawMessage {
   readonly reply: string;
 
   constructor(
-    private readonly message: Msg,
+    private readonly message: WireMessage,
     prefixLength: number,
   ) {
     this.subject = message.subject.slice(prefixLength);
@@ -57,6 +60,6 @@ export class Delivery implements RawMessage {
   }
 }
 
-export function isDelivery(message: Msg): boolean {
+export function isDelivery(message: WireMessage): boolean {
   return message.reply?.startsWith("$JS.ACK.") ?? false;
 }

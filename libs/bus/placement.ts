@@ -1,3 +1,4 @@
+import type { Cancel } from "../platform/clock.js";
 import type { Connection } from "./connection.js";
 
 /** A cluster's nodes hear from each other every second. */
@@ -23,15 +24,15 @@ export async function placeConsumer(
 ): Promise<string | undefined> {
   const request = { stream_name: stream, config: { ...config, mem_storage: true, num_replicas: 1 } };
   const created = connection.api<{ name: string }>(`CONSUMER.CREATE.${stream}`, request, timeoutMs);
-  let timer: NodeJS.Timeout | undefined;
+  let stopLooking: Cancel | undefined;
   const misplaced = new Promise<undefined>((resolve, reject) => {
-    if (!connection.nats.info?.cluster) return;
+    if (!connection.transport.clustered) return;
     const look = (): void => void lacksNode(connection, stream).then((lacks) => lacks && resolve(undefined), reject);
-    timer = setInterval(look, patienceMs);
+    stopLooking = connection.platform.clock.every(patienceMs, look);
   });
   try {
     return (await Promise.race([created, misplaced]))?.name;
   } finally {
-    clearInterval(timer);
+    stopLooking?.();
   }
 }

@@ -1,5 +1,3 @@
-import { randomBytes } from "node:crypto";
-import { setTimeout as sleep } from "node:timers/promises";
 import { FORMAT } from "../protocol/format.js";
 import { isLog, STREAMS } from "../protocol/subjects.js";
 import type { Bus } from "./bus.js";
@@ -31,7 +29,7 @@ async function configOf({ connection, name }: Stream): Promise<StreamConfig | un
         `STREAM.INFO.${name}`,
       );
       if (!created.startsWith("0001-")) return config;
-      await sleep(CREATION_POLL_MS);
+      await connection.platform.clock.pause(CREATION_POLL_MS);
     }
   } catch (error) {
     if (hasCode(error, JETSTREAM_CODES.streamNotFound)) return undefined;
@@ -60,7 +58,7 @@ async function provisionStream(stream: Stream, settings: StreamSettings): Promis
     try {
       await connection.api(`STREAM.CREATE.${name}`, {
         name,
-        description: `Reckon format ${FORMAT}, id ${randomBytes(6).toString("hex")}`,
+        description: `Reckon format ${FORMAT}, id ${connection.platform.randomBytes(6).toString("hex")}`,
         subjects: [`${stream.prefix}>`],
         storage: "file",
         // The server's own eviction could drop a quiet object's only event, so a full log refuses publishes instead.

@@ -1,4 +1,3 @@
-import { createInbox } from "nats";
 import { LEASE_MS } from "../protocol/state.js";
 import { subjects } from "../protocol/subjects.js";
 import { NS_PER_MS } from "./consume.js";
@@ -13,7 +12,7 @@ const PULL_BATCH = 64;
 /** The durable consumer through which all writers share one revision's decisions. */
 export class SharedConsumer {
   readonly name: string;
-  readonly #inbox = createInbox();
+  readonly #inbox: string;
   #sincePull = 0;
 
   constructor(
@@ -22,6 +21,7 @@ export class SharedConsumer {
     private readonly revision: string,
   ) {
     this.name = `writers_${controller}_${revision}`;
+    this.#inbox = decisions.connection.transport.newInbox();
   }
 
   static async namesOn({ connection, name }: Stream): Promise<string[]> {
@@ -61,18 +61,15 @@ export class SharedConsumer {
    */
   listen(onDelivery: (delivery: Delivery) => void, onAlive: () => void): { stop(): void } {
     const { connection, prefix } = this.decisions;
-    const subscription = connection.nats.subscribe(this.#inbox, {
-      callback: (error, message) => {
-        if (error) return;
-        if (isDelivery(message) || message.headers?.code === 408) onAlive();
-        if (!isDelivery(message)) return;
-        if (++this.#sincePull >= PULL_BATCH / 2) this.pull();
-        onDelivery(new Delivery(message, prefix.length));
-      },
+    const subscription = connection.transport.subscribe(this.#inbox, (message) => {
+      if (isDelivery(message) || message.headers?.code === 408) onAlive();
+      if (!isDelivery(message)) return;
+      if (++this.#sincePull >= PULL_BATCH / 2) this.pull();
+      onDelivery(new Delivery(message, prefix.length));
     });
     this.pull();
     // Draining, unlike unsubscribing, still hands over what the server had already sent.
-    return { stop: () => void subscription.drain().catch(() => undefined) };
+    return { stop: () => subscription.drain() };
   }
 
   /** Whether writers may yet answer the decision at this position. They publish results before they acknowledge. */

@@ -1,5 +1,3 @@
-import { randomUUID } from "node:crypto";
-import { headers as newHeaders } from "nats";
 import type { ZodType } from "zod";
 import { FORMAT } from "../protocol/format.js";
 import { isLog, subjects, type StreamName } from "../protocol/subjects.js";
@@ -9,7 +7,7 @@ import { consume, NS_PER_MS, type ConsumeOptions } from "./consume.js";
 import { BusFullError, hasCode, JETSTREAM_CODES } from "./errors.js";
 import { decodeFrame, encodeFrame, encodeSpill, spilledChunks, UnreadableError } from "./frame.js";
 import type { Keyring } from "./keyring.js";
-import { SUMMARY_HEADER, type Delivery, type RawMessage } from "./message.js";
+import { EXPECT_HEADER, SUMMARY_HEADER, type Delivery, type RawMessage } from "./message.js";
 
 export interface PublishOptions {
   /** Compare-and-set: the position of the subject's last message, or 0 for none. */
@@ -47,7 +45,7 @@ export class Stream {
   readonly prefix: string;
   /** The latest position that the server has confirmed storing for this connection. */
   confirmedSeq = 0;
-  readonly #room: CapacityGuard | undefined;
+  readonly #capacity: CapacityGuard | undefined;
 
   constructor(
     readonly connection: Connection,
@@ -56,20 +54,21 @@ export class Stream {
   ) {
     this.name = `${options.installation}_${role.toUpperCase()}`;
     this.prefix = `reckon.${options.installation}.${role}.`;
-    this.#room = isLog(role) ? new CapacityGuard(() => this.info()) : undefined;
+    this.#capacity = isLog(role) ? new CapacityGuard(() => this.info()) : undefined;
   }
 
   /** Resolves to the message's position once it is stored. A value of any size can be published. */
   async publish(subject: string, value: unknown, options: PublishOptions = {}): Promise<number> {
     const data = encodeFrame(value, subject, options.encrypt ? this.options.keyring : undefined);
-    const room = this.connection.maxPayloadBytes - HEADER_ROOM;
+    const room = this.connection.transport.maxPayloadBytes - HEADER_ROOM;
     if (data.length <= room) return this.#store(subject, data, options);
 
     const chunks: number[] = [];
     try {
       for (let at = 0; at < data.length; at += room) {
         const summary = `${FORMAT} ${subject}`;
-        chunks.push(await this.#store(subjects.chunk(randomUUID()), data.subarray(at, at + room), { summary }));
+        const id = this.connection.platform.randomBytes(16).toString("hex");
+        chunks.push(await this.#store(subjects.chunk(id), data.subarray(at, at + room), { summary }));
       }
       return await this.#store(subject, encodeSpill(chunks), options);
     } catch (error) {
@@ -152,9 +151,7 @@ export class Stream {
 
   /** Tells of each publish to the filter by another connection, as it is made. It may yet be refused. */
   overhear(filter: string, listener: () => void, signal: AbortSignal): void {
-    const subscription = this.connection.nats.subscribe(this.prefix + filter, {
-      callback: (error) => void (error ?? listener()),
-    });
+    const subscription = this.connection.transport.subscribe(this.prefix + filter, listener);
     signal.addEventListener("abort", () => subscription.unsubscribe(), { once: true });
   }
 
@@ -199,19 +196,23 @@ export class Stream {
   }
 
   async #store(subject: string, data: Uint8Array, { expect, summary, timeoutMs }: PublishOptions): Promise<number> {
-    const headers = expect === undefined && summary === undefined ? undefined : newHeaders();
-    if (expect !== undefined) headers?.append("Nats-Expected-Last-Subject-Sequence", String(expect));
-    if (summary !== undefined) headers?.append(SUMMARY_HEADER, summary);
+    const headers =
+      expect === undefined && summary === undefined
+        ? undefined
+        : {
+            ...(expect !== undefined && { [EXPECT_HEADER]: String(expect) }),
+            ...(summary !== undefined && { [SUMMARY_HEADER]: summary }),
+          };
     const what = `Publishing to ${this.name}`;
     const address = this.prefix + subject;
     const bytes = address.length + (summary?.length ?? 0) + data.length + FRAMING_BYTES;
-    if (this.#room && !(await this.#room.claim(bytes))) throw new BusFullError(`${what}: it is full.`);
+    if (this.#capacity && !(await this.#capacity.claim(bytes))) throw new BusFullError(`${what}: it is full.`);
     try {
       const { seq } = await this.connection.request<{ seq: number }>(what, address, data, { headers, timeoutMs });
       this.confirmedSeq = Math.max(this.confirmedSeq, seq);
       return seq;
     } finally {
-      this.#room?.settle(bytes);
+      this.#capacity?.settle(bytes);
     }
   }
 

@@ -4,10 +4,11 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { Counter, Registry } from "prom-client";
 import { messageOf } from "../platform/error-message.js";
 import { counter } from "../platform/metrics.js";
+import type { Call, Cluster, TextStream } from "./cluster.js";
 import { Credentials } from "./credentials.js";
 import { apiError, hasStatus, UnreachableError } from "./errors.js";
 import type { ClusterSettings } from "./kubeconfig.js";
-import { describeAction, pathOf, type Resource } from "./resource.js";
+import { describeAction, pathOf } from "./resource.js";
 
 const METHODS = {
   get: "GET",
@@ -18,22 +19,6 @@ const METHODS = {
   patch: "PATCH",
   delete: "DELETE",
 } as const;
-
-export interface Call {
-  readonly verb: keyof typeof METHODS;
-  /** Absent for the discovery document, which any accepted user may read. */
-  readonly resource?: Resource;
-  readonly query?: Readonly<Record<string, string | undefined>>;
-  readonly body?: unknown;
-  readonly contentType?: string;
-  readonly signal?: AbortSignal;
-  /** How long the server may be silent. Default: a little over its own limit of 60 s for a request. */
-  readonly silenceMs?: number;
-  /** Called just before each attempt is sent. It throws to call the request off. */
-  readonly beforeSend?: () => void;
-  /** Hears each warning in a successful response, such as for a field that was pruned. */
-  readonly onWarning?: (text: string) => void;
-}
 
 const THROTTLED_RETRIES = 10;
 /** Warnings come as headers, and can be many more than Node's default has room for. */
@@ -76,7 +61,7 @@ function parseLeniently(text: string): unknown {
 }
 
 /** Calls one API server over kept-alive connections. It waits out a 429 and tries new credentials after a 401. */
-export class KubeClient {
+export class KubeClient implements Cluster {
   readonly #credentials: Credentials;
   readonly #requests: Counter | undefined;
 
@@ -96,7 +81,6 @@ export class KubeClient {
     return this.#credentials.server;
   }
 
-  /** The parsed answer. Throws `ApiError` or `UnreachableError`. */
   async call<T>(call: Call): Promise<T> {
     return JSON.parse(await this.text(call)) as T;
   }
@@ -108,6 +92,21 @@ export class KubeClient {
     } catch (cause) {
       throw this.unreachable(call, cause);
     }
+  }
+
+  async stream(call: Call): Promise<TextStream> {
+    const response = await this.open(call);
+    // It reads the socket only as fast as the caller does.
+    const chunks = response.setEncoding("utf8")[Symbol.asyncIterator]() as AsyncIterator<string, undefined>;
+    response.on("error", () => undefined);
+    return {
+      read: () =>
+        chunks.next().then(
+          ({ value }) => value,
+          (cause: unknown) => Promise.reject(this.unreachable(call, cause)),
+        ),
+      close: () => void response.destroy(),
+    };
   }
 
   /** A successful response, with its body still to read. */

@@ -1,7 +1,7 @@
 import type { Source } from "../protocol/source.js";
 import { fieldOf } from "../sdk/merge-patch.js";
 import type { KubeObject, ObjectKey } from "../sdk/object.js";
-import type { Call, KubeClient } from "./client.js";
+import type { Call, Cluster } from "./cluster.js";
 import { apiError } from "./errors.js";
 import { describeAction } from "./resource.js";
 
@@ -33,7 +33,7 @@ function withType({ apiVersion, kind }: Source, item: KubeObject): KubeObject {
 }
 
 export async function* listPages(
-  client: KubeClient,
+  client: Cluster,
   source: Source,
   silenceMs: number,
   signal: AbortSignal,
@@ -59,7 +59,7 @@ export async function* listPages(
  * a watcher needs no `get` permission.
  */
 export async function firstObject(
-  client: KubeClient,
+  client: Cluster,
   source: Source,
   { key, at }: { readonly key?: ObjectKey; readonly at?: string },
   signal: AbortSignal,
@@ -80,7 +80,7 @@ export async function firstObject(
  * the watch is open. The socket is read only as fast as the caller iterates. An ERROR event throws `ApiError`.
  */
 export async function* watch(
-  client: KubeClient,
+  client: Cluster,
   source: Source,
   resourceVersion: string,
   timeoutMs: number,
@@ -100,16 +100,14 @@ export async function* watch(
     signal,
     silenceMs: timeoutSeconds * 1000 + SILENCE_GRACE_MS,
   };
-  const response = await client.open(call);
+  const response = await client.stream(call);
   try {
-    const chunks = response.setEncoding("utf8")[Symbol.asyncIterator]() as AsyncIterator<string>;
-    response.on("error", () => undefined);
     yield [];
     let partial = "";
     for (;;) {
-      const chunk = await chunks.next().catch((cause: unknown) => Promise.reject(client.unreachable(call, cause)));
-      if (chunk.done) return;
-      const lines = chunk.value.split("\n");
+      const chunk = await response.read();
+      if (chunk === undefined) return;
+      const lines = chunk.split("\n");
       lines[0] = partial + (lines[0] ?? "");
       partial = lines.pop() ?? "";
       const notices: WatchNotice[] = [];
@@ -124,6 +122,6 @@ export async function* watch(
       if (notices.length > 0) yield notices;
     }
   } finally {
-    response.destroy();
+    response.close();
   }
 }

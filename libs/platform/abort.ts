@@ -1,10 +1,3 @@
-import { setTimeout } from "node:timers/promises";
-
-/** Waits for the delay, or less if the signal aborts. It never rejects. */
-export function pause(delayMs: number, signal: AbortSignal): Promise<void> {
-  return setTimeout(delayMs, undefined, { signal }).catch(() => undefined);
-}
-
 /** A controller that also aborts with its parents. Abort it when done, or they keep it alive. */
 export function linkedAbort(...parents: AbortSignal[]): AbortController {
   const controller = new AbortController();

@@ -1,21 +1,20 @@
-import { sameKind, type Plan } from "../core/controller/plan.js";
-import { nextStep, type NextStep } from "../core/keys/next-step.js";
-import { WorkQueue } from "../core/keys/queue.js";
-import { timerAfterRun, withWake, type Wake } from "../core/keys/timer-rules.js";
-import { route, type Request, type Routing } from "../core/keys/triggers.js";
+import { sameKind, type Input, type Plan } from "../core/controller/plan.js";
+import { KeyMachine } from "../core/keys/key-machine.js";
+import type { NextStep } from "../core/keys/next-step.js";
+import { RunQueue, type Work } from "../core/keys/run-queue.js";
+import { route, type Routing } from "../core/keys/triggers.js";
 import type { RunHost } from "../core/run/run-context.js";
 import { Run } from "../core/run/run.js";
 import { inScope } from "../core/view/overlay.js";
+import { SourceCache, type CachedEvent } from "../core/view/source-cache.js";
 import { Store } from "../core/view/store.js";
 import { ReceiptStore } from "../core/writes/receipts.js";
-import type { Applied } from "../protocol/applied.js";
 import type { Cause } from "../protocol/decision.js";
 import { keyOf } from "../protocol/key.js";
 import type { Result } from "../protocol/result.js";
 import type { Source } from "../protocol/source.js";
 import type { Timer } from "../protocol/timer.js";
 import type { Write } from "../protocol/write.js";
-import type { KubeObject } from "../sdk/object.js";
 import type { WatchEvent } from "../sdk/predicate.js";
 import {
   recordingLog,
@@ -55,84 +54,82 @@ function showStep(step: NextStep): Pick<TestRun, "outcome" | "delayMs" | "error"
 
 /** A reconciler with no bus: it folds changes as they happen, and runs one key at a time when it is told to. */
 export class MemoryWorker {
-  readonly timers = new Map<string, Timer>();
-  readonly #queue = new WorkQueue();
-  readonly #stores = new Map<string, Store>();
+  readonly #timers = new Map<string, Timer>();
+  readonly #queue = new RunQueue();
+  readonly #keys = new KeyMachine(this.#queue, {
+    storeTimer: (key, timer) => void (timer ? this.#timers.set(key, timer) : this.#timers.delete(key)),
+  });
+  /** By source. */
+  readonly #caches = new Map<string, { readonly input: Input; readonly cache: SourceCache }>();
   readonly #tombstones = new Map<string, RunHost["tombstone"]>();
-  readonly #conflicts = new Map<string, number>();
-  /** Delayed triggers for the key that is running. They outlast the timer that the run replaces. */
-  readonly #wakes: Wake[] = [];
   readonly #receipts = new ReceiptStore();
   #seq = 0;
+  #stepping = false;
 
   constructor(
     private readonly plan: Plan,
     private readonly world: WorkerWorld,
-  ) {}
+  ) {
+    for (const input of plan.inputs)
+      this.#caches.set(input.source.id, { input, cache: new SourceCache({ inScope: (one) => inScope(input, one) }) });
+    this.#keys.enter("active");
+  }
+
+  /** Without those that only stand for a key that is to run again at once. */
+  get timers(): Timer[] {
+    const nowMs = this.world.nowMs();
+    return [...this.#timers.values()].filter(
+      ({ cause, dueAtMs = Infinity }) => cause.type !== "requeue" || dueAtMs > nowMs,
+    );
+  }
 
   /** Updates the views, and gives the change as each source that shows the object would report it. */
-  fold(before: KubeObject | undefined, after: KubeObject | undefined, applied?: Applied): [Source, WatchEvent][] {
-    const inputs = new Map(this.plan.inputs.map((input) => [input.source.id, input]));
-    return [...inputs.values()].flatMap((input): [Source, WatchEvent][] => {
-      const [old, object] = [before, after].map((one) =>
-        one && sameKind(input.kind, one) && inScope(input, one) ? one : undefined,
-      );
-      const shown = object ?? old;
-      if (!shown) return [];
-      const [store, key] = [this.#view(input.source), keyOf(shown.metadata)];
-      store.position = ++this.#seq;
-      if (object) {
-        store.set(key, { object, seq: this.#seq, applied });
-        return [[input.source, old ? { type: "update", old, object } : { type: "create", object }]];
+  fold(event: CachedEvent): [Source, WatchEvent][] {
+    return [...this.#caches.values()].flatMap(({ input, cache }): [Source, WatchEvent][] => {
+      const change = sameKind(input.kind, event.object) && cache.apply(event, (cache.store.position = ++this.#seq));
+      if (!change) return [];
+      if (change.type === "delete" && input.source.id === this.plan.primary.source.id) {
+        const { object, type } = event;
+        this.#tombstones.set(keyOf(object.metadata), type === "delete" ? { object } : { object, unselected: true });
       }
-      store.delete(key);
-      if (input.source.id === this.plan.primary.source.id) {
-        this.#tombstones.set(key, after ? { object: after, unselected: true } : { object: shown });
-      }
-      return [[input.source, { type: "delete", object: shown }]];
+      return [[input.source, change]];
     });
   }
 
   trigger(source: Source, event: WatchEvent): Routing {
     const { nowMs, random, log } = this.world;
     const routing = route(this.plan, { view: this.#view, log: recordingLog(log), nowMs, random }, source.id, event);
-    for (const request of routing.requests) this.request(request);
+    for (const request of routing.requests) this.#keys.request(request, CAUSE, nowMs());
     return routing;
   }
 
-  request(request: Request): void {
-    const { key } = request;
-    const timer = this.timers.get(key);
-    if (request.type === "after") {
-      const wake = { dueAtMs: Math.ceil(this.world.nowMs() + request.delayMs), cause: CAUSE };
-      if (this.#queue.isRunning(key)) this.#wakes.push(wake);
-      else this.timers.set(key, withWake(key, timer, wake));
-    } else if (request.type === "now") this.#queue.add(key, CAUSE, false, this.world.nowMs());
-    else if (timer) this.timers.set(key, { ...timer, attempt: 0 });
+  enqueue(key: string): void {
+    this.#keys.enqueue(key, CAUSE, this.world.nowMs());
   }
 
   /** Runs the next key that is queued or due. */
   async step(): Promise<TestRun | undefined> {
-    if (this.#queue.running > 0) throw new Error("A run is still going. Await step, settle and advance.");
-    for (const { key, dueAtMs = Infinity } of this.timers.values()) {
-      if (dueAtMs <= this.world.nowMs()) this.request({ type: "now", key });
-    }
-    const key = this.#queue.take()?.key;
-    if (key === undefined) return undefined;
+    if (this.#stepping) throw new Error("A run is still going. Await step, settle and advance.");
+    const nowMs = this.world.nowMs();
+    for (const { key, dueAtMs = Infinity } of this.#timers.values()) if (dueAtMs <= nowMs) this.#keys.due(key, nowMs);
+    const work = this.#queue.take();
+    if (!work) return undefined;
+    this.#stepping = true;
     try {
-      return await this.#run(key);
+      return await this.#run(work);
+    } catch (error) {
+      // The test's own code threw, as a `failWrite` filter can. The key must still be able to run again.
+      this.#keys.finish(work, { run: "", outcome: { type: "done" } }, nowMs);
+      throw error;
     } finally {
-      this.#queue.done(key);
+      this.#stepping = false;
     }
   }
 
-  readonly #view = ({ id }: Source): Store => {
-    const store = this.#stores.get(id) ?? new Store();
-    this.#stores.set(id, store);
-    return store;
-  };
+  readonly #view = ({ id }: Source): Store => this.#caches.get(id)?.cache.store ?? new Store();
 
-  async #run(key: string): Promise<TestRun> {
+  async #run(work: Work): Promise<TestRun> {
+    const { key } = work;
     const { world } = this;
     const [writes, events, logs]: [TestWrite[], TestEvent[], TestLog[]] = [[], [], []];
     const send = (batch: readonly Write[]): Result => {
@@ -143,7 +140,7 @@ export class MemoryWorker {
       }
       return { ...result, run: "", part: 0, key };
     };
-    const [startedAtMs, attempt] = [world.nowMs(), this.timers.get(key)?.attempt ?? 0];
+    const [startedAtMs, attempt] = [world.nowMs(), this.#keys.attemptOf(key)];
     const { signal } = new AbortController();
     const run = new Run(this.plan, {
       key,
@@ -163,14 +160,7 @@ export class MemoryWorker {
 
     const result = report.writes.length > 0 ? send(report.writes) : undefined;
     if (result) run.answered(result);
-    const conflicts = this.#conflicts.get(key) ?? 0;
-    this.#conflicts.set(key, result?.status === "conflict" || report.outcome.type === "conflict" ? conflicts + 1 : 0);
-    const step = nextStep(report.outcome, result, { attempt: this.timers.get(key)?.attempt ?? 0, conflicts });
-    let timer = timerAfterRun(key, this.timers.get(key), step, "", world.nowMs());
-    for (const wake of this.#wakes.splice(0)) timer = withWake(key, timer, wake);
-    if (timer) this.timers.set(key, timer);
-    else this.timers.delete(key);
-    if (step.type === "again") this.request({ type: "now", key });
+    const step = this.#keys.finish(work, { run: "", outcome: report.outcome, result }, world.nowMs());
     const { phase } = report;
     return { key, startedAt: new Date(startedAtMs), phase, attempt, ...showStep(step), writes, events, logs };
   }

@@ -48,8 +48,8 @@ export function testController(controller: Controller, options: TestOptions = {}
   const cluster: ObjectStore = new ObjectStore({
     kinds: [...plan.inputs, ...plan.grants].map(({ kind }) => kind),
     nowMs,
-    onChange(before, after) {
-      for (const change of worker.fold(before, after, after && cluster.appliedTo(after))) untriggered.push(change);
+    onChange(type, object) {
+      untriggered.push(...worker.fold({ type, object, applied: cluster.appliedTo(object) }));
       if (routings) trigger();
     },
   });
@@ -72,7 +72,7 @@ export function testController(controller: Controller, options: TestOptions = {}
     return object;
   };
   const timers = (): TestTimer[] =>
-    [...worker.timers.values()]
+    worker.timers
       .flatMap(({ key, dueAtMs, attempt }) =>
         dueAtMs === undefined ? [] : [{ key, dueAt: new Date(dueAtMs), attempt }],
       )
@@ -109,7 +109,7 @@ export function testController(controller: Controller, options: TestOptions = {}
     delete: (ref, { force } = {}) =>
       change(() => (force ? cluster.remove(existing(ref)) : cluster.delete(existing(ref)))),
     enqueue({ name, namespace = "default" }) {
-      worker.request({ type: "now", key: keyOf(plan.primary.kind.namespaced ? { name, namespace } : { name }) });
+      worker.enqueue(keyOf(plan.primary.kind.namespaced ? { name, namespace } : { name }));
     },
     failWrite: (fault = {}) => writer.inject(fault),
     step,

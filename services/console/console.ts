@@ -1,9 +1,10 @@
 import { isIPv6 } from "node:net";
 import { collectDefaultMetrics, Registry } from "prom-client";
-import type { BusAddress } from "../../libs/bus/connection.js";
 import type { Keyring } from "../../libs/bus/keyring.js";
+import type { BusAddress } from "../../libs/bus/nats.js";
 import type { RecordedStreams } from "../../libs/inspect/history/history.js";
 import { aborted } from "../../libs/platform/abort.js";
+import { systemClock } from "../../libs/platform/clock.js";
 import type { Logger } from "../../libs/runtime/host/logger.js";
 import { listen } from "../../libs/runtime/host/probes.js";
 import { Readiness } from "../../libs/runtime/host/readiness.js";
@@ -27,7 +28,7 @@ export async function runConsole({ from, host, port: wanted, token, log }: Conso
   const { installation } = from;
   const metrics = new Registry();
   collectDefaultMetrics({ register: metrics, eventLoopMonitoringPrecision: 500 });
-  const readiness = new Readiness(log);
+  const readiness = new Readiness(log, systemClock);
   let session: Session | undefined;
   if ("address" in from) readiness.pending(TOPIC, "Connecting to the bus.");
   else session = sessionOn(from);

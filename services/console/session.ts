@@ -1,12 +1,14 @@
-import { Bus, type BusOptions } from "../../libs/bus/bus.js";
+import { Bus } from "../../libs/bus/bus.js";
 import { BusError } from "../../libs/bus/errors.js";
 import { requireInstallation } from "../../libs/bus/provision.js";
+import { keepConnected } from "../../libs/bus/reconnect.js";
 import { History, type RecordedStreams } from "../../libs/inspect/history/history.js";
 import { followLiveState } from "../../libs/inspect/status/live-view.js";
 import { pipelineStatus, type PipelineStatus } from "../../libs/inspect/status/pipeline.js";
 import { streamStatus, type StreamStatus } from "../../libs/inspect/status/status.js";
 import { TimerIndex } from "../../libs/inspect/status/timer-index.js";
-import { linkedAbort, pause } from "../../libs/platform/abort.js";
+import { linkedAbort } from "../../libs/platform/abort.js";
+import { systemClock } from "../../libs/platform/clock.js";
 import { messageOf } from "../../libs/platform/error-message.js";
 import { ObjectIndex } from "./object-index.js";
 import { Rates, type Rate } from "./rates.js";
@@ -29,7 +31,6 @@ export interface Session {
 }
 
 const SAMPLE_MS = 1000;
-const RETRY_MS = 500;
 
 export function sessionOn(log: RecordedStreams, storedTimers?: () => Promise<number>): Session {
   const [objects, timers] = [new ObjectIndex(log), new TimerIndex(log)];
@@ -57,30 +58,20 @@ async function holdSession(bus: Bus, until: AbortSignal, onOpen: (session: Sessi
     const current = view.live.installation.value?.generation;
     if (current !== (generation ??= current)) throw new BusError("The installation has a new generation.");
     rates.sample(performance.now(), (await bus.events.info()).lastSeq, view.live.present());
-    await pause(SAMPLE_MS, until);
+    await systemClock.pause(SAMPLE_MS, until);
   }
   bus.signal.throwIfAborted();
 }
 
 /** Keeps a session open until `stopping`. `onChange` gets each new one, and in between the reason why there is none. */
-export async function keepSession(
-  options: BusOptions,
+export function keepSession(
+  options: Parameters<typeof Bus.open>[0],
   stopping: AbortSignal,
   onChange: (state: Session | string) => void,
 ): Promise<void> {
-  while (!stopping.aborted) {
-    let bus: Bus | undefined;
-    let until: AbortController | undefined;
-    try {
-      bus = await Bus.open(options);
-      until = linkedAbort(stopping, bus.signal);
-      await holdSession(bus, until.signal, onChange);
-    } catch (error) {
-      onChange(messageOf(error));
-    } finally {
-      until?.abort();
-      bus?.close();
-    }
-    await pause(RETRY_MS, stopping);
-  }
+  const onFailure = (error: unknown): void => onChange(messageOf(error));
+  return keepConnected({ open: () => Bus.open(options), clock: systemClock, stopping, onFailure }, async (bus) => {
+    const until = linkedAbort(stopping, bus.signal);
+    await holdSession(bus, until.signal, onChange).finally(() => until.abort());
+  });
 }

@@ -5,7 +5,8 @@ import { recordedGeneration, recordedMembers, recordedSources } from "../../libs
 import { History, ownerOf } from "../../libs/inspect/history/history.js";
 import { EventReplay, obstacleTo } from "../../libs/inspect/replay/event-replay.js";
 import { Replayer } from "../../libs/inspect/replay/replayer.js";
-import { linkedAbort, pause } from "../../libs/platform/abort.js";
+import { linkedAbort } from "../../libs/platform/abort.js";
+import { systemClock } from "../../libs/platform/clock.js";
 import { decisionBatchSchema } from "../../libs/protocol/decision.js";
 import { subjects } from "../../libs/protocol/subjects.js";
 import type { ServiceContext } from "../../libs/runtime/host/service.js";
@@ -45,7 +46,7 @@ async function feed(
       }
       if (replay) readiness.clear(plan.name);
       for await (const run of replay?.runUntil(Date.now()) ?? []) findings.simulated(run);
-      await pause(replay ? FEED_EVERY_MS : REFRESH_EVERY_MS, signal);
+      await systemClock.pause(replay ? FEED_EVERY_MS : REFRESH_EVERY_MS, signal);
     }
   } finally {
     await replay?.close();

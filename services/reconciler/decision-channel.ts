@@ -1,7 +1,7 @@
 import { BusError } from "../../libs/bus/errors.js";
 import { SharedConsumer } from "../../libs/bus/shared-consumer.js";
 import type { Plan } from "../../libs/core/controller/plan.js";
-import { pause } from "../../libs/platform/abort.js";
+import type { Cancel } from "../../libs/platform/clock.js";
 import type { Decision, DecisionBatch, Note } from "../../libs/protocol/decision.js";
 import { FORMAT } from "../../libs/protocol/format.js";
 import { partId, resultBatchSchema, type Result } from "../../libs/protocol/result.js";
@@ -9,7 +9,7 @@ import { subjects } from "../../libs/protocol/subjects.js";
 import type { Readiness } from "../../libs/runtime/host/readiness.js";
 import { publishWithBackpressure } from "../../libs/runtime/membership/backpressure.js";
 import type { Membership } from "../../libs/runtime/membership/membership.js";
-import type { Partition, Pin } from "./partitions/partition.js";
+import type { Partition, ReadFrom } from "./partitions/partition.js";
 
 const LARGEST_BATCH = 128;
 /** Nothing waits for a record, so records gather for a moment and share a message. */
@@ -17,16 +17,16 @@ const RECORD_DELAY_MS = 50;
 const MOST_UNSTORED = 4096;
 const FULL_AFTER_MS = 1000;
 
-interface Open extends Pin {
+interface Open extends ReadFrom {
   readonly partition: Partition;
   readonly resolve: (result: Result) => void;
   /** Of its message, once that is stored. */
   seq?: number;
-  /** Writers were found to be finished with it. */
+  /** The last check found it acknowledged and without a result. A second such check takes it for lost. */
   overdue?: true;
 }
 
-/** A worker's side of DECISIONS and RESULTS for one controller. */
+/** Sends one controller's decisions and records to DECISIONS, and reads the writers' answers from RESULTS. */
 export class DecisionChannel {
   /** Whatever is published from now on, and its results, will lie after these positions. */
   readonly known = { decisionsAfter: 0, resultsAfter: 0 };
@@ -36,14 +36,14 @@ export class DecisionChannel {
   #writes: Decision[] = [];
   #records: Decision[] = [];
   #notes: Note[] = [];
-  #recordTimer: NodeJS.Timeout | undefined;
+  #recordTimer: Cancel | undefined;
   #unstored = 0;
 
   constructor(
     private readonly membership: Membership,
     private readonly plan: Plan,
     private readonly readiness: Readiness,
-    private readonly onRoom: () => void,
+    private readonly onUncongested: () => void,
   ) {
     this.#consumer = new SharedConsumer(membership.bus.decisions, plan.name, plan.revision);
   }
@@ -66,14 +66,14 @@ export class DecisionChannel {
     this.known.resultsAfter = Math.max(this.known.resultsAfter, answered.lastSeq);
   }
 
-  /** Resolves with a writer's answer, which by then lies over the key's view. */
+  /** Resolves with a writer's answer, which is by then in the key's overlay. */
   decide(partition: Partition, decision: Decision): Promise<Result> {
     return new Promise((resolve) => {
       const open: Open = { ...this.known, partition, resolve };
       this.#open.set(partId(decision), open);
-      partition.pins.add(open);
+      partition.openDecisions.add(open);
       const count = this.#writes.push(decision);
-      if (count === 1) setImmediate(() => this.#sendWrites());
+      if (count === 1) this.membership.clock.soon(() => this.#sendWrites());
       else if (count >= LARGEST_BATCH) this.#sendWrites();
     });
   }
@@ -96,7 +96,7 @@ export class DecisionChannel {
   async recorded(): Promise<void> {
     this.#sendRecords();
     const stored = new AbortController();
-    await Promise.race([Promise.all(this.#publishing), pause(FULL_AFTER_MS, stored.signal)]);
+    await Promise.race([Promise.all(this.#publishing), this.membership.clock.pause(FULL_AFTER_MS, stored.signal)]);
     stored.abort();
   }
 
@@ -112,7 +112,7 @@ export class DecisionChannel {
   #gathered(): void {
     this.#unstored++;
     if (this.#records.length >= LARGEST_BATCH || this.#notes.length >= 8 * LARGEST_BATCH) this.#sendRecords();
-    else this.#recordTimer ??= setTimeout(() => this.#sendRecords(), RECORD_DELAY_MS);
+    else this.#recordTimer ??= this.membership.clock.after(RECORD_DELAY_MS, () => this.#sendRecords());
   }
 
   #sendWrites(): void {
@@ -125,13 +125,13 @@ export class DecisionChannel {
 
   #sendRecords(): void {
     const [records, notes] = [this.#records, this.#notes];
-    clearTimeout(this.#recordTimer);
+    this.#recordTimer?.();
     [this.#records, this.#notes, this.#recordTimer] = [[], [], undefined];
     if (records.length + notes.length === 0) return;
     this.#publish("record", records, notes, () => {
       const { congested } = this;
       this.#unstored -= records.length + notes.length;
-      if (congested) this.onRoom();
+      if (congested) this.onUncongested();
     });
   }
 
@@ -177,8 +177,8 @@ export class DecisionChannel {
           const open = this.#open.get(partId(result));
           if (!open) continue;
           this.#open.delete(partId(result));
-          open.partition.overlays.lay(result, message.seq);
-          open.partition.pins.delete(open);
+          open.partition.overlays.add(result, message.seq);
+          open.partition.openDecisions.delete(open);
           open.resolve(result);
         }
         this.known.resultsAfter = Math.max(this.known.resultsAfter, message.seq);

@@ -1,10 +1,11 @@
 import type { Plan } from "../../libs/core/controller/plan.js";
-import type { Work } from "../../libs/core/keys/queue.js";
+import type { Work } from "../../libs/core/keys/run-queue.js";
 import type { RunHost } from "../../libs/core/run/run-context.js";
 import { Run, type AbortReason, type RunReport } from "../../libs/core/run/run.js";
 import type { ViewProvider } from "../../libs/core/view/reader.js";
 import type { EventCorrelator } from "../../libs/core/writes/event-correlator.js";
 import type { ReceiptStore } from "../../libs/core/writes/receipts.js";
+import type { Platform } from "../../libs/platform/platform.js";
 import type { Cause, Decision, ResultRef } from "../../libs/protocol/decision.js";
 import type { ObjectEvent } from "../../libs/protocol/event.js";
 import type { Result, ObservedState } from "../../libs/protocol/result.js";
@@ -12,11 +13,12 @@ import type { Write } from "../../libs/protocol/write.js";
 import type { Logger } from "../../libs/runtime/host/logger.js";
 import type { Log } from "../../libs/sdk/context.js";
 import type { DecisionChannel } from "./decision-channel.js";
-import type { ActiveRun, Partition } from "./partitions/partition.js";
+import type { Partition } from "./partitions/partition.js";
 
 export interface RunEnvironment {
   readonly plan: Plan;
-  readonly ledger: DecisionChannel;
+  readonly platform: Platform;
+  readonly decisions: DecisionChannel;
   readonly log: Logger;
   readonly view: ViewProvider;
   readonly receipts: ReceiptStore;
@@ -40,12 +42,12 @@ function lazyLog(make: () => Logger): Log {
 }
 
 /** One run on a worker: the engine's host, and the parts that it sends to the writers. */
-export class LiveRun implements RunHost, ActiveRun {
+export class LiveRun implements RunHost {
   readonly key: string;
   readonly change: string | undefined;
   readonly attempt: number;
-  readonly seed = (Math.random() * 2 ** 32) | 0;
-  readonly startedAtMs = Date.now();
+  readonly seed: number;
+  readonly startedAtMs: number;
   readonly positions: Record<string, number>;
   readonly overlay: ObservedState[];
   readonly tombstone: ObjectEvent | undefined;
@@ -61,20 +63,22 @@ export class LiveRun implements RunHost, ActiveRun {
 
   constructor(
     readonly id: string,
-    readonly work: Work,
+    readonly work: Work<LiveRun>,
     readonly partition: Partition,
     private readonly environment: RunEnvironment,
     private readonly lastEvent?: Tombstone,
   ) {
     const { key, causes } = work;
-    const { plan, log } = environment;
-    const laid = partition.overlays.of(key);
+    const { plan, log, platform } = environment;
+    const entries = partition.overlays.of(key);
     this.key = key;
     this.change = causes.map((cause) => ("change" in cause ? cause.change : undefined)).findLast(Boolean);
-    this.attempt = partition.timers.attemptOf(key);
+    this.attempt = partition.keys.attemptOf(key);
+    this.seed = (platform.random() * 2 ** 32) | 0;
+    this.startedAtMs = platform.clock.nowMs();
     this.positions = environment.positions();
-    this.overlay = laid.map(({ observed }) => observed);
-    this.#overlayRefs = laid.map(({ ref }) => ref);
+    this.overlay = entries.map(({ observed }) => observed);
+    this.#overlayRefs = entries.map(({ ref }) => ref);
     this.tombstone = lastEvent?.event;
     this.view = environment.view;
     this.receipts = environment.receipts;
@@ -87,7 +91,7 @@ export class LiveRun implements RunHost, ActiveRun {
   }
 
   nowMs(): number {
-    return Date.now();
+    return this.environment.platform.clock.nowMs();
   }
 
   flush(writes: Write[]): Promise<Result> {
@@ -100,17 +104,13 @@ export class LiveRun implements RunHost, ActiveRun {
     (this.#abort ??= new AbortController()).abort(new Error(message));
   }
 
-  handOver(message: string): void {
-    this.abort("handover", message);
-  }
-
   /** Sends the last part, with the record. Resolves with its result if it has writes. */
   commit({ writes, phase, reads, clock, effects, rules, needless, outcome }: RunReport): Promise<Result> | undefined {
     const { startedAtMs, attempt, seed, positions } = this;
     const decision = this.#part(writes);
     decision.record = {
       startedAtMs,
-      durationMs: Date.now() - startedAtMs,
+      durationMs: this.nowMs() - startedAtMs,
       phase,
       causes: this.work.causes,
       attempt,
@@ -126,17 +126,17 @@ export class LiveRun implements RunHost, ActiveRun {
       outcome,
     };
     if (writes.length > 0) return this.#decide(decision).then((result) => (this.run.answered(result), result));
-    this.environment.ledger.record(decision);
+    this.environment.decisions.record(decision);
     return undefined;
   }
 
   async #decide(decision: Decision): Promise<Result> {
-    const { plan, ledger, events } = this.environment;
-    const plans = events.plan(decision.writes, Date.now());
+    const { plan, decisions, events } = this.environment;
+    const plans = events.plan(decision.writes, this.nowMs());
     if (plans.length > 0) decision.events = plans;
     const isOwn = (cause: Cause): boolean => "source" in cause && cause.source === plan.primary.source.id;
     if (this.work.causes.every(isOwn)) decision.ownEventsOnly = true;
-    const result = await ledger.decide(this.partition, decision);
+    const result = await decisions.decide(this.partition, decision);
     events.answered(plans, result);
     return result;
   }

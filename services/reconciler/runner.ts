@@ -1,68 +1,51 @@
 import { BusError } from "../../libs/bus/errors.js";
-import { nextStep } from "../../libs/core/keys/next-step.js";
-import { WorkQueue, type Work } from "../../libs/core/keys/queue.js";
-import type { Cause } from "../../libs/protocol/decision.js";
+import { RunQueue, type Work } from "../../libs/core/keys/run-queue.js";
+import type { SourceCache } from "../../libs/core/view/source-cache.js";
 import { logEntrySchema } from "../../libs/protocol/event.js";
 import { partitionOf } from "../../libs/protocol/key.js";
 import { subjects } from "../../libs/protocol/subjects.js";
 import type { Membership } from "../../libs/runtime/membership/membership.js";
 import { formatDuration } from "../../libs/sdk/duration.js";
-import { BLOCK_LIMIT_MS, withinBlockLimit } from "./block-guard.js";
 import { LiveRun, type RunEnvironment, type Tombstone } from "./live-run.js";
 import type { Partition } from "./partitions/partition.js";
 import type { RunReporter } from "./run-reporter.js";
-import type { Fold } from "./source-feed.js";
 
-export interface SchedulerOptions extends RunEnvironment {
+export interface RunnerOptions extends RunEnvironment {
   readonly membership: Membership;
   readonly partitions: ReadonlyMap<number, Partition>;
-  readonly folds: ReadonlyMap<string, Fold>;
+  readonly caches: ReadonlyMap<string, SourceCache>;
   readonly reporter: RunReporter;
 }
 
 /** How long one turn of the event loop may spend starting runs. */
 const TURN_MS = 20;
-const LONGEST_TIMEOUT_MS = 2 ** 31 - 1;
+/** Shorter than a lease, so that a controller stuck in a loop does not cost the worker its partitions. */
+const BLOCK_LIMIT_MS = 2000;
+const NOT_STARTED = { run: "", outcome: { type: "aborted", reason: "handover", message: "" } } as const;
 
-/** Runs one controller's queued keys, as many at once as its concurrency allows, and acts on how each run ends. */
-export class Scheduler {
-  readonly queue = new WorkQueue();
+/** Runs the keys that the queue hands out, as many at once as the controller allows, and tells their machines the end. */
+export class Runner {
+  readonly queue = new RunQueue<LiveRun>(() => this.startSoon());
+  /** Since this worker joined. */
   runs = 0;
-  /** Conflicts in a row, by key. */
-  readonly #conflicts = new Map<string, number>();
-  /** Last states that were fetched for keys without an object; `undefined` if the log has none. */
-  readonly #fetched: [Work, Tombstone | undefined][] = [];
+  /** Work that was taken from the queue and is not finished. */
+  slotsInUse = 0;
+  /** Work for keys without an object, with the last state that was fetched for it if the log has one. */
+  readonly #fetched: [Work<LiveRun>, Tombstone | undefined][] = [];
   readonly #idPrefix: string;
-  #pumping = false;
+  #startScheduled = false;
 
-  constructor(private readonly options: SchedulerOptions) {
-    this.#idPrefix = `${options.membership.id.replace(/^.*-/, "")}${Math.random().toString(36).slice(2, 5)}-`;
+  constructor(private readonly options: RunnerOptions) {
+    const { id, platform } = options.membership;
+    this.#idPrefix = `${id.replace(/^.*-/, "")}${platform.random().toString(36).slice(2, 5)}-`;
   }
 
-  enqueue(partition: Partition, key: string, cause: Cause, backlog = false): void {
-    if (partition.state === "closed") return;
-    if (!partition.unfinished.has(key)) partition.unfinished.set(key, { cause, backlog });
-    partition.dirty = true;
-    if (partition.state === "loading" || partition.state === "catching-up" || partition.blocked.has(key)) return;
-    if (!this.queue.peek(key)) this.options.reporter.queued();
-    this.queue.add(key, cause, backlog, Date.now());
-    this.pump();
-  }
-
-  /** Queues what a partition noted before it could run. */
-  resume(partition: Partition, keys: Iterable<string> = partition.unfinished.keys()): void {
-    for (const key of keys) {
-      const unfinished = partition.unfinished.get(key);
-      if (unfinished) this.enqueue(partition, key, unfinished.cause, unfinished.backlog);
-    }
-  }
-
-  /** Starts runs soon, if there are keys and free slots. */
-  pump(): void {
-    if (this.#pumping || this.queue.waiting + this.#fetched.length === 0) return;
-    this.#pumping = true;
-    setImmediate(() => {
-      this.#pumping = false;
+  /** Call it whenever something that held runs back may have changed. */
+  startSoon(): void {
+    if (this.#startScheduled || (this.queue.isEmpty && this.#fetched.length === 0)) return;
+    this.#startScheduled = true;
+    this.options.membership.clock.soon(() => {
+      this.#startScheduled = false;
       try {
         this.#startRuns();
       } catch (error) {
@@ -71,19 +54,26 @@ export class Scheduler {
     });
   }
 
+  /** Lets go of the responses to a key's writes that the log has caught up with. */
+  pruneOverlay({ keys, overlays }: Partition, key: string): void {
+    const run = keys.activityOf(key) === "running" ? undefined : overlays.prune(key);
+    if (run !== undefined) keys.enqueue(key, { type: "conflict", run }, this.options.membership.clock.nowMs());
+  }
+
   #startRuns(): void {
-    const { membership, folds, ledger, plan } = this.options;
-    if (!membership.isFresh() || ledger.congested || ![...folds.values()].every((fold) => fold.listed)) return;
-    if (this.#fetched.length === 0 && this.queue.running >= plan.concurrency) return;
-    const deadlineMs = performance.now() + TURN_MS;
+    const { membership, caches, decisions, plan } = this.options;
+    const { clock, platform } = membership;
+    if (!membership.isFresh() || decisions.congested || ![...caches.values()].every(({ listed }) => listed)) return;
+    if (this.#fetched.length === 0 && this.slotsInUse >= plan.concurrency) return;
+    const deadlineMs = clock.monotonicMs() + TURN_MS;
     const started: LiveRun[] = [];
     // A run that is over gives up its slot at once, so that one turn fills every slot and its writes share a message.
     let slots = plan.concurrency;
-    const returned = withinBlockLimit(() => {
+    const returned = platform.runWithin(BLOCK_LIMIT_MS, () => {
       for (let live = this.#next(slots); live; live = this.#next(slots)) {
         started.push(live);
         if (live.run.start().endedQuietly) slots++;
-        if (performance.now() > deadlineMs) return this.pump();
+        if (clock.monotonicMs() > deadlineMs) return this.startSoon();
       }
     });
     if (!returned) {
@@ -94,99 +84,67 @@ export class Scheduler {
         stuck.attempt > 0 ? "blocked" : "timeout",
         `The run blocked the process for over ${formatDuration(BLOCK_LIMIT_MS)}. Move long computations into an effect that yields.`,
       );
-      this.pump();
+      this.startSoon();
     }
     for (const live of started) membership.spawn(this.#finish(live));
   }
 
   /** The next run that can start now. */
   #next(slots: number): LiveRun | undefined {
-    const { plan, partitions, folds, membership } = this.options;
+    const { plan, partitions, caches, membership } = this.options;
     for (;;) {
       const fetched = this.#fetched.pop();
-      const work = fetched?.[0] ?? (this.queue.running < slots ? this.queue.take() : undefined);
+      const work = fetched?.[0] ?? (this.slotsInUse < slots ? this.queue.take() : undefined);
       if (!work) return undefined;
-      const { key } = work;
+      if (!fetched) this.slotsInUse++;
+      const { key, machine } = work;
       const partition = partitions.get(partitionOf(key));
-      if (partition?.state !== "active" || partition.blocked.has(key)) {
-        this.queue.done(key);
-        continue;
-      }
-      if (!fetched && plan.definition.gone && !folds.get(plan.primary.source.id)?.store.get(key)) {
+      if (!partition || machine.phase !== "active") {
+        machine.finish(work, NOT_STARTED, membership.clock.nowMs());
+        this.slotsInUse--;
+      } else if (!fetched && plan.definition.gone && !caches.get(plan.primary.source.id)?.store.get(key)) {
         membership.spawn(this.#fetchTombstone(work));
-        continue;
+      } else {
+        partition.overlays.prune(key);
+        const id = this.#idPrefix + (this.runs++).toString(36);
+        return (work.run = new LiveRun(id, work, partition, this.options, fetched?.[1]));
       }
-      partition.overlays.prune(key);
-      const live = new LiveRun(
-        this.#idPrefix + (this.runs++).toString(36),
-        work,
-        partition,
-        this.options,
-        fetched?.[1],
-      );
-      partition.running.set(key, live);
-      partition.timers.beginRun(key);
-      return live;
     }
   }
 
-  async #fetchTombstone(work: Work): Promise<void> {
-    const { plan, membership, folds } = this.options;
+  async #fetchTombstone(work: Work<LiveRun>): Promise<void> {
+    const { plan, membership, caches } = this.options;
     const { id } = plan.primary.source;
     const { value: event, seq } = await membership.bus.events.read(subjects.event(id, work.key), logEntrySchema);
-    const folded = seq <= (folds.get(id)?.store.position ?? 0);
+    const folded = seq <= (caches.get(id)?.store.position ?? 0);
     this.#fetched.push([work, event?.type === "delete" && folded ? { event, seq } : undefined]);
-    this.pump();
+    this.startSoon();
   }
 
   async #finish(live: LiveRun): Promise<void> {
-    const { plan, reporter } = this.options;
-    const { key, partition, id: run } = live;
+    const { plan, reporter, membership } = this.options;
+    const { clock } = membership;
+    const { key, partition, work, id: run } = live;
     const timeOut = (): void =>
       live.abort(
         "timeout",
         `The run passed its time limit of ${formatDuration(plan.timeoutMs)}. Raise \`timeout\` if it needs longer.`,
       );
-    const timer = live.run.ended ? undefined : setTimeout(timeOut, Math.min(plan.timeoutMs, LONGEST_TIMEOUT_MS));
+    const cancelTimeout = live.run.ended ? undefined : clock.after(plan.timeoutMs, timeOut);
     const report = await live.run.report;
-    clearTimeout(timer);
+    cancelTimeout?.();
     const result = await live.commit(report);
 
-    const conflicts = this.#conflicts.get(key) ?? 0;
-    const step = nextStep(report.outcome, result, { attempt: live.attempt, conflicts });
-    const conflicted = result?.status === "conflict" || report.outcome.type === "conflict";
-    if (conflicted) this.#conflicts.set(key, conflicts + 1);
-    else this.#conflicts.delete(key);
-    const { change, writes, startedAtMs, work } = live;
-    reporter.finished({
-      run,
-      key,
-      change,
-      report,
-      writes,
-      step,
-      waitedMs: startedAtMs - work.queuedAtMs,
-      tookMs: Date.now() - startedAtMs,
-    });
-
-    partition.running.delete(key);
-    if (partition.state !== "closed") {
+    const nowMs = clock.nowMs();
+    const step = partition.keys.finish(work, { run, outcome: report.outcome, result }, nowMs);
+    const { change, writes, startedAtMs } = live;
+    const times = { waitedMs: startedAtMs - work.queuedAtMs, tookMs: nowMs - startedAtMs };
+    reporter.finished({ run, key, change, report, writes, step, ...times });
+    if (partition.keys.phase !== "closed") {
       if (result?.status === "fenced") throw new BusError(`This worker has lost a partition of ${plan.name}.`);
-      partition.timers.endRun(key, step, run);
-      if (step.type === "again") this.enqueue(partition, key, { type: step.cause, run });
-      const [cause] = this.queue.peek(key)?.causes ?? [];
-      if (cause) partition.unfinished.set(key, { cause, backlog: false });
-      else if (step.type !== "hand-over") partition.unfinished.delete(key);
-      partition.dirty = true;
-      this.prune(partition, key);
+      this.pruneOverlay(partition, key);
     }
-    this.queue.done(key);
-    this.pump();
-  }
-
-  /** Lets go of responses that the log has caught up with. */
-  prune(partition: Partition, key: string): void {
-    const run = partition.running.has(key) ? undefined : partition.overlays.prune(key);
-    if (run !== undefined) this.enqueue(partition, key, { type: "conflict", run });
+    this.slotsInUse--;
+    this.startSoon();
   }
 }

@@ -25,10 +25,10 @@ function agrees(event: ObjectEvent | undefined, found: KubeObject | undefined): 
  */
 export async function checkContinuity(
   events: Stream,
-  { client, source, log, signal }: MirrorOptions,
+  { client, source, publisher, signal }: MirrorOptions,
   version: string,
 ): Promise<Continuity> {
-  const { living, deleted } = log.newest();
+  const { living, deleted } = publisher.newest();
   const [last, lastDelete] = await Promise.all([living, deleted].map(async (one) => one && eventAt(events, one)));
   if (!isOrdered(version) || (living && !last)) return "unknown";
   for (const event of lastDelete ? [last, lastDelete] : [last]) {

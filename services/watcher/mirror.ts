@@ -1,17 +1,19 @@
-import type { KubeClient } from "../../libs/cluster/client.js";
+import type { Cluster } from "../../libs/cluster/cluster.js";
 import { firstObject, listPages, watch, type WatchNotice } from "../../libs/cluster/list-watch.js";
+import type { Cancel, Clock } from "../../libs/platform/clock.js";
 import { isSecret, type Source } from "../../libs/protocol/source.js";
 import type { KubeObject } from "../../libs/sdk/object.js";
 import type { SourcePublisher, Stamp } from "./source-publisher.js";
 import { checkObject, checkVersion } from "./versions.js";
 
 export interface MirrorOptions {
-  readonly client: KubeClient;
+  readonly client: Cluster;
   readonly source: Source;
   /** Whether a controller may write the kind. */
   readonly written: boolean;
-  readonly log: SourcePublisher;
+  readonly publisher: SourcePublisher;
   readonly stamp: Stamp;
+  readonly clock: Clock;
   readonly watchTimeoutMs: number;
   readonly signal: AbortSignal;
   /** The API server has sent something on an open watch. */
@@ -40,42 +42,52 @@ class Pipeline {
 
 /** The two ways of bringing a source's log up to date with the cluster: one list, or one watch. */
 export class Mirror {
-  /** Every change up to this version is in the log. Absent if only a list can tell. */
-  version: string | undefined;
-  #markerTimer: NodeJS.Timeout | undefined;
+  #version: string | undefined;
+  #cancelMarker: Cancel | undefined;
 
   constructor(readonly options: MirrorOptions) {}
 
-  /** Publishes the differences between the cluster and the log, then a marker. */
-  async list(): Promise<void> {
-    const { client, source, written, log, stamp, signal } = this.options;
-    const seen = isSecret(source) && log.marker?.keyId !== stamp.keyId ? "rewrite" : "list";
-    const missing = await log.beginList();
+  /** Every change up to this version is in the log. Absent until a list has ended or a watch has begun. */
+  get version(): string | undefined {
+    return this.#version;
+  }
+
+  /** Only a list can tell what is true now, so no marker may be written before one. */
+  forgetVersion(): void {
+    this.#version = undefined;
+  }
+
+  /** Publishes the differences between the cluster and the log, then a marker. Returns the version to watch from. */
+  async list(): Promise<string> {
+    const { client, source, written, publisher, stamp, signal } = this.options;
+    const seen = isSecret(source) && publisher.marker?.keyId !== stamp.keyId ? "rewrite" : "list";
+    const missing = await publisher.beginList();
     const pipeline = new Pipeline();
     let version = "";
     for await (const { objects, resourceVersion } of listPages(client, source, this.options.watchTimeoutMs, signal)) {
       checkVersion(resourceVersion, written);
       for (const object of objects) checkObject(object, written);
       version = resourceVersion;
-      if (missing.size > 0) for (const object of objects) missing.delete(log.subjectOf(object));
-      await pipeline.push(objects.map((object) => log.put(object, seen)));
+      if (missing.size > 0) for (const object of objects) missing.delete(publisher.subjectOf(object));
+      await pipeline.push(objects.map((object) => publisher.put(object, seen)));
     }
     const gone = [...missing];
     for (let at = 0; at < gone.length; at += DELETES_AT_ONCE) {
       const some = gone.slice(at, at + DELETES_AT_ONCE);
       await pipeline.push(
-        some.map((subject) => log.removeMissing(subject, version, (last) => this.#stillExists(last))),
+        some.map((subject) => publisher.removeMissing(subject, version, (last) => this.#stillExists(last))),
       );
     }
     await pipeline.finish();
-    await log.mark(stamp, true, version);
-    this.version = version;
+    await publisher.mark(stamp, true, version);
+    return (this.#version = version);
   }
 
   /** Publishes changes until the server ends the watch. */
   async watch(from: string): Promise<void> {
     const { client, source, written, watchTimeoutMs, signal, onHeard, onFailure } = this.options;
     const pipeline = new Pipeline();
+    this.#version = from;
     try {
       for await (const notices of watch(client, source, from, watchTimeoutMs, signal)) {
         onHeard();
@@ -100,21 +112,24 @@ export class Mirror {
 
   /** Records where the watch has got to, if the last marker does not say so. */
   async mark(): Promise<void> {
-    const { log, stamp } = this.options;
-    clearTimeout(this.#markerTimer);
-    this.#markerTimer = undefined;
-    if (this.version !== undefined && this.version !== log.marker?.resourceVersion)
-      await log.mark(stamp, true, this.version);
+    const { publisher, stamp } = this.options;
+    this.#cancelMarker?.();
+    this.#cancelMarker = undefined;
+    if (this.version !== undefined && this.version !== publisher.marker?.resourceVersion)
+      await publisher.mark(stamp, true, this.version);
   }
 
   #advance(version: string): void {
-    this.version = version;
-    this.#markerTimer ??= setTimeout(() => void this.mark().catch(this.options.onFailure), MARKER_EVERY_MS);
+    this.#version = version;
+    const { clock, onFailure } = this.options;
+    this.#cancelMarker ??= clock.after(MARKER_EVERY_MS, () => void this.mark().catch(onFailure));
   }
 
   #publish({ type, object }: WatchNotice, unselected: boolean): Promise<void> {
     if (type === "BOOKMARK") return Promise.resolve();
-    return type === "DELETED" ? this.options.log.remove(object, unselected) : this.options.log.put(object, "watch");
+    return type === "DELETED"
+      ? this.options.publisher.remove(object, unselected)
+      : this.options.publisher.put(object, "watch");
   }
 
   /** A watch reports leaving its selector exactly as it reports a deletion. */

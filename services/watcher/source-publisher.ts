@@ -1,6 +1,7 @@
 import { WrongSequenceError } from "../../libs/bus/errors.js";
 import type { Stream } from "../../libs/bus/stream.js";
 import { takeManagedFields } from "../../libs/cluster/managed-fields.js";
+import type { Clock } from "../../libs/platform/clock.js";
 import {
   formatSummary,
   parseSummary,
@@ -21,6 +22,7 @@ export interface SourcePublisherOptions {
   readonly events: Stream;
   readonly source: Source;
   readonly epoch: number;
+  readonly clock: Clock;
   readonly readiness: Readiness;
   readonly onPublished: (event: ObjectEvent) => void;
 }
@@ -158,7 +160,7 @@ export class SourcePublisher {
         const marker: Marker = {
           v: FORMAT,
           type: "marker",
-          atMs: Date.now(),
+          atMs: this.options.clock.nowMs(),
           epoch,
           prev: this.#markerSeq,
           source,
@@ -219,7 +221,7 @@ export class SourcePublisher {
       v: FORMAT,
       id: changeId(fields.object),
       source: source.id,
-      atMs: Date.now(),
+      atMs: this.options.clock.nowMs(),
       epoch,
       prev,
       ...fields,

@@ -1,9 +1,10 @@
 import { createHash } from "node:crypto";
 import { BusError } from "../../libs/bus/errors.js";
-import type { KubeClient } from "../../libs/cluster/client.js";
+import type { Cluster } from "../../libs/cluster/cluster.js";
 import { ApiError, hasStatus, UnreachableError } from "../../libs/cluster/errors.js";
 import { sameKind } from "../../libs/core/controller/plan.js";
-import { linkedAbort, pause } from "../../libs/platform/abort.js";
+import { linkedAbort } from "../../libs/platform/abort.js";
+import type { Clock } from "../../libs/platform/clock.js";
 import { messageOf } from "../../libs/platform/error-message.js";
 import type { ObjectEvent } from "../../libs/protocol/event.js";
 import { describeSource, isSecret, type Source } from "../../libs/protocol/source.js";
@@ -17,29 +18,37 @@ import { Mirror } from "./mirror.js";
 import { loadSourceIndex } from "./source-index.js";
 import { SourcePublisher, type Stamp } from "./source-publisher.js";
 import { UnsupportedKindError } from "./versions.js";
-import { backoffMs } from "./watch-state.js";
+import { nextState, startAt, type WatchFault, type WatchOutcome, type WatchState } from "./watch-state.js";
 
 const REPAIR_AFTER_MS = 100;
-/** A watch that lasts this long ends a run of failures. */
-const STEADY_AFTER_MS = 2000;
-/** Asking for a kind that is not served costs a healthy server little, and someone is waiting for its CRD to be seen. */
-const LONGEST_WAIT_FOR_CRD_MS = 2000;
 /** An aggregated API whose versions jump about must not keep starting every controller afresh. */
 const REPLACED_AT_MOST_EVERY_MS = 3_600_000;
 /** A watcher that cannot reach the cluster for this long lets another one try. */
 const STAND_DOWN_AFTER_MS = 10_000;
 
-/** Keeps one source's log true while this watcher holds its lease: list, watch, wait, in whatever order is needed. */
+function faultOf(error: unknown): WatchFault {
+  if (hasStatus(error, 410) || (hasStatus(error, 504) && /too large resource version/i.test(error.message)))
+    return "expired";
+  if (hasStatus(error, 404)) return "not-found";
+  return error instanceof UnsupportedKindError
+    ? "unsupported"
+    : error instanceof UnreachableError
+      ? "unreachable"
+      : "other";
+}
+
+/** Keeps one source's log true while this watcher holds its lease. It does the work of each state in `watch-state.ts`. */
 export class SourceWatcher {
-  /** When the API server last sent something for this source. */
-  heardAtMs = Date.now();
-  #state: Pick<SourceState, "state" | "problem"> = { state: "standby" };
-  #log: SourcePublisher | undefined;
+  /** When the API server last sent something for this source, by the monotonic clock. */
+  heardAtMs = 0;
+  #status: Pick<SourceState, "state" | "problem"> = { state: "standby" };
+  #publisher: SourcePublisher | undefined;
   readonly #name: string;
+  readonly #clock: Clock;
 
   constructor(
     readonly source: Source,
-    private readonly client: KubeClient,
+    private readonly client: Cluster,
     private readonly membership: Membership,
     private readonly context: ServiceContext,
     private readonly onPublished: (event: ObjectEvent) => void,
@@ -47,17 +56,18 @@ export class SourceWatcher {
     private readonly replacedAtMs: Map<string, number>,
   ) {
     this.#name = describeSource(source);
+    this.#clock = membership.clock;
   }
 
   describe(): SourceState {
-    return { source: this.source, objects: this.#log?.size ?? 0, ...this.#state };
+    return { source: this.source, objects: this.#publisher?.size ?? 0, ...this.#status };
   }
 
   /** Returns when the service stops, or to give the lease up. */
   async run(epoch: number): Promise<void> {
     const { bus, signal } = this.membership;
     const { stopping, log, readiness } = this.context;
-    this.heardAtMs = Date.now();
+    this.heardAtMs = this.#clock.monotonicMs();
     for (let overwritten = false; ; overwritten = true) {
       const attempt = linkedAbort(signal, stopping);
       bus.events.overhear(subjects.source(this.source.id), () => attempt.abort(), attempt.signal);
@@ -69,10 +79,10 @@ export class SourceWatcher {
       }
       signal.throwIfAborted();
       log.warn({ source: this.#name }, "Something else published to this source. Listing it again to repair the log");
-      await pause(REPAIR_AFTER_MS, signal);
+      await this.#clock.pause(REPAIR_AFTER_MS, signal);
     }
-    this.#state = { state: "standby" };
-    this.#log = undefined;
+    this.#status = { state: "standby" };
+    this.#publisher = undefined;
     readiness.clear(this.#name);
   }
 
@@ -82,7 +92,11 @@ export class SourceWatcher {
     const { events } = membership.bus;
     readiness.pending(this.#name, `Loading ${this.#name}`);
     const index = await loadSourceIndex(events, source.id);
-    const log = (this.#log = new SourcePublisher({ events, source, epoch, readiness, onPublished }, index));
+    const clock = this.#clock;
+    const publisher = (this.#publisher = new SourcePublisher(
+      { events, source, epoch, clock, readiness, onPublished },
+      index,
+    ));
     const stamp: Stamp = {
       generation: membership.generation,
       server: createHash("sha256").update(client.server.href).digest("hex").slice(0, 12),
@@ -95,15 +109,16 @@ export class SourceWatcher {
       client,
       source,
       written,
-      log,
+      publisher,
+      clock,
       stamp,
       signal,
       watchTimeoutMs: config.watchTimeoutMs,
       onFailure: (error) => membership.fail(error),
       onHeard: () => {
-        this.heardAtMs = Date.now();
-        if (this.#state.state === "watching") return;
-        this.#state = { state: "watching" };
+        this.heardAtMs = this.#clock.monotonicMs();
+        if (this.#status.state === "watching") return;
+        this.#status = { state: "watching" };
         readiness.clear(this.#name);
       },
     });
@@ -113,88 +128,103 @@ export class SourceWatcher {
       marker.generation === stamp.generation &&
       marker.server === stamp.server &&
       marker.keyId === stamp.keyId;
-    if (resumable && !overwritten && !index.suspect) mirror.version = marker.resourceVersion;
-
-    await this.#follow(mirror);
+    await this.#drive(
+      mirror,
+      startAt(resumable && !overwritten && !index.suspect ? marker.resourceVersion : undefined),
+    );
     await mirror.mark();
   }
 
-  /** Lists and watches until the signal aborts, or until another watcher should try. */
-  async #follow(mirror: Mirror): Promise<void> {
-    const { log, stamp, signal, watchTimeoutMs } = mirror.options;
-    let failures = 0;
-    // A watch that ran its full time was not cut by a restart of the API server.
-    let unbroken = false;
-    while (!signal.aborted) {
-      let [watchedFromMs, error]: [number, unknown] = [Infinity, undefined];
-      try {
-        if (mirror.version !== undefined && !unbroken) await this.#checkCluster(mirror, mirror.version);
-        if (mirror.version === undefined) await this.#list(mirror, log);
-        watchedFromMs = Date.now();
-        if (mirror.version !== undefined) await mirror.watch(mirror.version);
-      } catch (thrown) {
-        error = thrown;
-        await log.settled();
-        if (error instanceof BusError) throw error;
-        if (signal.aborted) break;
-        const unserved = hasStatus(error, 404) || error instanceof UnsupportedKindError;
-        if (
-          unserved ||
-          hasStatus(error, 410) ||
-          (hasStatus(error, 504) && /too large resource version/i.test(error.message))
-        )
-          mirror.version = undefined;
-        if (unserved && log.marker?.listed !== false) await log.mark(stamp, false, "");
-        if (hasStatus(error, 410))
-          this.context.log.info({ source: this.#name }, "The watch has expired. Listing again");
-        else this.#wait(error);
+  /** Steps the state machine until the signal aborts, or until another watcher should try. */
+  async #drive(mirror: Mirror, first: WatchState): Promise<void> {
+    const { signal, watchTimeoutMs } = mirror.options;
+    for (let state = first; !signal.aborted;) {
+      const startedAtMs = this.#clock.monotonicMs();
+      const watchedMs = (): number =>
+        state.type === "watching" && this.heardAtMs >= startedAtMs ? this.#clock.monotonicMs() - startedAtMs : 0;
+      const outcome = await this.#perform(mirror, state, watchedMs).catch((error: unknown) =>
+        this.#failed(mirror, state, error, watchedMs()),
+      );
+      if (!outcome) return;
+      state = nextState(state, outcome, watchTimeoutMs, this.membership.platform.random());
+    }
+  }
+
+  /** Does one state's work. There is no outcome if this watcher should stand down. */
+  async #perform(mirror: Mirror, state: WatchState, watchedMs: () => number): Promise<WatchOutcome | undefined> {
+    switch (state.type) {
+      case "listing": {
+        mirror.forgetVersion();
+        if (this.#status.state !== "waiting") this.#status = { state: "listing" };
+        const version = await mirror.list();
+        this.context.log.info({ source: this.#name, objects: mirror.options.publisher.size }, "Listed");
+        return { type: "up-to-date", version };
       }
-      const watchedMs = this.heardAtMs >= watchedFromMs ? Date.now() - watchedFromMs : 0;
-      unbroken = error === undefined && watchedMs >= watchTimeoutMs;
-      failures = unbroken ? 0 : watchedMs >= STEADY_AFTER_MS ? 1 : failures + 1;
-      if (!(await this.#backOff(failures, error, signal))) break;
+      case "checking":
+        return this.#checkCluster(mirror, state.version);
+      case "watching":
+        await mirror.watch(state.version);
+        return { type: "stopped", version: mirror.version, watchedMs: watchedMs() };
+      case "backing-off": {
+        const { signal } = mirror.options;
+        const untilMs = this.#clock.monotonicMs() + state.delayMs;
+        while (!(state.unreachable && this.#shouldStandDown())) {
+          const leftMs = untilMs - this.#clock.monotonicMs();
+          if (signal.aborted || leftMs <= 0) return { type: "waited" };
+          await this.#clock.pause(Math.min(leftMs, 1000), signal);
+        }
+        return undefined;
+      }
     }
   }
 
-  /** Returns false if this watcher should stand down. */
-  async #backOff(failures: number, error: unknown, signal: AbortSignal): Promise<boolean> {
-    const waitMs = backoffMs(failures, Math.random(), hasStatus(error, 404) ? LONGEST_WAIT_FOR_CRD_MS : undefined);
-    const untilMs = Date.now() + Math.max(waitMs, (error instanceof ApiError && error.retryAfterMs) || 0);
-    while (!(error instanceof UnreachableError && this.#shouldStandDown())) {
-      if (signal.aborted || Date.now() >= untilMs) return true;
-      await pause(Math.min(untilMs - Date.now(), 1000), signal);
+  async #failed(
+    mirror: Mirror,
+    state: WatchState,
+    error: unknown,
+    watchedMs: number,
+  ): Promise<WatchOutcome | undefined> {
+    const { publisher, stamp, signal } = mirror.options;
+    await publisher.settled();
+    if (error instanceof BusError) throw error;
+    if (signal.aborted) return undefined;
+    const fault = faultOf(error);
+    if (fault === "not-found" || fault === "unsupported") {
+      mirror.forgetVersion();
+      if (publisher.marker?.listed !== false) await publisher.mark(stamp, false, "");
     }
-    return false;
+    if (hasStatus(error, 410)) this.context.log.info({ source: this.#name }, "The watch has expired. Listing again");
+    else this.#reportWaiting(error);
+    const version = state.type === "checking" ? state.version : mirror.version;
+    const retryAfterMs = error instanceof ApiError ? error.retryAfterMs : undefined;
+    return { type: "stopped", fault, version, watchedMs, retryAfterMs };
   }
 
-  async #checkCluster(mirror: Mirror, version: string): Promise<void> {
+  async #checkCluster(mirror: Mirror, version: string): Promise<WatchOutcome> {
     const { bus, generation } = this.membership;
     const continuity = await checkContinuity(bus.events, mirror.options, version);
-    if (continuity === "same") return;
-    mirror.version = undefined;
-    const again = Date.now() - (this.replacedAtMs.get(this.source.id) ?? 0) < REPLACED_AT_MOST_EVERY_MS;
-    if (continuity === "unknown" || again)
-      return this.context.log.info({ source: this.#name }, "The watch has expired. Listing again");
+    if (continuity === "same") return { type: "up-to-date", version };
+    mirror.forgetVersion();
+    const nowMs = this.#clock.monotonicMs();
+    const again = nowMs - (this.replacedAtMs.get(this.source.id) ?? -Infinity) < REPLACED_AT_MOST_EVERY_MS;
+    if (continuity === "unknown" || again) {
+      this.context.log.info({ source: this.#name }, "The watch has expired. Listing again");
+      return { type: "unconfirmed" };
+    }
     // Every other source of the cluster is as wrong, and so is whatever the workers remember of their own writes.
-    this.replacedAtMs.set(this.source.id, Date.now());
+    this.replacedAtMs.set(this.source.id, nowMs);
     await endGeneration(bus, generation, this.source.cluster);
     throw new BusError(
       `Cluster "${this.source.cluster}" was replaced or restored: it lacks changes to ${this.#name} that the log has.`,
     );
   }
 
-  async #list(mirror: Mirror, log: SourcePublisher): Promise<void> {
-    if (this.#state.state !== "waiting") this.#state = { state: "listing" };
-    await mirror.list();
-    this.context.log.info({ source: this.#name, objects: log.size }, "Listed");
-  }
-
-  #wait(error: unknown): void {
+  #reportWaiting(error: unknown): void {
     const { apiVersion, kind } = this.source;
     const problem = hasStatus(error, 404)
       ? `The cluster does not serve ${kind} in ${apiVersion}. Install its CRD.`
       : messageOf(error);
-    this.#state = { state: "waiting", problem };
+    this.#status = { state: "waiting", problem };
     this.context.readiness.fail(this.#name, `Waiting for ${this.#name}. ${problem}`);
   }
 
@@ -202,7 +232,7 @@ export class SourceWatcher {
     const { live, id } = this.membership;
     const standsBy = ({ source, state }: SourceState): boolean => source.id === this.source.id && state === "standby";
     return (
-      Date.now() - this.heardAtMs > STAND_DOWN_AFTER_MS &&
+      this.#clock.monotonicMs() - this.heardAtMs > STAND_DOWN_AFTER_MS &&
       live
         .present("watcher")
         .some((other) => other.id !== id && other.state === "active" && other.sources.some(standsBy))

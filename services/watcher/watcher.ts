@@ -1,4 +1,4 @@
-import { KubeClient } from "../../libs/cluster/client.js";
+import type { Cluster } from "../../libs/cluster/cluster.js";
 import { counter, sampledGauge, type Sample } from "../../libs/platform/metrics.js";
 import type { ObjectEvent } from "../../libs/protocol/event.js";
 import { keyOf } from "../../libs/protocol/key.js";
@@ -19,10 +19,10 @@ function eventReporter({ log, metrics }: ServiceContext, source: Source): (event
 }
 
 /** Publishes every source that the controllers read to EVENTS, and compacts the history. It only reads the clusters. */
-export async function watcher(context: ServiceContext): Promise<void> {
+export async function watcher(context: ServiceContext, clients: readonly Cluster[]): Promise<void> {
   const { config, metrics, stopping } = context;
   const sources = new Map(config.plans.flatMap((plan) => plan.sources).map((source) => [source.id, source]));
-  const clients = [...config.clusters].map(([name, settings]) => new KubeClient(name, settings, metrics));
+
   const controllers = Object.fromEntries(config.plans.map(({ name, revision }) => [name, { revision }]));
 
   const replacedAtMs = new Map<string, number>();
@@ -36,7 +36,10 @@ export async function watcher(context: ServiceContext): Promise<void> {
     () =>
       watchers
         .filter((one) => one.describe().state !== "standby")
-        .map(({ source, heardAtMs }): Sample => [{ source: describeSource(source) }, (Date.now() - heardAtMs) / 1000]),
+        .map(({ source, heardAtMs }): Sample => [
+          { source: describeSource(source) },
+          (context.platform.clock.monotonicMs() - heardAtMs) / 1000,
+        ]),
   );
   const sizes = (field: "bytes" | "maxBytes") => (): Sample[] =>
     [...(compactor?.sizes ?? [])].map(([stream, info]) => [{ stream }, info[field]]);

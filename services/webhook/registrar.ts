@@ -1,6 +1,6 @@
 import type { KubeClient } from "../../libs/cluster/client.js";
 import { hasStatus } from "../../libs/cluster/errors.js";
-import { pause } from "../../libs/platform/abort.js";
+import { systemClock } from "../../libs/platform/clock.js";
 import { messageOf } from "../../libs/platform/error-message.js";
 import { type Logger } from "../../libs/runtime/host/logger.js";
 import { jsonEqual } from "../../libs/sdk/merge-patch.js";
@@ -58,7 +58,7 @@ export class Registrar {
         }
         onAttempt();
       }
-      await pause(TICK_MS, signal);
+      await systemClock.pause(TICK_MS, signal);
     }
   }
 

@@ -1,6 +1,6 @@
 import type { Server } from "node:https";
 import { KubeClient } from "../../libs/cluster/client.js";
-import { pause } from "../../libs/platform/abort.js";
+import { systemClock } from "../../libs/platform/clock.js";
 import { messageOf } from "../../libs/platform/error-message.js";
 import { sampledGauge, type Sample } from "../../libs/platform/metrics.js";
 import type { Config } from "../../libs/runtime/config/config.js";
@@ -63,7 +63,7 @@ function registrarsFor(options: WebhookOptions, port: number, context: ServiceCo
 }
 
 async function drain(server: Server): Promise<void> {
-  if (inPod()) await pause(ENDPOINT_REMOVAL_MS, new AbortController().signal);
+  if (inPod()) await systemClock.pause(ENDPOINT_REMOVAL_MS);
   const cut = setTimeout(() => server.closeAllConnections(), LAST_REVIEWS_MS);
   await new Promise((resolve) => server.close(resolve));
   clearTimeout(cut);
@@ -102,7 +102,8 @@ export function webhook(options: WebhookOptions): Service {
       // The API servers learn of a new authority first, so that no call fails in between.
       const trusted = needed.every((registrar) => jsonEqual(registrar.trusted, identity.trust));
       if (served && !trusted && performance.now() - latest.sinceMs < TRUST_WAIT_MS) return;
-      if (served && needed.length > 0 && !jsonEqual(served.trust, identity.trust)) await pause(TICK_MS, stopping);
+      if (served && needed.length > 0 && !jsonEqual(served.trust, identity.trust))
+        await systemClock.pause(TICK_MS, stopping);
       server.setSecureContext({ cert: identity.cert, key: identity.key });
       served = identity;
       log.info({ expires: new Date(expiryMs(identity.cert)) }, "Loaded the certificate");
@@ -128,7 +129,7 @@ export function webhook(options: WebhookOptions): Service {
         log.info({ tlsPort, url: localUrl(options.host, tlsPort), paths }, "Serving admission reviews");
         readiness.clear("start");
       }
-      await pause(TICK_MS, stopping);
+      await systemClock.pause(TICK_MS, stopping);
     }
     await Promise.all([registering, drain(server)]);
   };

@@ -55,7 +55,7 @@ export async function applyDecision(access: WriteAccess, decision: Decision, red
   const { plan, client } = access;
   const { run, part, key, ownEventsOnly } = decision;
   const objects = new ChildWriter(plan, { ownEventsOnly, redelivered });
-  const events = new EventRecorder(client, plan.eventSource ?? plan.name);
+  const events = new EventRecorder(client, access.clock, plan.eventSource ?? plan.name);
   const eventPlans = new Map(decision.events?.map((one) => [one.index, one]));
   const guards = new Guards(decision.writes);
   const writes: WriteResult[] = [];

@@ -1,7 +1,7 @@
 import { BusError } from "../../libs/bus/errors.js";
 import type { Delivery } from "../../libs/bus/message.js";
 import { SharedConsumer } from "../../libs/bus/shared-consumer.js";
-import type { KubeClient } from "../../libs/cluster/client.js";
+import type { Cluster } from "../../libs/cluster/cluster.js";
 import type { Plan } from "../../libs/core/controller/plan.js";
 import { decisionBatchSchema, type Decision, type DecisionBatch } from "../../libs/protocol/decision.js";
 import { partId, resultBatchSchema, type Result } from "../../libs/protocol/result.js";
@@ -15,7 +15,7 @@ import { ResultOutbox } from "./result-outbox.js";
 
 export interface DecisionTakerOptions {
   readonly plan: Plan;
-  readonly client: KubeClient;
+  readonly client: Cluster;
   readonly membership: Membership;
   readonly readiness: Readiness;
   readonly onResult: (decision: Decision, result: Result) => void;
@@ -121,7 +121,7 @@ export class DecisionTaker {
       if (!this.#underWay.has(delivery)) throw new BusError("This writer has handed the decision back.");
       if (!this.#fence.holds(batch, decision)) throw new FencedError("The worker has lost this key's partition.");
     };
-    const access = { client, plan, signal: membership.signal, beforeSend };
+    const access = { client, plan, clock: membership.clock, signal: membership.signal, beforeSend };
     const result = await applyDecision(access, decision, delivery.deliveries > 1);
     if (!this.#underWay.has(delivery)) return undefined;
     this.#requireFresh();

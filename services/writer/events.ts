@@ -1,6 +1,7 @@
 import { createHash } from "node:crypto";
-import type { Call, KubeClient } from "../../libs/cluster/client.js";
+import type { Call, Cluster } from "../../libs/cluster/cluster.js";
 import { hasStatus } from "../../libs/cluster/errors.js";
+import type { Clock } from "../../libs/platform/clock.js";
 import type { EventPlan } from "../../libs/protocol/decision.js";
 import type { StoredEvent, WriteResult } from "../../libs/protocol/result.js";
 import type { Write } from "../../libs/protocol/write.js";
@@ -32,7 +33,8 @@ export class EventRecorder {
   readonly #stored = new Map<string, StoredEvent>();
 
   constructor(
-    private readonly client: KubeClient,
+    private readonly client: Cluster,
+    private readonly clock: Clock,
     private readonly source: string,
   ) {}
 
@@ -45,7 +47,7 @@ export class EventRecorder {
     const name = nameOf(write, source, combined);
     const message = combined ? `(combined from similar events): ${write.message}` : write.message;
     const events = { apiVersion: "v1", plural: "events", namespace: target.namespace ?? "default" };
-    const now = timestamp(new Date());
+    const now = timestamp(new Date(this.clock.nowMs()));
 
     const send = async (call: Call): Promise<StoredEvent> => {
       type Answer = { count?: number; metadata: { resourceVersion: string } };

@@ -1,11 +1,11 @@
-import type { Call, KubeClient } from "../../libs/cluster/client.js";
+import type { Call, Cluster } from "../../libs/cluster/cluster.js";
 import { ApiError, hasStatus, UnreachableError } from "../../libs/cluster/errors.js";
 import { takeManagedFields } from "../../libs/cluster/managed-fields.js";
 import { writableKind, type Plan } from "../../libs/core/controller/plan.js";
 import { contains, isApplied } from "../../libs/core/writes/applied.js";
 import type { Body } from "../../libs/core/writes/draft.js";
 import { predictPatch, sameObject } from "../../libs/core/writes/patches.js";
-import { pause } from "../../libs/platform/abort.js";
+import type { Clock } from "../../libs/platform/clock.js";
 import { appliedBy, MANAGER_PREFIX, type Applied } from "../../libs/protocol/applied.js";
 import { objectSchema } from "../../libs/protocol/format.js";
 import type { ObservedState, WriteResult } from "../../libs/protocol/result.js";
@@ -15,8 +15,9 @@ import { ignoredIn } from "./ignored-status.js";
 import { callFor, isEmptyPatch, type Guard, type ObjectWrite } from "./requests.js";
 
 export interface WriteAccess {
-  readonly client: KubeClient;
+  readonly client: Cluster;
   readonly plan: Plan;
+  readonly clock: Clock;
   /** Aborts when this writer may no longer answer. */
   readonly signal: AbortSignal;
   /** Throws if no write may start any more. */
@@ -31,7 +32,7 @@ const UNAVAILABLE_RETRIES = 3;
 const UNGUARDED_RETRIES = 10;
 
 /** Tries until the server answers. Giving up earlier would leave it unknown whether a create happened. */
-async function untilAnswered<T>({ client, signal }: WriteAccess, call: Call, onRetry?: () => void): Promise<T> {
+async function untilAnswered<T>({ client, clock, signal }: WriteAccess, call: Call, onRetry?: () => void): Promise<T> {
   for (let attempt = 0; ; attempt++) {
     try {
       return await client.call<T>(call);
@@ -39,7 +40,7 @@ async function untilAnswered<T>({ client, signal }: WriteAccess, call: Call, onR
       if (!(error instanceof UnreachableError || (hasStatus(error, 502, 503, 504) && attempt < UNAVAILABLE_RETRIES)))
         throw error;
       onRetry?.();
-      await pause(Math.min(FIRST_RETRY_MS * 2 ** attempt, LONGEST_RETRY_MS), signal);
+      await clock.pause(Math.min(FIRST_RETRY_MS * 2 ** attempt, LONGEST_RETRY_MS), signal);
       signal.throwIfAborted();
     }
   }

@@ -1,4 +1,4 @@
-import type { Call } from "../../libs/cluster/client.js";
+import type { Call } from "../../libs/cluster/cluster.js";
 import type { Write } from "../../libs/protocol/write.js";
 import { fieldOf, isJsonObject, type JsonObject } from "../../libs/sdk/merge-patch.js";
 

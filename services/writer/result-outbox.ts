@@ -52,13 +52,19 @@ export class ResultOutbox {
     const results: Result[] = [];
     let publish!: () => void;
     const stored = new Promise<void>((resolve) => (publish = resolve)).then(() => {
-      clearTimeout(timer);
+      stopLingering();
       this.#gathering = undefined;
-      const batch: ResultBatch = { v: FORMAT, controller: plan.name, writer: membership.id, atMs: Date.now(), results };
+      const batch: ResultBatch = {
+        v: FORMAT,
+        controller: plan.name,
+        writer: membership.id,
+        atMs: membership.clock.nowMs(),
+        results,
+      };
       const subject = subjects.results(plan.name, worker);
       return publishWithBackpressure(membership.bus.results, readiness, subject, batch, { encrypt: plan.sensitive });
     });
-    const timer = setTimeout(publish, LINGER_MS);
+    const stopLingering = membership.clock.after(LINGER_MS, publish);
     return { results, stored, publish };
   }
 }

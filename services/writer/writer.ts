@@ -1,7 +1,7 @@
-import { KubeClient } from "../../libs/cluster/client.js";
+import type { Cluster } from "../../libs/cluster/cluster.js";
 import { hasStatus } from "../../libs/cluster/errors.js";
 import type { Plan } from "../../libs/core/controller/plan.js";
-import { aborted, linkedAbort, pause } from "../../libs/platform/abort.js";
+import { aborted, linkedAbort } from "../../libs/platform/abort.js";
 import { messageOf } from "../../libs/platform/error-message.js";
 import { counter } from "../../libs/platform/metrics.js";
 import type { Decision } from "../../libs/protocol/decision.js";
@@ -38,8 +38,8 @@ function resultReporter(
 
 /** Keeps readiness true to whether the cluster can be reached, also while there is nothing to write. */
 async function probe(
-  client: KubeClient,
-  { readiness }: ServiceContext,
+  client: Cluster,
+  { readiness, platform: { clock } }: ServiceContext,
   signal: AbortSignal,
   onChange: (up: boolean) => void,
 ): Promise<void> {
@@ -54,14 +54,15 @@ async function probe(
     if (problem === undefined) readiness.clear(topic);
     else readiness.fail(topic, `Waiting for ${topic}. ${problem}`);
     onChange(problem === undefined);
-    await pause(problem === undefined ? PROBE_WHILE_UP_MS : PROBE_WHILE_DOWN_MS, signal);
+    await clock.pause(problem === undefined ? PROBE_WHILE_UP_MS : PROBE_WHILE_DOWN_MS, signal);
   }
 }
 
 /** Applies the controllers' decisions to the clusters, and publishes what the API servers answered. */
-export async function writer(context: ServiceContext): Promise<void> {
-  const { config, metrics, readiness, stopping } = context;
-  const clients = [...config.clusters].map(([name, settings]) => new KubeClient(name, settings, metrics));
+export async function writer(context: ServiceContext, clients: readonly Cluster[]): Promise<void> {
+  const { config, readiness, stopping } = context;
+  const { clock } = context.platform;
+
   const isFirst = firstTimes();
 
   await supervise(context, "writer", async (membership) => {
@@ -90,9 +91,9 @@ export async function writer(context: ServiceContext): Promise<void> {
     await aborted(signal);
     membership.drain();
     for (const taker of takers) taker.stopTaking();
-    const deadlineMs = Date.now() + config.drainTimeoutMs;
-    do await pause(10, membership.signal);
-    while (takers.some((taker) => !taker.idle) && Date.now() < deadlineMs && !membership.signal.aborted);
+    const deadlineMs = clock.nowMs() + config.drainTimeoutMs;
+    do await clock.pause(10, membership.signal);
+    while (takers.some((taker) => !taker.idle) && clock.nowMs() < deadlineMs && !membership.signal.aborted);
     for (const taker of takers) taker.handBack();
   });
 }

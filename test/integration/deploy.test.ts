@@ -4,6 +4,8 @@ import { join, resolve } from "node:path";
 import { afterAll, beforeAll, beforeEach, expect, onTestFailed, test } from "vitest";
 import { parse } from "yaml";
 import { Connection } from "../../libs/bus/connection.js";
+import { natsEndpoint } from "../../libs/bus/nats.js";
+import { systemPlatform } from "../../libs/platform/platform.js";
 import { loadConfig } from "../../libs/runtime/config/config.js";
 import { parseQuantity } from "../../libs/sdk/quantity.js";
 import { installationManifests, remoteClusterManifests } from "../../libs/tooling/manifests/installation.js";
@@ -177,8 +179,13 @@ test("all five built-ins converge on the generated NATS, each service with only 
 
 test("NATS wants the password, and holds three copies of streams that fit its volumes", async () => {
   const address = { url: `127.0.0.1:${natsPorts[0][4222]}`, user: "reckon" };
-  await expect(Connection.open({ ...address, password: "wrong" }, "test")).rejects.toThrow("Check the credentials");
-  const connection = await Connection.open({ ...address, password: PASSWORDS.password }, "test");
+  await expect(natsEndpoint({ ...address, password: "wrong" }).connect("test")).rejects.toThrow(
+    "Check the credentials",
+  );
+  const connection = new Connection(
+    await natsEndpoint({ ...address, password: PASSWORDS.password }).connect("test"),
+    systemPlatform,
+  );
   const { streams } = await connection.api("STREAM.LIST").finally(() => connection.close());
   expect(streams.map(({ config }) => config.num_replicas)).toEqual([3, 3, 3, 3, 3]);
 

@@ -18,8 +18,8 @@ export interface ObjectStoreOptions {
   /** The kinds whose scope and status subresource are known. */
   readonly kinds: readonly Kind[];
   readonly nowMs: () => number;
-  /** `after` is absent once the object is gone; `before` is then its last state. */
-  readonly onChange: (before: KubeObject | undefined, after: KubeObject | undefined) => void;
+  /** On a delete, the object is in its last state. */
+  readonly onChange: (type: "create" | "update" | "delete", object: KubeObject) => void;
 }
 
 /** A manager's name for an update, or the owners that an apply has worked out. */
@@ -101,7 +101,7 @@ export class ObjectStore {
         ? ownersAfterUpdate(this.#ownersOf(kept), by, kept ?? {}, after, this.#rulesOf(after))
         : by,
     );
-    this.options.onChange(kept, after);
+    this.options.onChange(kept ? "update" : "create", after);
     return after;
   }
 
@@ -131,7 +131,7 @@ export class ObjectStore {
 
   remove(object: KubeObject): void {
     this.#objects.delete(this.idOf(object));
-    this.options.onChange(object, undefined);
+    this.options.onChange("delete", object);
   }
 
   #generationAfter(before: KubeObject, after: TestObject): number {

@@ -28,7 +28,10 @@ export function timerAfterRun(
     case "rest":
       return undefined;
     case "again":
-      return step.cause === "conflict" ? timer : undefined;
+      if (step.cause === "conflict") return timer;
+      // A key that its timer woke is in no checkpoint yet. Removing the timer would leave no sign that it must run again.
+      if (!timer || (timer.error === undefined && (timer.dueAtMs ?? Infinity) <= nowMs)) return timer;
+      return { v: FORMAT, key, attempt: 0, dueAtMs: Math.floor(nowMs), cause: { type: "requeue", run } };
     case "hand-over":
       return timer;
     case "sleep":

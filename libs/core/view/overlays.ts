@@ -1,11 +1,11 @@
-import type { Fold } from "../../../services/reconciler/source-feed.js";
 import type { ResultRef } from "../../protocol/decision.js";
 import { isAtLeast, objectId, parseKey } from "../../protocol/key.js";
 import type { Result, ObservedState } from "../../protocol/result.js";
 import type { Input, Plan } from "../controller/plan.js";
 import { inScope } from "./overlay.js";
+import type { SourceCache } from "./source-cache.js";
 
-export interface Laid {
+export interface OverlayEntry {
   readonly observed: ObservedState;
   readonly ref: ResultRef;
   /** The latest version of the object that the API server has shown this key. */
@@ -14,36 +14,37 @@ export interface Laid {
 
 /** For each key of one partition: the responses to its writes that the log has not caught up with. */
 export class Overlays {
-  readonly #byKey = new Map<string, Map<string, Laid>>();
+  readonly #byKey = new Map<string, Map<string, OverlayEntry>>();
 
   constructor(
     private readonly plan: Plan,
-    private readonly folds: ReadonlyMap<string, Fold>,
+    private readonly caches: ReadonlyMap<string, SourceCache>,
   ) {}
 
   keys(): Iterable<string> {
     return this.#byKey.keys();
   }
 
-  of(key: string): Laid[] {
+  of(key: string): OverlayEntry[] {
     return [...(this.#byKey.get(key)?.values() ?? [])];
   }
 
   /** The position in RESULTS before the earliest response that is still needed. */
   get resultsAfter(): number {
     let after = Infinity;
-    for (const laid of this.#byKey.values()) for (const { ref } of laid.values()) after = Math.min(after, ref.seq - 1);
+    for (const entries of this.#byKey.values())
+      for (const { ref } of entries.values()) after = Math.min(after, ref.seq - 1);
     return after;
   }
 
-  lay({ key, run, part, writes }: Result, seq: number): void {
+  add({ key, run, part, writes }: Result, seq: number): void {
     for (const [index, { saw: observed }] of writes.entries()) {
       if (!observed) continue;
-      const laid = this.#byKey.get(key) ?? new Map<string, Laid>();
-      const before = laid.get(observed.id)?.version;
+      const entries = this.#byKey.get(key) ?? new Map<string, OverlayEntry>();
+      const before = entries.get(observed.id)?.version;
       const version = "object" in observed ? observed.object.metadata.resourceVersion : before;
       if ("object" in observed && version && before && !isAtLeast(version, before)) continue;
-      this.#byKey.set(key, laid.set(observed.id, { observed, ref: { seq, run, part, index }, version }));
+      this.#byKey.set(key, entries.set(observed.id, { observed, ref: { seq, run, part, index }, version }));
     }
   }
 
@@ -52,32 +53,32 @@ export class Overlays {
    * it was deleted while the watch was down: no event will tell the key, so the caller must run it.
    */
   prune(key: string): string | undefined {
-    const laid = this.#byKey.get(key);
+    const entries = this.#byKey.get(key);
     let unseenFrom: string | undefined;
-    for (const [id, one] of laid ?? []) {
+    for (const [id, one] of entries ?? []) {
       const verdicts = this.plan.inputs.map((input) => this.#judge(input, key, one));
       if (verdicts.includes("behind")) continue;
-      laid?.delete(id);
+      entries?.delete(id);
       if (verdicts.includes("unseen")) unseenFrom = one.ref.run;
     }
-    if (laid?.size === 0) this.#byKey.delete(key);
+    if (entries?.size === 0) this.#byKey.delete(key);
     return unseenFrom;
   }
 
-  #judge(input: Input, ownKey: string, { observed, version }: Laid): "behind" | "done" | "unseen" {
+  #judge(input: Input, ownKey: string, { observed, version }: OverlayEntry): "behind" | "done" | "unseen" {
     const prefix = objectId(input.kind, "");
-    const fold = this.folds.get(input.source.id);
-    if (!fold || !observed.id.startsWith(prefix)) return "done";
+    const cache = this.caches.get(input.source.id);
+    if (!cache || !observed.id.startsWith(prefix)) return "done";
     const key = observed.id.slice(prefix.length);
     const { namespace } = input.source;
     if ((input.role === "for" && key !== ownKey) || (namespace !== undefined && namespace !== parseKey(key).namespace))
       return "done";
 
-    const logged = fold.store.get(key)?.object.metadata;
+    const logged = cache.store.get(key)?.object.metadata;
     if ("goneUid" in observed && logged?.uid === observed.goneUid) return "behind";
-    const seen = logged?.resourceVersion ?? fold.tombstones.get(key)?.resourceVersion;
+    const seen = logged?.resourceVersion ?? cache.deletions.get(key)?.resourceVersion;
     if (version === undefined || (seen !== undefined && isAtLeast(seen, version))) return "done";
-    if (!isAtLeast(fold.version, version)) return "behind";
+    if (!isAtLeast(cache.version, version)) return "behind";
     return "object" in observed && input.role !== "reads" && inScope(input, observed.object) ? "unseen" : "done";
   }
 }

@@ -24,7 +24,7 @@ export function obstacleTo(history: History, plan: Plan, recorded: ReadonlyMap<s
 
 /** Feeds the log's events to controllers that need never have run. Their writes change nothing that they read later. */
 export class EventReplay {
-  readonly #simulations: ReplayWorker[];
+  readonly #workers: ReplayWorker[];
   readonly #sources = new Set<string>();
   readonly #cursor: Cursor;
 
@@ -40,13 +40,13 @@ export class EventReplay {
       this.#sources.add(id);
       return id;
     };
-    this.#simulations = plans.map((plan) => new ReplayWorker(plan, from, options));
+    this.#workers = plans.map((plan) => new ReplayWorker(plan, from, options));
     this.#cursor = new Cursor(history.log.events);
   }
 
   /** The controllers whose sources have not all been listed so far. */
   get waiting(): string[] {
-    return this.#simulations.filter(({ started }) => !started).map(({ plan }) => plan.name);
+    return this.#workers.filter(({ started }) => !started).map(({ plan }) => plan.name);
   }
 
   /** Takes in the events up to a time, and moves the clock there. It can be called again with a later time. */
@@ -69,13 +69,13 @@ export class EventReplay {
         : this.history.leftOut.find(({ name, why }) => name === source && why === "encrypted");
       if (locked) throw new Error(locked.detail);
       if (!entry) continue;
-      for (const simulation of this.#simulations) {
-        yield* simulation.runUntil(message.atMs);
-        simulation.take(source, message.seq, entry);
-        yield* simulation.runUntil(message.atMs);
+      for (const worker of this.#workers) {
+        yield* worker.runUntil(message.atMs);
+        worker.take(source, message.seq, entry);
+        yield* worker.runUntil(message.atMs);
       }
     }
-    for (const simulation of this.#simulations) yield* simulation.runUntil(untilMs);
+    for (const worker of this.#workers) yield* worker.runUntil(untilMs);
   }
 
   close(): Promise<void> {

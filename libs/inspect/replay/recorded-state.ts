@@ -13,7 +13,7 @@ export interface Binding {
   readonly input: Input;
   /** The input's own source, or one that covers it. */
   readonly id: string;
-  readonly fold: SourceHistory;
+  readonly sourceHistory: SourceHistory;
   /** As the run began. */
   readonly start: Moment;
 }
@@ -22,7 +22,7 @@ export interface Binding {
 export class RecordedState {
   sources: ReadonlyMap<string, Source> = new Map();
   floor: Horizon | undefined;
-  readonly #folds = new Map<string, SourceHistory>();
+  readonly #histories = new Map<string, SourceHistory>();
   readonly #covers = new Map<string, { among: unknown; ids: string[] }>();
 
   constructor(private readonly history: History) {}
@@ -35,37 +35,38 @@ export class RecordedState {
       if (bindings.has(wanted)) continue;
       const candidates = wanted in record.positions ? [wanted] : this.#coversFor(input.source, record);
       for (const id of candidates) {
-        const fold = this.fold(id);
+        const sourceHistory = this.sourceHistory(id);
         const { start, from, until } = spanOf(id, run, record);
-        if (!fold.hasReached(until)) await fold.advance(from, until);
-        if (fold.incomplete || !(id in record.positions || this.#vouchesFor(id, fold, start))) continue;
-        bindings.set(wanted, { input, id, fold, start });
+        if (!sourceHistory.hasReached(until)) await sourceHistory.advance(from, until);
+        if (sourceHistory.incomplete || !(id in record.positions || this.#vouchesFor(id, sourceHistory, start)))
+          continue;
+        bindings.set(wanted, { input, id, sourceHistory, start });
         break;
       }
     }
     return bindings;
   }
 
-  /** A fold that compaction has overtaken may have missed a delete, so it is given up and made anew. */
+  /** A source's history that compaction has overtaken may have missed a delete, so it is given up and made anew. */
   async followFloor(floor: Horizon | undefined): Promise<void> {
-    for (const [id, fold] of this.#folds) {
+    for (const [id, sourceHistory] of this.#histories) {
       const seq = floor?.events[id] ?? 0;
-      if (seq <= (this.floor?.events[id] ?? 0) || fold.hasReached({ seq, atMs: 0 })) continue;
-      fold.overtaken = true;
-      this.#folds.delete(id);
-      await fold.close();
+      if (seq <= (this.floor?.events[id] ?? 0) || sourceHistory.hasReached({ seq, atMs: 0 })) continue;
+      sourceHistory.overtaken = true;
+      this.#histories.delete(id);
+      await sourceHistory.close();
     }
     this.floor = floor;
   }
 
-  fold(id: string): SourceHistory {
-    let fold = this.#folds.get(id);
-    if (!fold) this.#folds.set(id, (fold = new SourceHistory(this.history, id)));
-    return fold;
+  sourceHistory(id: string): SourceHistory {
+    let sourceHistory = this.#histories.get(id);
+    if (!sourceHistory) this.#histories.set(id, (sourceHistory = new SourceHistory(this.history, id)));
+    return sourceHistory;
   }
 
   async close(): Promise<void> {
-    for (const fold of this.#folds.values()) await fold.close();
+    for (const sourceHistory of this.#histories.values()) await sourceHistory.close();
   }
 
   /** Those that the run itself folded come first, since their positions are known exactly. */
@@ -78,10 +79,10 @@ export class RecordedState {
     return covers.ids.toSorted((a, b) => Number(b in positions) - Number(a in positions));
   }
 
-  #vouchesFor(id: string, fold: SourceHistory, moment: Moment): boolean {
+  #vouchesFor(id: string, sourceHistory: SourceHistory, moment: Moment): boolean {
     const { floor } = this;
     const kept = !floor || moment.seq >= (floor.events[id] ?? 0) || moment.atMs >= floor.atMs;
-    return kept && fold.isListedAt(moment);
+    return kept && sourceHistory.isListedAt(moment);
   }
 }
 

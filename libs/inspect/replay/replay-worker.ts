@@ -1,18 +1,18 @@
 import { createHash } from "node:crypto";
-import type { Input, Plan } from "../../core/controller/plan.js";
+import type { Plan } from "../../core/controller/plan.js";
 import { DelayQueue } from "../../core/keys/delay-queue.js";
-import { nextStep } from "../../core/keys/next-step.js";
-import { timerAfterRun, withWake } from "../../core/keys/timer-rules.js";
+import { KeyMachine } from "../../core/keys/key-machine.js";
+import { RunQueue, type Work } from "../../core/keys/run-queue.js";
 import { route, type TriggerHost } from "../../core/keys/triggers.js";
 import { seededRandom } from "../../core/run/random.js";
 import { inScope } from "../../core/view/overlay.js";
+import { SourceCache } from "../../core/view/source-cache.js";
 import { Store } from "../../core/view/store.js";
 import type { WriteRules } from "../../core/writes/write-rules.js";
 import type { Cause, RunOutcome } from "../../protocol/decision.js";
 import type { LogEntry, ObjectEvent } from "../../protocol/event.js";
 import { changeId, keyOf, parseKey } from "../../protocol/key.js";
 import type { Source } from "../../protocol/source.js";
-import type { Timer } from "../../protocol/timer.js";
 import { describeWrite, type Write } from "../../protocol/write.js";
 import type { WatchEvent } from "../../sdk/predicate.js";
 import type { FieldChange } from "../history/diff.js";
@@ -38,24 +38,33 @@ export interface SimulatedRun {
 }
 
 interface Feed {
-  readonly input: Input;
   /** The recorded source that it is taken from. */
   readonly from: string;
-  readonly store: Store;
-  listed: boolean;
+  readonly cache: SourceCache;
+}
+
+/**
+ * Writes do not feed back, so a run that asks to go again at once would see the same state for ever. It waits for the
+ * next event, as does one that could not be taken to its end. A conflict backs off like any failure.
+ */
+function outcomeWithoutFeedback(outcome: RunOutcome | undefined): RunOutcome {
+  if (!outcome || (outcome.type === "requeue" && outcome.afterMs <= 0)) return { type: "done" };
+  return outcome.type === "conflict" ? { ...outcome, type: "error" } : outcome;
 }
 
 /** One controller, driven by recorded events and its own timers on a virtual clock. */
 export class ReplayWorker {
   readonly #feeds = new Map<string, Feed>();
-  readonly #queue = new Map<string, Cause>();
-  readonly #timers = new Map<string, Timer>();
-  readonly #agenda = new DelayQueue<string>();
+  readonly #queue = new RunQueue();
+  readonly #dueKeys = new DelayQueue<string>();
+  readonly #keys = new KeyMachine(this.#queue, {
+    storeTimer: (key, timer) => void (timer?.dueAtMs !== undefined && this.#dueKeys.add(timer.dueAtMs, key)),
+  });
   readonly #tombstones = new Map<string, Pick<ObjectEvent, "object" | "unselected">>();
   readonly #lastWrites = new Map<string, string>();
   readonly #random = seededRandom(1);
   readonly #host: TriggerHost;
-  #started = false;
+
   #nowMs = 0;
   /** Those under which the latest object in the log was applied. Under others, every child would seem out of date. */
   #rules: WriteRules | undefined;
@@ -66,44 +75,50 @@ export class ReplayWorker {
     from: (source: Source) => string,
     private readonly options: { readonly sinceMs: number; readonly wantsKey?: (key: string) => boolean },
   ) {
-    for (const input of plan.inputs)
-      this.#feeds.set(input.source.id, { input, from: from(input.source), store: new Store(), listed: false });
-    const view = ({ id }: Source): Store => this.#feeds.get(id)?.store ?? new Store();
+    for (const input of plan.inputs) {
+      const cache = new SourceCache({ inScope: (object) => inScope(input, object) });
+      this.#feeds.set(input.source.id, { from: from(input.source), cache });
+    }
+    const view = ({ id }: Source): Store => this.#feeds.get(id)?.cache.store ?? new Store();
     this.#host = { view, log: quietLog, nowMs: () => this.#nowMs, random: this.#random };
   }
 
   get started(): boolean {
-    return this.#started;
+    return this.#keys.phase === "active";
   }
 
   /** Folds an entry of a recorded source, and queues what it triggers. Call `runUntil` with its time before and after. */
   take(source: string, seq: number, entry: LogEntry): void {
-    for (const feed of this.#feeds.values()) {
-      if (feed.from !== source) continue;
-      feed.store.position = seq;
-      if (entry.type === "marker") feed.listed = entry.listed;
-      else this.#fold(feed, seq, entry);
+    for (const [id, { from, cache }] of this.#feeds) {
+      if (from !== source) continue;
+      cache.store.position = seq;
+      if (entry.type === "marker") {
+        cache.marker = entry;
+        cache.forgetDeletions();
+      } else this.#fold(id, cache, seq, entry);
     }
   }
 
   /** Moves the clock on, and makes every run that is queued or falls due. */
   async *runUntil(atMs: number): AsyncGenerator<SimulatedRun> {
-    if (atMs >= this.options.sinceMs && [...this.#feeds.values()].every(({ listed }) => listed)) {
-      if (!this.#started) this.#start();
+    if (atMs >= this.options.sinceMs && [...this.#feeds.values()].every(({ cache }) => cache.listed)) {
+      if (!this.started) this.#start();
       do {
-        for (const [key, cause] of this.#queue) {
-          this.#queue.delete(key);
-          yield await this.#run(key, cause);
-        }
+        for (let work = this.#queue.take(); work; work = this.#queue.take()) yield await this.#run(work);
       } while (this.#wake(atMs));
     }
     this.#nowMs = Math.max(this.#nowMs, atMs);
   }
 
   #start(): void {
-    this.#started = true;
+    this.#keys.enter("active");
     this.#nowMs = Math.max(this.#nowMs, this.options.sinceMs);
-    for (const [source, { store }] of this.#feeds) {
+    for (const [
+      source,
+      {
+        cache: { store },
+      },
+    ] of this.#feeds) {
       for (const key of store.keys()) {
         const entry = store.get(key);
         if (entry) this.#route("start", source, entry.seq, { type: "create", object: entry.object });
@@ -111,62 +126,48 @@ export class ReplayWorker {
     }
   }
 
-  #fold({ input, store }: Feed, seq: number, { type, object, unselected, applied }: ObjectEvent): void {
-    const [key, source] = [keyOf(object.metadata), input.source.id];
-    const old = store.get(key)?.object;
-    const present = type !== "delete" && inScope(input, object);
+  #fold(source: string, cache: SourceCache, seq: number, event: ObjectEvent): void {
+    const { type, object, unselected, applied } = event;
     if (hasShapeDigest(object)) this.#rules = WRITE_RULES_1;
     else if (applied) this.#rules = undefined;
-    if (present) store.set(key, { object, seq, applied });
-    else store.delete(key);
-    if (!this.#started || (present ? old?.metadata.resourceVersion === object.metadata.resourceVersion : !old)) return;
-    this.#route(
-      "event",
-      source,
-      seq,
-      !present ? { type: "delete", object } : old ? { type: "update", old, object } : { type: "create", object },
-    );
+    const change = cache.apply(event, seq);
+    if (!change || !this.started) return;
+    this.#route("event", source, seq, change);
     if (source !== this.plan.primary.source.id) return;
-    if (present) this.#tombstones.delete(key);
-    else if (this.#queue.has(key) || this.#timers.has(key))
+    const key = keyOf(object.metadata);
+    if (change.type !== "delete") this.#tombstones.delete(key);
+    else if (this.#willRun(key))
       this.#tombstones.set(key, { object, unselected: type === "delete" ? unselected : true });
   }
 
   #route(type: "start" | "event", source: string, seq: number, event: WatchEvent): void {
     const cause = { type, source, seq, change: changeId(event.object) };
-    for (const request of route(this.plan, this.#host, source, event).requests) {
-      const { key } = request;
-      const timer = this.#timers.get(key);
-      if (this.options.wantsKey?.(key) === false) continue;
-      if (request.type === "after")
-        this.#setTimer(key, withWake(key, timer, { dueAtMs: this.#nowMs + request.delayMs, cause }));
-      else if (request.type === "now") this.#queue.set(key, this.#queue.get(key) ?? cause);
-      else if (timer) this.#timers.set(key, { ...timer, attempt: 0 });
-    }
+    for (const request of route(this.plan, this.#host, source, event).requests)
+      if (this.options.wantsKey?.(request.key) !== false) this.#keys.request(request, cause, this.#nowMs);
   }
 
-  #setTimer(key: string, timer: Timer | undefined): void {
-    if (timer?.dueAtMs !== undefined && timer !== this.#timers.get(key)) this.#agenda.add(timer.dueAtMs, key);
-    if (timer?.dueAtMs === undefined) this.#timers.delete(key);
-    else this.#timers.set(key, timer);
+  #willRun(key: string): boolean {
+    return this.#keys.activityOf(key) !== "idle" || this.#keys.timerOf(key)?.dueAtMs !== undefined;
   }
 
   /** Queues the key of the next timer that is due by then. Entries of timers that were replaced are passed over. */
   #wake(atMs: number): boolean {
-    for (let due = this.#agenda.takeDue(atMs); due; due = this.#agenda.takeDue(atMs)) {
-      const timer = this.#timers.get(due.value);
-      if (timer?.dueAtMs !== due.dueAtMs) continue;
+    for (let due = this.#dueKeys.takeDue(atMs); due; due = this.#dueKeys.takeDue(atMs)) {
+      if (this.#keys.timerOf(due.value)?.dueAtMs !== due.dueAtMs) continue;
       this.#nowMs = Math.max(this.#nowMs, due.dueAtMs);
-      this.#queue.set(due.value, timer.cause);
+      this.#keys.due(due.value, this.#nowMs);
       return true;
     }
     return false;
   }
 
-  async #run(key: string, cause: Cause): Promise<SimulatedRun> {
+  async #run(work: Work): Promise<SimulatedRun> {
     const { plan } = this;
-    const [timer, atMs] = [this.#timers.get(key), Math.ceil(this.#nowMs)];
-    const attempt = timer?.attempt ?? 0;
+    const {
+      key,
+      causes: [cause],
+    } = work;
+    const [attempt, atMs] = [this.#keys.attemptOf(key), Math.ceil(this.#nowMs)];
     const seed = Math.floor(this.#random() * 2 ** 31);
     const world = {
       key,
@@ -178,14 +179,12 @@ export class ReplayWorker {
       rules: this.#rules,
     };
     const { writes, outcome, unanswerable } = await imagineRun(plan, world);
-    // A run that asks to go again at once would see the same state for ever, so it waits for the next event.
-    const step = outcome && nextStep(outcome, undefined, { attempt, conflicts: Infinity });
-    this.#setTimer(key, step && timerAfterRun(key, timer, step, "", atMs));
+    this.#keys.finish(work, { run: "", outcome: outcomeWithoutFeedback(outcome) }, atMs);
 
     const digest = createHash("sha1").update(JSON.stringify(writes)).digest("base64");
     const repeat = this.#lastWrites.get(key) === digest;
-    if (!this.#timers.has(key)) this.#tombstones.delete(key);
-    if (this.#timers.has(key) || this.#host.view(plan.primary.source, "").get(key)) this.#lastWrites.set(key, digest);
+    if (!this.#willRun(key)) this.#tombstones.delete(key);
+    if (this.#willRun(key) || this.#host.view(plan.primary.source, "").get(key)) this.#lastWrites.set(key, digest);
     else this.#lastWrites.delete(key);
     return {
       controller: plan.name,

@@ -89,7 +89,7 @@ export class Replayer {
       }
       // An earlier run's rewind may have brought back what this one missed.
       for (let tries = 0; rerun && (rerun.forgotten.size > 0 || rerun.outdated); tries++) {
-        if (tries > 0) for (const fold of rerun.forgotten) await fold.rewind();
+        if (tries > 0) for (const sourceHistory of rerun.forgotten) await sourceHistory.rewind();
         rerun = await this.#prepare(first.plan, first.recorded, first.record);
         report = await rerun?.start();
         verdict = rerun && report && judge(rerun, report);
@@ -123,7 +123,9 @@ export class Replayer {
       if (!observed) return lacks("the result of an earlier write that the run saw");
       overlay.push(observed);
     }
-    const tombstone = record.tombstone ? await this.#state.fold(run.primary).tombstone(record.tombstone) : undefined;
+    const tombstone = record.tombstone
+      ? await this.#state.sourceHistory(run.primary).tombstone(record.tombstone)
+      : undefined;
     if (record.tombstone && !tombstone) return lacks("the last state of the deleted object");
     return new Rerun(plan, run, record, { bindings, overlay, tombstone, results: this.#results });
   }

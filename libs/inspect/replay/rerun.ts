@@ -73,7 +73,7 @@ export class Rerun implements RunHost {
 
   /** It read from a fold that has been given up since. */
   get outdated(): boolean {
-    for (const { fold } of this.inputs.bindings.values()) if (fold.overtaken) return true;
+    for (const { sourceHistory } of this.inputs.bindings.values()) if (sourceHistory.overtaken) return true;
     return false;
   }
 
@@ -90,14 +90,14 @@ export class Rerun implements RunHost {
   readonly view = (source: Source, what: string, unrecorded = false): SourceView => {
     const binding = this.inputs.bindings.get(source.id);
     if (!binding) throw this.#giveUp(`it reads ${describeSource(source)}, which the log does not have for that time`);
-    const { id, fold, start, input } = binding;
+    const { id, sourceHistory, start, input } = binding;
     const read = unrecorded ? undefined : this.#recordedRead(id, what);
     if (read) this.#seen.set(id, read.at);
     const key = what.startsWith("get ") ? what.slice("get ".length) : undefined;
     if (key !== undefined && read?.found === 0) return NOTHING;
 
     const moment = { seq: this.#seen.get(id) ?? start.seq, atMs: start.atMs };
-    const view = fold.past.view(moment, this.plan.name, () => this.forgotten.add(fold));
+    const view = sourceHistory.past.view(moment, this.plan.name, () => this.forgotten.add(sourceHistory));
     if (key !== undefined && read && (view.get(key)?.seq ?? 0) < read.found)
       throw this.#giveUp(`the log no longer has the version of ${source.kind} ${key} that the run read`);
     return id === source.id ? view : narrowed(view, input);

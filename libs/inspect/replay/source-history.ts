@@ -1,3 +1,4 @@
+import { entryAfter } from "../../core/view/source-cache.js";
 import { logEntrySchema, objectEventSchema, type ObjectEvent } from "../../protocol/event.js";
 import { keyOf } from "../../protocol/key.js";
 import { subjects } from "../../protocol/subjects.js";
@@ -91,8 +92,7 @@ export class SourceHistory {
       if (entry.listed !== this.#listings.at(-1)?.listed) this.#listings.push({ seq, atMs, listed: entry.listed });
       return;
     }
-    const { type, object, applied } = entry;
-    this.past.add(keyOf(object.metadata), { seq, atMs }, type === "delete" ? undefined : object, applied);
+    this.past.add(keyOf(entry.object.metadata), { seq, atMs }, entryAfter(entry, seq));
     this.past.forget(this.#window, needed);
     if (entry.type === "delete" && this.#tombstones.set(seq, entry).size > this.#window)
       this.#tombstones.delete(this.#tombstones.keys().next().value as number);

@@ -34,7 +34,8 @@ export class SourcePast {
   /** From here on, every moment can be shown. */
   #horizon: Moment = { seq: 0, atMs: 0 };
 
-  add(key: string, { seq, atMs }: Moment, object: KubeObject | undefined, applied?: Applied): void {
+  add(key: string, { seq, atMs }: Moment, entry: Entry | undefined): void {
+    const { object, applied } = entry ?? {};
     const version = { key, seq, atMs, object, applied, older: this.#latest.get(key) };
     this.#latest.set(key, version);
     for (const index of this.#indexes.values()) count(index, version, 1);

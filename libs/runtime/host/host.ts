@@ -1,12 +1,13 @@
 import { setMaxListeners } from "node:events";
 import { setFlagsFromString } from "node:v8";
 import { collectDefaultMetrics, Registry } from "prom-client";
+import { systemPlatform } from "../../platform/platform.js";
 import type { Logger } from "./logger.js";
 import { createProbeServer, listen } from "./probes.js";
 import { Readiness } from "./readiness.js";
 import type { Service, ServiceContext } from "./service.js";
 
-export interface HostOptions extends Pick<ServiceContext, "config" | "address" | "keyring"> {
+export interface HostOptions extends Pick<ServiceContext, "config" | "busEndpoint" | "keyring"> {
   readonly log: Logger;
   readonly host: string;
   readonly port: number;
@@ -18,7 +19,7 @@ const HEAP_GROWTH = "--heap-growing-percent";
 
 /** Runs services in this process, with their probes, until SIGTERM or SIGINT. They stop in the order given. */
 export async function hostServices(services: Readonly<Record<string, Service>>, options: HostOptions): Promise<void> {
-  const { log, host, config, address, keyring } = options;
+  const { log, host, config, busEndpoint, keyring } = options;
   // Where memory is plentiful, V8 lets a heap grow to four times what is alive before it collects.
   if (!process.execArgv.some((flag) => flag.startsWith(HEAP_GROWTH))) setFlagsFromString(`${HEAP_GROWTH}=50`);
   const metrics = new Registry();
@@ -29,13 +30,22 @@ export async function hostServices(services: Readonly<Record<string, Service>>, 
     const serviceLog = log.child({ service: name });
     const stop = new AbortController();
     setMaxListeners(0, stop.signal);
-    const readiness = new Readiness(serviceLog);
+    const readiness = new Readiness(serviceLog, systemPlatform.clock);
     readiness.pending("start", "Starting");
     return {
       name,
       service,
       stop,
-      context: { config, address, keyring, log: serviceLog, metrics, readiness, stopping: stop.signal },
+      context: {
+        config,
+        busEndpoint,
+        platform: systemPlatform,
+        keyring,
+        log: serviceLog,
+        metrics,
+        readiness,
+        stopping: stop.signal,
+      },
     };
   });
   let draining = false;

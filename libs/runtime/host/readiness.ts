@@ -1,3 +1,4 @@
+import type { Clock } from "../../platform/clock.js";
 import type { Logger } from "./logger.js";
 
 const REMIND_MS = 30_000;
@@ -6,7 +7,10 @@ const REMIND_MS = 30_000;
 export class Readiness {
   readonly #problems = new Map<string, { message: string; loggedAtMs: number }>();
 
-  constructor(private readonly log: Logger) {}
+  constructor(
+    private readonly log: Logger,
+    private readonly clock: Clock,
+  ) {}
 
   get problems(): string[] {
     return [...this.#problems.values()].map(({ message }) => message);
@@ -15,14 +19,14 @@ export class Readiness {
   /** A step that is expected and usually short. It is logged only if it lasts. */
   pending(topic: string, message: string): void {
     const known = this.#problems.get(topic);
-    if (!known) this.#problems.set(topic, { message, loggedAtMs: -Date.now() });
-    else if (known.loggedAtMs > 0 || Date.now() + known.loggedAtMs > 2000) this.fail(topic, message);
+    if (!known) this.#problems.set(topic, { message, loggedAtMs: -this.clock.nowMs() });
+    else if (known.loggedAtMs > 0 || this.clock.nowMs() + known.loggedAtMs > 2000) this.fail(topic, message);
   }
 
   fail(topic: string, message: string): void {
     const known = this.#problems.get(topic);
-    if (known?.message === message && Date.now() - known.loggedAtMs < REMIND_MS) return;
-    this.#problems.set(topic, { message, loggedAtMs: Date.now() });
+    if (known?.message === message && this.clock.nowMs() - known.loggedAtMs < REMIND_MS) return;
+    this.#problems.set(topic, { message, loggedAtMs: this.clock.nowMs() });
     this.log.warn(message);
   }
 

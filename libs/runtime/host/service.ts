@@ -1,6 +1,7 @@
 import type { Registry } from "prom-client";
-import type { BusAddress } from "../../bus/connection.js";
 import type { Keyring } from "../../bus/keyring.js";
+import type { BusEndpoint } from "../../bus/transport.js";
+import type { Platform } from "../../platform/platform.js";
 import type { Config } from "../config/config.js";
 import type { Logger } from "./logger.js";
 import type { Readiness } from "./readiness.js";
@@ -8,7 +9,8 @@ import type { Readiness } from "./readiness.js";
 /** What a process gives each service that it hosts. */
 export interface ServiceContext {
   readonly config: Config;
-  readonly address: BusAddress;
+  readonly busEndpoint: BusEndpoint;
+  readonly platform: Platform;
   readonly keyring: Keyring;
   readonly log: Logger;
   readonly metrics: Registry;

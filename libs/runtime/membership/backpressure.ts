@@ -1,6 +1,5 @@
 import { BusFullError } from "../../bus/errors.js";
 import type { PublishOptions, Stream } from "../../bus/stream.js";
-import { pause } from "../../platform/abort.js";
 import type { Readiness } from "../host/readiness.js";
 
 const RETRY_MS = 250;
@@ -25,7 +24,7 @@ export async function publishWithBackpressure(
         topic,
         `${stream.name} is full. Waiting for compaction; if this lasts, raise \`bus.maxBytes\` or the server's storage.`,
       );
-      await pause(RETRY_MS, stream.connection.signal);
+      await stream.connection.platform.clock.pause(RETRY_MS, stream.connection.signal);
     }
   }
 }

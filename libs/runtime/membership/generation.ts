@@ -1,4 +1,3 @@
-import { randomBytes } from "node:crypto";
 import type { Bus } from "../../bus/bus.js";
 import { WrongSequenceError } from "../../bus/errors.js";
 import { FORMAT } from "../../protocol/format.js";
@@ -42,8 +41,8 @@ export async function settleGeneration(
     // If it is newer than what this process knew, another service has already noticed.
     const sound = stored?.streams === streams && !(wentBack && stored.atMs <= memory.installation.atMs);
     if (!sound) {
-      const atMs = Math.max(Date.now(), (memory?.installation.atMs ?? 0) + 1, (stored?.atMs ?? 0) + 1);
-      const fresh: Installation = { v: FORMAT, generation: randomBytes(6).toString("hex"), streams, atMs };
+      const atMs = Math.max(bus.platform.clock.nowMs(), (memory?.installation.atMs ?? 0) + 1, (stored?.atMs ?? 0) + 1);
+      const fresh: Installation = { v: FORMAT, generation: bus.platform.randomBytes(6).toString("hex"), streams, atMs };
       await bus.state.publish(subjects.installation, fresh, { expect: seq }).catch(ignoreLostRace);
       continue;
     }
@@ -59,8 +58,8 @@ export async function settleGeneration(
 export async function endGeneration(bus: Bus, generation: string, replaced: string): Promise<void> {
   const { value: stored, seq } = await bus.state.read(subjects.installation, installationSchema);
   if (stored?.generation !== generation) return;
-  const atMs = Math.max(Date.now(), stored.atMs + 1);
-  const fresh: Installation = { ...stored, generation: randomBytes(6).toString("hex"), replaced, atMs };
+  const atMs = Math.max(bus.platform.clock.nowMs(), stored.atMs + 1);
+  const fresh: Installation = { ...stored, generation: bus.platform.randomBytes(6).toString("hex"), replaced, atMs };
   await bus.state.publish(subjects.installation, fresh, { expect: seq }).catch(ignoreLostRace);
 }
 

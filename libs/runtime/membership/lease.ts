@@ -1,6 +1,4 @@
-import { randomBytes } from "node:crypto";
 import { BusError } from "../../bus/errors.js";
-import { pause } from "../../platform/abort.js";
 import { FORMAT } from "../../protocol/format.js";
 import type { Lease } from "../../protocol/state.js";
 import { subjects } from "../../protocol/subjects.js";
@@ -11,8 +9,8 @@ import type { Membership } from "./membership.js";
 /** After giving a lease up: how long the others get to take it. */
 const STAND_BACK_MS = 1000;
 
-export function newToken(): string {
-  return randomBytes(6).toString("base64url");
+export function newToken({ platform }: Membership): string {
+  return platform.randomBytes(6).toString("base64url");
 }
 
 /** Takes the lease whenever it is free, and runs `work` while holding it. If `work` returns, the lease is given up. */
@@ -31,7 +29,7 @@ export async function holdLease(
     const { value, seq } = latest();
     triedSeq = seq;
     // The position of the message that it replaces keeps the epoch rising even if that one could not be read.
-    const lease: Lease = { v: FORMAT, holder: id, epoch: (value?.epoch ?? seq) + 1, token: newToken() };
+    const lease: Lease = { v: FORMAT, holder: id, epoch: (value?.epoch ?? seq) + 1, token: newToken(membership) };
     const heldAt = await bus.state.publish(subjects.lease(name), lease, { expect: seq }).catch(ignoreLostRace);
     if (heldAt === undefined) continue;
 
@@ -43,6 +41,6 @@ export async function holdLease(
     membership.off("change", checkHeld);
     if (stopping.aborted) return;
     await bus.state.publish(subjects.lease(name), { ...lease, holder: undefined }, { expect: heldAt });
-    await pause(STAND_BACK_MS, stopping);
+    await membership.clock.pause(STAND_BACK_MS, stopping);
   }
 }

@@ -1,8 +1,8 @@
-import { randomBytes } from "node:crypto";
 import { EventEmitter } from "node:events";
-import { hostname } from "node:os";
 import type { Bus } from "../../bus/bus.js";
 import { BusError, WrongSequenceError } from "../../bus/errors.js";
+import type { Cancel, Clock } from "../../platform/clock.js";
+import type { Platform } from "../../platform/platform.js";
 import { FORMAT } from "../../protocol/format.js";
 import { HEARTBEAT_MS, LEASE_MS, type Installation, type Member } from "../../protocol/state.js";
 import { subjects } from "../../protocol/subjects.js";
@@ -24,7 +24,9 @@ const TIMER_SLACK_MS = 20;
  */
 export class Membership extends EventEmitter<{ beat: []; change: [] }> {
   readonly id: string;
-  readonly joinedAtMs = Date.now();
+  readonly joinedAtMs: number;
+  readonly platform: Platform;
+  readonly clock: Clock;
   readonly live: LiveState;
   /** What the service adds to each heartbeat. */
   describe: () => Pick<Member, "controllers" | "sources"> = () => ({ controllers: {}, sources: [] });
@@ -41,7 +43,10 @@ export class Membership extends EventEmitter<{ beat: []; change: [] }> {
   ) {
     super();
     this.setMaxListeners(0);
-    this.id = `${service}-${randomBytes(5).toString("hex")}`;
+    this.platform = bus.platform;
+    this.clock = bus.platform.clock;
+    this.joinedAtMs = this.clock.nowMs();
+    this.id = `${service}-${bus.platform.randomBytes(5).toString("hex")}`;
     this.live = new LiveState(bus.state);
   }
 
@@ -61,7 +66,7 @@ export class Membership extends EventEmitter<{ beat: []; change: [] }> {
 
   /** False if this process may have been evicted without knowing it yet, as after a freeze. */
   isFresh(): boolean {
-    return performance.now() - this.#confirmed.sentAtMs < FRESH_MS && !this.signal.aborted;
+    return this.clock.monotonicMs() - this.#confirmed.sentAtMs < FRESH_MS && !this.signal.aborted;
   }
 
   /** Resolves once the live state is up to date. `previousId` is this process's last membership, which it ends. */
@@ -120,16 +125,16 @@ export class Membership extends EventEmitter<{ beat: []; change: [] }> {
   /** All members beat at the same times of day, so each wakes once for everyone's heartbeats and not for each. */
   #keepBeating(): void {
     const { signal } = this;
-    let timer: NodeJS.Timeout | undefined;
+    let cancel: Cancel | undefined;
     const schedule = (): void => {
-      const delayMs = HEARTBEAT_MS + TIMER_SLACK_MS - ((Date.now() + TIMER_SLACK_MS) % HEARTBEAT_MS);
-      timer = setTimeout(() => {
+      const delayMs = HEARTBEAT_MS + TIMER_SLACK_MS - ((this.clock.nowMs() + TIMER_SLACK_MS) % HEARTBEAT_MS);
+      cancel = this.clock.after(delayMs, () => {
         this.announce();
         schedule();
-      }, delayMs);
+      });
     };
     if (!signal.aborted) schedule();
-    signal.addEventListener("abort", () => clearTimeout(timer));
+    signal.addEventListener("abort", () => cancel?.());
   }
 
   async #beat(): Promise<void> {
@@ -142,15 +147,15 @@ export class Membership extends EventEmitter<{ beat: []; change: [] }> {
       v: FORMAT,
       id,
       service,
-      host: hostname(),
-      pid: process.pid,
+      host: this.platform.host,
+      pid: this.platform.pid,
       joinedAtMs,
       beat,
       state: this.#state,
       problems,
       ...this.describe(),
     };
-    const sentAtMs = performance.now();
+    const sentAtMs = this.clock.monotonicMs();
     try {
       const seq = await this.bus.state.publish(subjects.member(id), member, {
         expect: this.#confirmed.seq,

@@ -1,20 +1,13 @@
-import { Bus } from "../../bus/bus.js";
-import { describeAddress } from "../../bus/connection.js";
-import { BusError } from "../../bus/errors.js";
-import { MissingKeyError } from "../../bus/keyring.js";
 import { provision } from "../../bus/provision.js";
 import type { StreamOptions } from "../../bus/stream.js";
-import { aborted, pause } from "../../platform/abort.js";
-import { messageOf } from "../../platform/error-message.js";
+import { aborted } from "../../platform/abort.js";
 import { counter } from "../../platform/metrics.js";
 import type { Member } from "../../protocol/state.js";
 import { firstTimes } from "../host/once.js";
 import type { ServiceContext } from "../host/service.js";
+import { stayOnBus } from "../host/stay-on-bus.js";
 import { settleGeneration, type Memory } from "./generation.js";
 import { Membership } from "./membership.js";
-
-const TOPIC = "the bus";
-const [FIRST_RETRY_MS, LONGEST_RETRY_MS] = [50, 1000];
 
 function unreadableReporter({ log, metrics }: ServiceContext, service: string): StreamOptions["onUnreadable"] {
   const total = counter(
@@ -41,7 +34,7 @@ export async function supervise(
   service: Member["service"],
   work: (membership: Membership) => Promise<void>,
 ): Promise<void> {
-  const { config, address, keyring, log, metrics, readiness, stopping } = context;
+  const { config, busEndpoint, log, metrics, readiness } = context;
   const joins = counter(
     metrics,
     "reckon_bus_joins_total",
@@ -50,43 +43,22 @@ export async function supervise(
   );
   const onUnreadable = unreadableReporter(context, service);
   let memory: Memory | undefined;
-  let retryMs = FIRST_RETRY_MS;
 
-  while (!stopping.aborted) {
-    let bus: Bus | undefined;
-    let membership: Membership | undefined;
-    const startedAtMs = Date.now();
+  await stayOnBus(context, { role: service, onUnreadable }, async (bus, ready) => {
+    const installation = await settleGeneration(bus, await provision(bus, config.bus), memory, log);
+    const membership = new Membership(bus, service, installation, readiness);
+    await membership.join(memory?.memberId);
     try {
-      bus = await Bus.open({
-        address,
-        keyring,
-        installation: config.name,
-        clientName: `reckon ${config.name} ${service}`,
-        onUnreadable,
-      });
-      const installation = await settleGeneration(bus, await provision(bus, config.bus), memory, log);
-      const joining = new Membership(bus, service, installation, readiness);
-      await joining.join(memory?.memberId);
-      membership = joining;
       joins.inc({ service });
-      log.info({ member: membership.id, nats: describeAddress(address) }, "Joined the bus");
-      readiness.clear(TOPIC);
-      readiness.reset(TOPIC);
+      log.info({ member: membership.id, nats: busEndpoint.description }, "Joined the bus");
+      ready();
       const working = work(membership);
       working.catch(() => undefined);
       await Promise.race([working, aborted(bus.signal)]);
       bus.signal.throwIfAborted();
       await membership.leave();
-    } catch (thrown) {
-      const error: unknown = bus?.signal.aborted ? bus.signal.reason : thrown;
-      if (!(error instanceof BusError || error instanceof MissingKeyError))
-        log.error({ err: error }, "Unexpected failure");
-      readiness.fail(TOPIC, `Waiting for the bus. ${messageOf(error)}`);
     } finally {
-      bus?.close();
-      memory = membership?.memory ?? memory;
+      memory = membership.memory;
     }
-    retryMs = Date.now() - startedAtMs > 10_000 ? FIRST_RETRY_MS : Math.min(retryMs * 2, LONGEST_RETRY_MS);
-    await pause(retryMs, stopping);
-  }
+  });
 }

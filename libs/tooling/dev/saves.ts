@@ -1,7 +1,7 @@
 // Polling, because it also sees an editor's rename over a file, and works on mounted and network folders.
 import { readdirSync, statSync } from "node:fs";
 import { join } from "node:path";
-import { pause } from "../../platform/abort.js";
+import { systemClock } from "../../platform/clock.js";
 
 const POLL_MS = 200;
 /** Bounds the search when the configuration lies in a folder such as the home directory. */
@@ -55,7 +55,7 @@ export class Saves {
   /** The first of `watched` to be edited, made or removed, once it has stopped changing. `undefined` on abort. */
   async next(watched: () => readonly string[], signal: AbortSignal): Promise<string | undefined> {
     let last: string | undefined;
-    for (; !signal.aborted; await pause(POLL_MS, signal)) {
+    for (; !signal.aborted; await systemClock.pause(POLL_MS, signal)) {
       const saved = watched().filter((file) => stampOf(file) !== (this.#stamps.get(file) ?? ""));
       const state = saved.map(stampOf).join();
       if (saved.length > 0 && state === last) return saved[0];

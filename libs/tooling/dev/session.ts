@@ -1,7 +1,7 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { generateKey } from "../../bus/keyring.js";
-import { pause } from "../../platform/abort.js";
+import { systemClock } from "../../platform/clock.js";
 import { messageOf } from "../../platform/error-message.js";
 import { UsageError } from "../../platform/usage-error.js";
 import { printable } from "../../runtime/host/logger.js";
@@ -57,7 +57,7 @@ export class Session {
     for (const one of processes) {
       while (!signal.aborted && (await one.problems().catch(() => ["Not answering"])).length > 0) {
         if (!one.running) throw new Error("The services did not start.");
-        await pause(50, signal);
+        await systemClock.pause(50, signal);
       }
     }
     if (signal.aborted) return;

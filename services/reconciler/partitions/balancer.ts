@@ -8,7 +8,7 @@ import { ignoreLostRace } from "../../../libs/runtime/membership/generation.js";
 import { newToken } from "../../../libs/runtime/membership/lease.js";
 import type { Membership } from "../../../libs/runtime/membership/membership.js";
 import { shareOf, winningRevision } from "./assignment.js";
-import type { Partition } from "./partition.js";
+import { runsIn, type Partition } from "./partition.js";
 
 /** What holds the partitions that the balancer leases. */
 export interface PartitionHolder {
@@ -76,20 +76,20 @@ export class Balancer {
     this.#overShareSinceMs = undefined;
     // After an outage of the bus, the newer revision's workers get a moment to come back.
     const superseded = leases.revisions.indexOf(leases.serving ?? revision) > leases.revisions.indexOf(revision);
-    if (superseded && Date.now() - joinedAtMs < LEASE_MS) return undefined;
+    if (superseded && this.membership.clock.nowMs() - joinedAtMs < LEASE_MS) return undefined;
     const free = leases.partitions.flatMap(({ holder }, number) => (live.isPresent(holder) ? [] : [number]));
-    const wanted = free.slice(0, share - held.length).map((number) => ({ number, token: newToken() }));
+    const wanted = free.slice(0, share - held.length).map((number) => ({ number, token: newToken(this.membership) }));
     return wanted.length > 0 ? () => this.#claim(leases, wanted) : undefined;
   }
 
   #shed(held: readonly Partition[], share: number): (() => Promise<void>) | undefined {
-    const nowMs = Date.now();
+    const nowMs = this.membership.clock.nowMs();
     const patient = share > 0 && nowMs - (this.#overShareSinceMs ??= nowMs) < PATIENCE_MS;
-    const hasLongRun = ({ running }: Partition): boolean =>
-      [...running.values()].some(({ startedAtMs }) => nowMs - startedAtMs > LONG_RUN_MS);
+    const hasLongRun = (partition: Partition): boolean =>
+      runsIn(partition).some(({ startedAtMs }) => nowMs - startedAtMs > LONG_RUN_MS);
     const extra = held
       .filter((partition) => !(patient && hasLongRun(partition)))
-      .sort((a, b) => a.running.size - b.running.size)
+      .sort((a, b) => runsIn(a).length - runsIn(b).length)
       .slice(0, held.length - share);
     return extra.length > 0 ? () => this.#release(extra) : undefined;
   }

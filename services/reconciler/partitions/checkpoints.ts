@@ -4,7 +4,7 @@ import { checkpointSchema, type Checkpoint } from "../../../libs/protocol/state.
 import { subjects } from "../../../libs/protocol/subjects.js";
 import type { Membership } from "../../../libs/runtime/membership/membership.js";
 import type { DecisionChannel } from "../decision-channel.js";
-import type { Partition } from "./partition.js";
+import { runsIn, type Partition } from "./partition.js";
 
 interface Saved {
   readonly seq: number;
@@ -24,7 +24,7 @@ export class Checkpoints {
   constructor(
     private readonly membership: Membership,
     private readonly plan: Plan,
-    private readonly ledger: DecisionChannel,
+    private readonly decisions: DecisionChannel,
     private readonly positions: () => Record<string, number>,
   ) {}
 
@@ -40,14 +40,15 @@ export class Checkpoints {
   }
 
   isDue(partition: Partition): boolean {
-    return Date.now() >= (this.#saved.get(partition)?.notBeforeMs ?? 0);
+    const { notBeforeMs = 0 } = this.#saved.get(partition) ?? {};
+    return partition.keys.unfinishedCount === 0 || this.membership.clock.monotonicMs() >= notBeforeMs;
   }
 
   /** Saves those that have changed. With `closing`, the partitions take nothing in after their state is noted. */
   save(partitions: readonly Partition[], closing = false): Promise<void> {
     return (this.#saving = this.#saving.then(() =>
       this.#save(
-        partitions.filter(({ state }) => state !== "closed"),
+        partitions.filter(({ keys }) => keys.phase !== "closed"),
         closing,
       ),
     ));
@@ -57,38 +58,38 @@ export class Checkpoints {
     const positions = this.positions();
     const changed = partitions.flatMap((partition) => {
       const checkpoint = this.#capture(partition, positions);
-      if (closing) partition.state = "closed";
+      if (closing) partition.keys.enter("closed");
       return checkpoint ? [{ partition, checkpoint }] : [];
     });
     // A checkpoint says that these runs are over, so their timers and records must be stored first.
     await Promise.all(partitions.map(({ timers }) => timers.saved()));
-    await this.ledger.recorded();
+    await this.decisions.recorded();
     await Promise.all(changed.map(({ partition, checkpoint }) => this.#write(partition, checkpoint)));
   }
 
   #capture(partition: Partition, positions: Record<string, number>): Checkpoint | undefined {
     const oldestReads: Record<string, number> = {};
-    for (const run of partition.running.values()) {
+    for (const run of runsIn(partition)) {
       for (const [source, position] of Object.entries(run.positions))
         oldestReads[source] = Math.min(oldestReads[source] ?? position, position);
     }
-    let { decisionsAfter, resultsAfter } = this.ledger.known;
+    let { decisionsAfter, resultsAfter } = this.decisions.known;
     resultsAfter = Math.min(resultsAfter, partition.overlays.resultsAfter);
-    for (const pin of partition.pins) {
-      decisionsAfter = Math.min(decisionsAfter, pin.decisionsAfter);
-      resultsAfter = Math.min(resultsAfter, pin.resultsAfter);
+    for (const open of partition.openDecisions) {
+      decisionsAfter = Math.min(decisionsAfter, open.decisionsAfter);
+      resultsAfter = Math.min(resultsAfter, open.resultsAfter);
     }
     const head = { positions, oldestReads, decisionsAfter, resultsAfter };
     const summary = JSON.stringify(head);
     const saved = this.#saved.get(partition);
-    if (!partition.dirty && saved?.summary === summary) return undefined;
-    partition.dirty = false;
+    if (!partition.keys.dirty && saved?.summary === summary) return undefined;
+    const unfinished = partition.keys.checkpoint();
     this.#saved.set(partition, {
       seq: saved?.seq ?? 0,
       summary,
-      notBeforeMs: Date.now() + partition.unfinished.size * DELAY_PER_KEY_MS,
+      notBeforeMs: this.membership.clock.monotonicMs() + unfinished.length * DELAY_PER_KEY_MS,
     });
-    const unfinished = [...partition.unfinished].map(([key, { cause, backlog }]) => ({ key, cause, backlog }));
+
     return { v: FORMAT, generation: this.membership.generation, revision: this.plan.revision, ...head, unfinished };
   }
 

@@ -1,17 +1,15 @@
 import type { Delivery } from "../../../libs/bus/message.js";
 import { SharedConsumer } from "../../../libs/bus/shared-consumer.js";
 import type { Plan } from "../../../libs/core/controller/plan.js";
-import { pause } from "../../../libs/platform/abort.js";
 import { decisionBatchSchema } from "../../../libs/protocol/decision.js";
 import { partitionOf } from "../../../libs/protocol/key.js";
 import { partId, resultBatchSchema } from "../../../libs/protocol/result.js";
 import type { Checkpoint } from "../../../libs/protocol/state.js";
 import { subjects } from "../../../libs/protocol/subjects.js";
 import type { Membership } from "../../../libs/runtime/membership/membership.js";
-import type { Scheduler } from "../runner.js";
-import type { Partition, Pin } from "./partition.js";
+import type { Partition, ReadFrom } from "./partition.js";
 
-interface Inherited extends Pin {
+interface InFlight extends ReadFrom {
   readonly partition: Partition;
   readonly key: string;
   readonly run: string;
@@ -22,17 +20,17 @@ interface Inherited extends Pin {
 const POLL_MS = 100;
 
 /**
- * What predecessors wrote after their last checkpoints. Their results are laid over the view, and a key whose decision
- * has no result yet does not run until it has, since a writer may be in the middle of it.
+ * Recovers the decisions that earlier owners made after their last checkpoints. Their results go into the overlays. A key
+ * whose decision has no result yet does not run until it has, since a writer may be in the middle of it.
  */
 export class DecisionRecovery {
-  readonly #open = new Map<string, Inherited>();
+  readonly #open = new Map<string, InFlight>();
   #resultsAfter = Infinity;
 
   constructor(
     private readonly membership: Membership,
     private readonly plan: Plan,
-    private readonly scheduler: Scheduler,
+
     private readonly checkpoints: ReadonlyMap<
       number,
       { readonly partition: Partition; readonly checkpoint: Checkpoint }
@@ -40,7 +38,7 @@ export class DecisionRecovery {
   ) {}
 
   /** Call it after the leases are taken. It resolves once the open keys are blocked, and frees them in the background. */
-  async settle(): Promise<void> {
+  async start(): Promise<void> {
     const { bus, generation } = this.membership;
     const all = [...this.checkpoints.values()].map(({ checkpoint }) => checkpoint);
     if (all.length === 0) return;
@@ -58,19 +56,19 @@ export class DecisionRecovery {
           const { partition, checkpoint } = this.checkpoints.get(partitionOf(decision.key)) ?? {};
           if (!partition || !checkpoint || message.seq <= checkpoint.decisionsAfter) continue;
           const { key, run } = decision;
-          const pin = { decisionsAfter: checkpoint.decisionsAfter, resultsAfter };
-          this.#open.set(partId(decision), { ...pin, partition, key, run, revision, seq: message.seq });
+          const from = { decisionsAfter: checkpoint.decisionsAfter, resultsAfter };
+          this.#open.set(partId(decision), { ...from, partition, key, run, revision, seq: message.seq });
           this.#resultsAfter = Math.min(this.#resultsAfter, resultsAfter);
         }
       }
     }
     for (const open of this.#open.values()) {
-      open.partition.pins.add(open);
-      open.partition.blocked.set(open.key, (open.partition.blocked.get(open.key) ?? 0) + 1);
+      open.partition.openDecisions.add(open);
+      open.partition.keys.block(open.key);
     }
     await this.#readResults();
     for (const { partition, key, run } of this.#open.values())
-      this.scheduler.enqueue(partition, key, { type: "conflict", run });
+      partition.keys.enqueue(key, { type: "conflict", run }, this.membership.clock.nowMs());
     this.membership.spawn(this.#waitForResults());
   }
 
@@ -78,8 +76,8 @@ export class DecisionRecovery {
     const { bus, live, signal } = this.membership;
     const { name } = this.plan;
     while (this.#open.size > 0) {
-      await pause(POLL_MS, signal);
-      const hopeless: string[] = [];
+      await this.membership.clock.pause(POLL_MS, signal);
+      const unanswerable: string[] = [];
       const answerable = new Map<string, boolean>();
       for (const [id, { partition, revision, seq }] of this.#open) {
         // A writer for this worker's own revision is sure to come. One for a retired revision is not.
@@ -92,10 +90,10 @@ export class DecisionRecovery {
             message,
             hasWriter && (await new SharedConsumer(bus.decisions, name, revision).mayAnswer(seq)),
           );
-        if (partition.state === "closed" || !answerable.get(message)) hopeless.push(id);
+        if (partition.keys.phase === "closed" || !answerable.get(message)) unanswerable.push(id);
       }
       await this.#readResults();
-      for (const id of hopeless) this.#free(id);
+      for (const id of unanswerable) this.#free(id);
     }
   }
 
@@ -115,9 +113,10 @@ export class DecisionRecovery {
     for (const result of (await bus.results.decode(message, resultBatchSchema))?.results ?? []) {
       const { partition, checkpoint } = this.checkpoints.get(partitionOf(result.key)) ?? {};
       if (!partition || !checkpoint) continue;
-      // Once the partition runs, this worker's own results reach it through the ledger.
-      const own = partition.state !== "catching-up" && message.subject.endsWith(id) && !this.#open.has(partId(result));
-      if (message.seq > checkpoint.resultsAfter && !own) partition.overlays.lay(result, message.seq);
+      // Once the partition runs, this worker's own results reach it through the decision channel.
+      const own =
+        partition.keys.phase !== "catching-up" && message.subject.endsWith(id) && !this.#open.has(partId(result));
+      if (message.seq > checkpoint.resultsAfter && !own) partition.overlays.add(result, message.seq);
       this.#free(partId(result));
     }
   }
@@ -127,10 +126,7 @@ export class DecisionRecovery {
     if (!open) return;
     const { partition, key } = open;
     this.#open.delete(id);
-    partition.pins.delete(open);
-    const remaining = (partition.blocked.get(key) ?? 1) - 1;
-    if (remaining > 0) return void partition.blocked.set(key, remaining);
-    partition.blocked.delete(key);
-    this.scheduler.resume(partition, [key]);
+    partition.openDecisions.delete(open);
+    partition.keys.unblock(key);
   }
 }

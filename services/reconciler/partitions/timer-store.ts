@@ -1,9 +1,7 @@
 import { WrongSequenceError } from "../../../libs/bus/errors.js";
 import type { Delivery } from "../../../libs/bus/message.js";
 import type { Plan } from "../../../libs/core/controller/plan.js";
-import type { NextStep } from "../../../libs/core/keys/next-step.js";
-import { timerAfterRun, withWake, type Wake } from "../../../libs/core/keys/timer-rules.js";
-import type { Cause } from "../../../libs/protocol/decision.js";
+import type { KeyMachine } from "../../../libs/core/keys/key-machine.js";
 import { subjects } from "../../../libs/protocol/subjects.js";
 import { timerSchema, type Timer } from "../../../libs/protocol/timer.js";
 import type { Readiness } from "../../../libs/runtime/host/readiness.js";
@@ -24,42 +22,39 @@ interface Slot {
   seq: number;
   /** Where to answer the stored message's latest delivery. */
   reply?: string;
+  /** `held`: delivered, and not answered yet. `put-back`: the bus will deliver it again when it is due. */
   state: "held" | "put-back" | "fired";
   /** The slot's work on the bus, which goes one step at a time. */
   busy?: Promise<void>;
 }
 
-export interface TimersOptions {
+export interface TimerStoreOptions {
   readonly membership: Membership;
   readonly plan: Plan;
   readonly partition: number;
   readonly readiness: Readiness;
-  readonly signal: AbortSignal;
-  readonly onDue: (key: string, cause: Cause) => void;
+  readonly keys: Pick<KeyMachine, "restoreTimer" | "wake" | "due">;
 }
 
-/** One partition's timers. Each is a message in TIMERS that the bus delivers again when it is due. */
-export class Timers {
-  sleeping = 0;
-  failing = 0;
+/** Keeps the timers of one partition's key machine. Each is a message in TIMERS that the bus delivers again when due. */
+export class TimerStore {
   /** By subject. */
   readonly #slots = new Map<string, Slot>();
   readonly #busy = new Set<Promise<void>>();
-  /** For each running key: the earliest delayed trigger since its run began. */
-  readonly #running = new Map<string, Wake | undefined>();
+  readonly #stopped = new AbortController();
   /** No timer is due before this, so a sweep need not look at each. */
   #earliestMs = Infinity;
 
-  constructor(private readonly options: TimersOptions) {}
+  constructor(private readonly options: TimerStoreOptions) {}
 
   /** Resolves once every stored timer is known. A fresh consumer delivers them all. */
   async load(): Promise<void> {
-    const { membership, plan, partition, signal } = this.options;
+    const { membership, plan, partition } = this.options;
     const { timers } = membership.bus;
     const filter = subjects.partitionTimers(plan.name, partition);
     const lastSeq = async (): Promise<number> => (await timers.last(filter))?.seq ?? 0;
     let end = await lastSeq();
-    const batches = timers.follow({ filter, redeliverable: true, signal });
+    const batches = timers.follow({ filter, redeliverable: true, signal: this.#stopped.signal });
     for (let position = 0; position < end;) {
       const { done, value: batch } = await batches.next();
       if (done) return;
@@ -76,32 +71,17 @@ export class Timers {
     membership.spawn(follow());
   }
 
-  attemptOf(key: string): number {
-    return this.#timerOf(key)?.attempt ?? 0;
+  /** Stores a key's timer in the background, or removes it. */
+  set(key: string, timer: Timer | undefined): void {
+    const subject = subjects.timer(this.options.plan.name, key);
+    const slot = this.#slotAt(subject);
+    this.#want(slot, timer);
+    this.#inTurn(subject, () => this.#store(subject, slot));
   }
 
-  wake(key: string, wake: Wake): void {
-    const earlier = this.#running.get(key);
-    if (this.#running.has(key) && (!earlier || wake.dueAtMs < earlier.dueAtMs)) this.#running.set(key, wake);
-    this.#set(key, withWake(key, this.#timerOf(key), wake));
-  }
-
-  resetBackoff(key: string): void {
-    const timer = this.#timerOf(key);
-    if (timer?.attempt) this.#set(key, { ...timer, attempt: 0 });
-  }
-
-  beginRun(key: string): void {
-    this.#running.set(key, undefined);
-  }
-
-  endRun(key: string, step: NextStep, run: string): void {
-    const wake = this.#running.get(key);
-    this.#running.delete(key);
-    const before = this.#timerOf(key);
-    // If this key is to run again at once, its timer may be the only lasting sign of that.
-    const timer = step.type === "again" ? before : timerAfterRun(key, before, step, run, Date.now());
-    if (before ?? timer) this.#set(key, wake ? withWake(key, timer, wake) : timer);
+  /** Nothing is stored or fired after this. */
+  stop(): void {
+    this.#stopped.abort();
   }
 
   /** Resolves once every change made so far is stored. */
@@ -109,7 +89,9 @@ export class Timers {
     await Promise.all(this.#busy);
   }
 
-  sweep(nowMs: number): void {
+  /** Call it every `SWEEP_EVERY_MS`. It puts back the timers that have come near, and fires those that are overdue. */
+  sweep(): void {
+    const nowMs = this.options.membership.clock.nowMs();
     if (this.#earliestMs - nowMs >= PUT_BACK_WITHIN_MS) return;
     this.#earliestMs = Infinity;
     for (const slot of this.#slots.values()) {
@@ -125,10 +107,6 @@ export class Timers {
     }
   }
 
-  #timerOf(key: string): Timer | undefined {
-    return this.#slots.size > 0 ? this.#slots.get(subjects.timer(this.options.plan.name, key))?.wanted : undefined;
-  }
-
   #slotAt(subject: string): Slot {
     let slot = this.#slots.get(subject);
     if (!slot) this.#slots.set(subject, (slot = { seq: 0, state: "held" }));
@@ -136,21 +114,8 @@ export class Timers {
   }
 
   #want(slot: Slot, timer: Timer | undefined): void {
-    const count = (one: Timer | undefined, sign: number): void => {
-      if (one?.error !== undefined) this.failing += sign;
-      else if (one) this.sleeping += sign;
-    };
-    count(slot.wanted, -1);
-    count((slot.wanted = timer), 1);
+    slot.wanted = timer;
     this.#earliestMs = Math.min(this.#earliestMs, timer?.dueAtMs ?? Infinity);
-  }
-
-  #set(key: string, timer: Timer | undefined): void {
-    const subject = subjects.timer(this.options.plan.name, key);
-    const slot = this.#slotAt(subject);
-    if (timer === slot.wanted && timer) return;
-    this.#want(slot, timer);
-    this.#inTurn(subject, () => this.#store(subject, slot));
   }
 
   #inTurn(subject: string, step: () => Promise<void>): void {
@@ -167,9 +132,9 @@ export class Timers {
   }
 
   async #store(subject: string, slot: Slot): Promise<void> {
-    const { membership, plan, readiness, signal } = this.options;
+    const { membership, plan, readiness } = this.options;
     const { timers } = membership.bus;
-    while (slot.wanted !== slot.stored && !signal.aborted) {
+    while (slot.wanted !== slot.stored && !this.#stopped.signal.aborted) {
       const { wanted } = slot;
       if (slot.reply) timers.acknowledge(slot.reply);
       slot.reply = undefined;
@@ -196,6 +161,7 @@ export class Timers {
     if (!timer || subjects.timer(plan.name, timer.key) !== delivery.subject) return;
     const slot = Object.assign(this.#slotAt(delivery.subject), { stored: timer, seq: delivery.seq });
     this.#want(slot, timer);
+    this.options.keys.restoreTimer(timer);
   }
 
   /** Someone else wrote this key's message, such as `reckon requeue`. What they asked for counts as a delayed trigger. */
@@ -206,7 +172,7 @@ export class Timers {
     slot.seq = seq;
     slot.stored = seq === 0 ? undefined : null;
     if (value?.dueAtMs === undefined || subjects.timer(plan.name, value.key) !== subject) return;
-    this.wake(value.key, { dueAtMs: value.dueAtMs, cause: value.cause });
+    this.options.keys.wake(value.key, { dueAtMs: value.dueAtMs, cause: value.cause });
   }
 
   #delivered(delivery: Delivery): void {
@@ -225,14 +191,15 @@ export class Timers {
   }
 
   #arm(slot: Slot): void {
-    const { membership, onDue, signal } = this.options;
+    const { membership, keys } = this.options;
     const { wanted, reply } = slot;
-    if (wanted?.dueAtMs === undefined || wanted !== slot.stored || signal.aborted) return;
+    if (wanted?.dueAtMs === undefined || wanted !== slot.stored || this.#stopped.signal.aborted) return;
     // The due time in the message decides. After a crash the server redelivers early.
-    const remainingMs = wanted.dueAtMs - Date.now();
+    const nowMs = membership.clock.nowMs();
+    const remainingMs = wanted.dueAtMs - nowMs;
     if (remainingMs <= 0) {
       slot.state = "fired";
-      if (!this.#running.has(wanted.key)) onDue(wanted.key, wanted.cause);
+      keys.due(wanted.key, nowMs);
     } else if (remainingMs < PUT_BACK_WITHIN_MS && reply) {
       slot.state = "put-back";
       membership.bus.timers.putBack(reply, remainingMs);

@@ -1,5 +1,5 @@
 import type { StreamInfo } from "../../../libs/bus/stream.js";
-import { linkedAbort, pause } from "../../../libs/platform/abort.js";
+import { linkedAbort } from "../../../libs/platform/abort.js";
 import { FORMAT } from "../../../libs/protocol/format.js";
 import { retentionSchema, type Horizon, type Retention } from "../../../libs/protocol/state.js";
 import { subjects } from "../../../libs/protocol/subjects.js";
@@ -53,10 +53,10 @@ export class Compactor {
     await this.#sweep(signal);
 
     let noted = { atMs: this.#retention.horizons.at(-1)?.atMs ?? 0, fullness: 0 };
-    let tidiedAtMs = Date.now();
+    let tidiedAtMs = this.membership.clock.nowMs();
     while (!signal.aborted) {
       const full = await this.#measure();
-      const nowMs = Date.now();
+      const nowMs = this.membership.clock.nowMs();
       if (
         nowMs - noted.atMs > windowMs / STEPS ||
         full - noted.fullness > 1 / STEPS ||
@@ -75,7 +75,7 @@ export class Compactor {
         await unusedState.remove(nowMs);
         tidiedAtMs = nowMs;
       }
-      await pause(full > CROWDED / 2 ? 500 : Math.min(windowMs / 4, 2000), signal);
+      await this.membership.clock.pause(full > CROWDED / 2 ? 500 : Math.min(windowMs / 4, 2000), signal);
     }
   }
 

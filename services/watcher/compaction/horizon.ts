@@ -6,8 +6,8 @@ import type { Membership } from "../../../libs/runtime/membership/membership.js"
  * The furthest that history could be cut right now. Checkpoints of controllers that no service knows any more hold
  * nothing back; if such a controller returns, it finds its checkpoint before the floor and starts afresh.
  */
-export async function currentHorizon({ bus, live, generation }: Membership): Promise<Horizon> {
-  const atMs = Date.now();
+export async function currentHorizon({ bus, clock, live, generation }: Membership): Promise<Horizon> {
+  const atMs = clock.nowMs();
   const events: Record<string, number> = {};
   for await (const batch of bus.events.scan({
     filter: subjects.allMarkers,

@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
 import { provision } from "../../../libs/bus/provision.js";
+import { systemPlatform } from "../../../libs/platform/platform.js";
 import { STREAMS } from "../../../libs/protocol/subjects.js";
 
 // On a real NATS 2.9 such a stream lasts microseconds, and about one start in a thousand meets it.
@@ -10,7 +11,9 @@ test("a stream that is listed but has no store yet is asked for nothing else unt
     calls.push(call);
     return { config, created: calls.length < 3 ? "0001-01-01T00:00:00Z" : "2025-01-01T00:00:00Z" };
   }
-  const bus = Object.fromEntries(STREAMS.map((role) => [role, { name: role, role, connection: { api } }]));
+  const bus = Object.fromEntries(
+    STREAMS.map((role) => [role, { name: role, role, connection: { api, platform: systemPlatform } }]),
+  );
   await provision(bus, { replicas: 1, maxBytes: 2 });
   expect(calls.slice(0, 4)).toEqual([...Array(3).fill("STREAM.INFO.events"), "STREAM.UPDATE.events"]);
 });

@@ -1,49 +1,9 @@
-import fc from "fast-check";
 import { kinds, requeueAfter, TerminalError } from "kube-reckon";
 import { describe, expect, test } from "vitest";
 import { backoffMs } from "../../../libs/core/keys/next-step.js";
-import { WorkQueue } from "../../../libs/core/keys/queue.js";
 import { configMap, kitWith, thing, Thing } from "./fixtures.js";
 
-const cause = { type: "manual" };
 const keysOf = ({ enqueued }) => enqueued.map(({ key }) => key);
-
-describe("the queue", () => {
-  test("a key never runs twice at once, runs after every add, and never runs without one", () => {
-    const action = fc.tuple(fc.constantFrom("fresh", "backlog", "take", "done"), fc.constantFrom("a", "b", "c"));
-    const property = fc.property(fc.array(action, { maxLength: 80, size: "max" }), (actions) => {
-      const [queue, owed, running] = [new WorkQueue(), new Set(), new Set()];
-      const take = () => {
-        const key = queue.take()?.key;
-        if (key === undefined) return expect([...owed].filter((one) => !running.has(one))).toEqual([]);
-        expect(running.has(key)).toBe(false);
-        expect(owed.delete(key)).toBe(true);
-        running.add(key);
-      };
-      for (const [verb, key] of actions) {
-        if (verb === "take") take();
-        else if (verb !== "done") queue.add(key, cause, verb === "backlog", 0);
-        else if (running.delete(key)) queue.done(key);
-        if (verb === "fresh" || verb === "backlog") owed.add(key);
-        expect([queue.waiting, queue.running]).toEqual([owed.size, running.size]);
-      }
-    });
-    fc.assert(property, { seed: 1, numRuns: 200 });
-  });
-
-  test("fresh changes go before a backlog, and do not starve it", () => {
-    const queue = new WorkQueue();
-    for (let index = 0; index < 10; index++) queue.add(`old-${index}`, cause, true, 0);
-    const order = Array.from({ length: 40 }, () => {
-      queue.add("busy", cause, false, 0);
-      const { key } = queue.take();
-      queue.done(key);
-      return key;
-    });
-    expect(order[0]).toBe("busy");
-    expect(order.filter((key) => key !== "busy")).toHaveLength(10);
-  });
-});
 
 describe("timers and backoff", () => {
   test("backoff doubles from 5 ms to at most 1000 s", () =>

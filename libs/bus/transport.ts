@@ -1,0 +1,50 @@
+export interface WireMessage {
+  readonly subject: string;
+  readonly reply?: string;
+  readonly data: Uint8Array;
+  /** `code` is the status of a message that the server itself made, and else 0. `get` gives "" for an absent header. */
+  readonly headers?: { readonly code: number; get(name: string): string };
+}
+
+export interface Envelope {
+  readonly reply?: string;
+  readonly headers?: Readonly<Record<string, string>>;
+}
+
+export interface Subscription {
+  unsubscribe(): void;
+  /** Ends it after handing over what the server has already sent. */
+  drain(): void;
+}
+
+/**
+ * One connection to a server that answers JetStream's subjects. Everything else in this folder is written against it,
+ * so the simulator runs the same timeouts, consumers and checks for gaps as production does.
+ *
+ * Messages keep their order in each direction. A connection does not hear its own publishes, and never reconnects.
+ */
+export interface Transport {
+  readonly maxPayloadBytes: number;
+  /** Whether the server is one node of several. */
+  readonly clustered: boolean;
+  /** Settles, with the cause if there is one, when the connection ends. */
+  readonly closed: Promise<Error | void>;
+  /** A subject that nothing else uses. */
+  newInbox(): string;
+  /** After the end of the connection it does nothing. */
+  publish(subject: string, data: string | Uint8Array, envelope: Envelope): void;
+  subscribe(
+    subject: string,
+    onMessage: (message: WireMessage) => void,
+    onRefused?: (error: Error) => void,
+  ): Subscription;
+  close(): void;
+}
+
+/** Where a bus is. There are two kinds: `nats.ts`, and `memory/` for the simulator. */
+export interface BusEndpoint {
+  /** For logs. It holds no credentials. */
+  readonly description: string;
+  /** Throws `BusError`. `clientName` is how the connection appears in the server's monitoring. */
+  connect(clientName: string): Promise<Transport>;
+}

@@ -1,0 +1,90 @@
+import type { Marker, ObjectEvent } from "../../protocol/event.js";
+import { isAtLeast, isOrdered, keyOf } from "../../protocol/key.js";
+import type { KubeObject } from "../../sdk/object.js";
+import type { WatchEvent } from "../../sdk/predicate.js";
+import { Store, type Entry } from "./store.js";
+
+export type CachedEvent = Pick<ObjectEvent, "type" | "object" | "applied" | "listed">;
+type Scope = (object: KubeObject) => boolean;
+
+const EVERYTHING: Scope = () => true;
+
+/** What an event leaves under its object's key. */
+export function entryAfter(
+  { type, object, applied }: CachedEvent,
+  seq: number,
+  inScope = EVERYTHING,
+): Entry | undefined {
+  return type !== "delete" && inScope(object) ? { object, seq, applied } : undefined;
+}
+
+/** What a controller's triggers are told of an event, given the state that it replaced. */
+export function changeOf(
+  event: CachedEvent,
+  old: KubeObject | undefined,
+  inScope = EVERYTHING,
+): WatchEvent | undefined {
+  const { type, object, listed } = event;
+  // As on a watch, an object that leaves the scope is deleted in the last state that was inside it.
+  if (!inScope(object)) return old && { type: "delete", object: old };
+  if (type === "delete") return { type, object };
+  if (old?.metadata.uid !== object.metadata.uid) return { type: "create", object };
+  // A list stores an unchanged object again to encrypt it with a new key, or to cover garbage.
+  const unchanged = listed && old.metadata.resourceVersion === object.metadata.resourceVersion;
+  return unchanged ? undefined : { type: "update", old, object };
+}
+
+export interface SourceCacheOptions {
+  /** Narrows the events of a wider source. */
+  readonly inScope?: Scope;
+  /** If given, markers of other generations do not count. */
+  readonly generation?: string;
+}
+
+/** One source's current objects, folded from its events. */
+export class SourceCache {
+  readonly store = new Store();
+  /** Recent deletions. They tell a late response, or a state that is still being loaded, that it is out of date. */
+  readonly deletions = new Map<string, { readonly seq: number; readonly resourceVersion: string }>();
+  marker: Marker | undefined;
+
+  constructor(private readonly options: SourceCacheOptions = {}) {}
+
+  /** Whether the store shows the whole source. */
+  get listed(): boolean {
+    const { marker } = this;
+    return marker?.listed === true && marker.generation === (this.options.generation ?? marker.generation);
+  }
+
+  /** Every change up to this resourceVersion has been folded. */
+  get version(): string {
+    return this.listed ? (this.marker?.resourceVersion ?? "") : "";
+  }
+
+  /** Folds an event, unless a later one of its object is in already. Returns what the triggers are to be told. */
+  apply(event: CachedEvent, seq: number): WatchEvent | undefined {
+    const { inScope } = this.options;
+    const { metadata } = event.object;
+    const key = keyOf(metadata);
+    const old = this.store.get(key);
+    if (seq <= (old?.seq ?? this.deletions.get(key)?.seq ?? 0)) return undefined;
+    const entry = entryAfter(event, seq, inScope);
+    if (entry) {
+      this.store.set(key, entry);
+      this.deletions.delete(key);
+    } else {
+      this.store.delete(key);
+      this.deletions.set(key, { seq, resourceVersion: metadata.resourceVersion });
+    }
+    return changeOf(event, old?.object, inScope);
+  }
+
+  /** A marker can trail the events before it, so a deletion is remembered until one has passed its version. */
+  forgetDeletions(): void {
+    if (!this.listed) return;
+    const listedAfter = this.marker?.listedAfter ?? 0;
+    for (const [key, { seq, resourceVersion }] of this.deletions)
+      if (isAtLeast(this.version, resourceVersion) || !isOrdered(resourceVersion) || seq <= listedAfter)
+        this.deletions.delete(key);
+  }
+}
