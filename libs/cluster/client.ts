@@ -4,7 +4,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { Counter, Registry } from "prom-client";
 import { messageOf } from "../platform/error-message.js";
 import { counter } from "../platform/metrics.js";
-import type { Call, Cluster, TextStream } from "./cluster.js";
+import { DEFAULT_SILENCE_MS, type Call, type Cluster, type TextStream } from "./cluster.js";
 import { Credentials } from "./credentials.js";
 import { apiError, hasStatus, UnreachableError } from "./errors.js";
 import type { ClusterSettings } from "./kubeconfig.js";
@@ -169,7 +169,7 @@ export class KubeClient implements Cluster {
           server.pathname.replace(/\/$/, "") + pathOf(call.resource) + (query.length > 0 ? `?${query.join("&")}` : ""),
         signal: call.signal,
         maxHeaderSize: LARGEST_HEADERS,
-        timeout: call.silenceMs ?? 65_000,
+        timeout: call.silenceMs ?? DEFAULT_SILENCE_MS,
       });
       let response: IncomingMessage | undefined;
       request.on("response", (arrived) => {

@@ -1,5 +1,8 @@
 import type { Resource } from "./resource.js";
 
+/** A little over the server's own limit of 60 s for a request. */
+export const DEFAULT_SILENCE_MS = 65_000;
+
 export interface Call {
   readonly verb: "get" | "list" | "watch" | "create" | "update" | "patch" | "delete";
   /** Absent for the discovery document, which any accepted user may read. */
@@ -8,7 +11,7 @@ export interface Call {
   readonly body?: unknown;
   readonly contentType?: string;
   readonly signal?: AbortSignal;
-  /** How long the server may be silent. Default: a little over its own limit of 60 s for a request. */
+  /** How long the server may be silent.  */
   readonly silenceMs?: number;
   /** Called just before each attempt is sent. It throws to call the request off. */
   readonly beforeSend?: () => void;

@@ -7,7 +7,6 @@ import { afterPatch, type Patch } from "../core/writes/patches.js";
 import { MANAGER_PREFIX } from "../protocol/applied.js";
 import type { Result, WriteResult } from "../protocol/result.js";
 import { describeWrite, targetId, type Write } from "../protocol/write.js";
-import { fieldOf } from "../sdk/merge-patch.js";
 import type { KubeObject } from "../sdk/object.js";
 import { showWrite, type TestWrite, type WriteFault } from "./records.js";
 
@@ -109,7 +108,7 @@ export class MemoryWriter {
     const manager = MANAGER_PREFIX + this.plan.name;
     switch (write.verb) {
       case "create":
-        return void cluster.put(this.#scoped(undefined, write.body as unknown as TestObject, undefined), manager);
+        return void cluster.create(write.body as unknown as TestObject, manager);
       case "apply":
         try {
           return void cluster.apply(write.body as unknown as TestObject, manager);
@@ -121,17 +120,10 @@ export class MemoryWriter {
         if (!current) return undefined;
         const edited = patched(current, write);
         if (typeof edited === "string") return edited;
-        return void cluster.edit(current, this.#scoped(current, edited, write.subresource), manager);
+        return void cluster.update(current, edited, write.subresource, manager);
       }
       case "delete":
         return void (current && cluster.delete(current));
     }
-  }
-
-  /** A write to the status subresource changes only the status, and any other write everything else. */
-  #scoped(current: KubeObject | undefined, edited: TestObject, subresource: string | undefined): TestObject {
-    if (!this.cluster.hasStatusSubresource(edited)) return edited;
-    const [rest, withStatus] = subresource === "status" && current ? [current, edited] : [edited, current];
-    return Object.assign({}, rest, { status: fieldOf(withStatus, "status") });
   }
 }

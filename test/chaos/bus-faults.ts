@@ -5,23 +5,16 @@ import { Bus } from "../../libs/bus/bus.js";
 import { BusFullError } from "../../libs/bus/errors.js";
 import { Keyring } from "../../libs/bus/keyring.js";
 import type { Stream } from "../../libs/bus/stream.js";
-import { FORMAT } from "../../libs/protocol/format.js";
 import { subjects } from "../../libs/protocol/subjects.js";
 import type { LocalStack } from "../../libs/tooling/stack/index.js";
 import { INSTALLATION } from "./fleet.js";
+import { GARBAGE } from "./garbage.js";
 import { NAMESPACE } from "./kinds.js";
 
 const FILLER = "filler.filler";
 const PATIENT = { timeoutMs: 30_000 };
 const FILLERS_AT_ONCE = 300;
 const FILL_LIMIT_MS = 10_000;
-const GARBAGE = [
-  "\u0000\u0001 not JSON",
-  "null",
-  `{"v":${FORMAT}}`,
-  `{"v":${FORMAT + 1},"from":"a later release"}`,
-  "RK\u0001\u0001x",
-];
 
 async function withBus<T>({ nats }: LocalStack, use: (bus: Bus) => Promise<T>): Promise<T> {
   const bus = await Bus.open({

@@ -26,6 +26,16 @@ function countersOf(object: KubeObject): Record<string, number | string | undefi
   };
 }
 
+/** For faults that the guarantees make room for. */
+export interface Allowances {
+  /** How far two workers' clocks can be apart. */
+  clockSlackMs(): number;
+  /** Whether the run that made a child was bound to know of its sibling. */
+  mustKnowOf(child: string, sibling: string): boolean;
+}
+
+const NO_ALLOWANCES: Allowances = { clockSlackMs: () => 0, mustKnowOf: () => true };
+
 /** Rules that hold at every moment. It does no I/O, and stays sound when versions are missed. */
 export class HistoryCheck {
   readonly violations: Violation[] = [];
@@ -34,6 +44,8 @@ export class HistoryCheck {
   /** Living children's names, by their owner's UID. */
   readonly #children = new Map<string, Set<string>>();
   readonly #deletedChildren = new Set<string>();
+
+  constructor(private readonly allowances = NO_ALLOWANCES) {}
 
   see({ type, object }: SeenVersion): void {
     const before = this.#last.get(object.metadata.uid);
@@ -87,7 +99,8 @@ export class HistoryCheck {
     }
     // A create that a stalled writer had begun can land after its repeat was made and deleted: no guard can stop that.
     if (siblings.has(name) || this.#deletedChildren.has(name)) return;
-    if (siblings.size > 0) this.#report("duplicate child", child, `its owner already has ${[...siblings].join(", ")}`);
+    if ([...siblings].some((sibling) => this.allowances.mustKnowOf(name, sibling)))
+      this.#report("duplicate child", child, `its owner already has ${[...siblings].join(", ")}`);
     siblings.add(name);
   }
 
@@ -97,7 +110,7 @@ export class HistoryCheck {
       if (rangAtMs === was) continue;
       if (was !== undefined)
         this.#report("went backwards", alarm, `${ring} was set to ${was}, and a stale run made it ${rangAtMs}`);
-      else if (rangAtMs! < alarm.spec[ring])
+      else if (rangAtMs! < alarm.spec[ring] - this.allowances.clockSlackMs())
         this.#report("timer early", alarm, `it rang ${alarm.spec[ring] - rangAtMs!} ms before ${ring}`);
     }
   }

@@ -2,7 +2,7 @@ import type { FieldRules } from "../../core/writes/built-in-fields.js";
 import type { Applied } from "../../protocol/applied.js";
 import { keyOf, objectId } from "../../protocol/key.js";
 import type { Kind } from "../../sdk/kind.js";
-import { jsonEqual } from "../../sdk/merge-patch.js";
+import { fieldOf, jsonEqual } from "../../sdk/merge-patch.js";
 import { timestamp, type KubeObject, type ObjectMeta } from "../../sdk/object.js";
 import { appliedIn, ownersAfterUpdate, sameOwners, serverSideApply, type FieldOwners } from "./field-owners.js";
 import { fieldRulesOf } from "./field-rules.js";
@@ -41,6 +41,16 @@ export class ObjectStore {
 
   constructor(private readonly options: ObjectStoreOptions) {}
 
+  /** The latest resourceVersion. */
+  get version(): number {
+    return this.#version;
+  }
+
+  /** Uses up a version that no stored object has, as a deletion does. */
+  nextVersion(): number {
+    return ++this.#version;
+  }
+
   all(): KubeObject[] {
     return [...this.#objects.values()];
   }
@@ -62,6 +72,21 @@ export class ObjectStore {
 
   appliedTo(object: KubeObject): Applied {
     return appliedIn(this.#ownersOf(object));
+  }
+
+  /** As through the API, where a status that has a subresource is dropped. */
+  create(given: TestObject, manager: string): KubeObject {
+    return this.put(this.#withStatusOf(given, undefined), manager);
+  }
+
+  /** As through the API: a write to the status subresource changes only the status, and any other everything else. */
+  update(before: KubeObject, edited: TestObject, subresource: string | undefined, manager: string): KubeObject {
+    const statusOnly = subresource === "status" && this.hasStatusSubresource(before);
+    return this.edit(
+      before,
+      statusOnly ? this.#withStatusOf(before, edited) : this.#withStatusOf(edited, before),
+      manager,
+    );
   }
 
   /** A forced server-side apply. It leaves alone a status that has a subresource. */
@@ -132,6 +157,10 @@ export class ObjectStore {
   remove(object: KubeObject): void {
     this.#objects.delete(this.idOf(object));
     this.options.onChange("delete", object);
+  }
+
+  #withStatusOf(object: TestObject, other: TestObject | undefined): TestObject {
+    return this.hasStatusSubresource(object) ? Object.assign({}, object, { status: fieldOf(other, "status") }) : object;
   }
 
   #generationAfter(before: KubeObject, after: TestObject): number {

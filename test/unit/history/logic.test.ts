@@ -36,7 +36,7 @@ test("a past view is right, or says that it has forgotten", () => {
     fc.property(events, fc.nat(8), fc.nat(30), (log, keep, needed) => {
       const past = new SourcePast();
       for (const [index, { key, deleted }] of log.entries()) {
-        past.add(key, { seq: index + 1, atMs: index + 1 }, deleted ? undefined : ({ index } as never));
+        past.add(key, { seq: index + 1, atMs: index + 1 }, deleted ? undefined : ({ object: { index } } as never));
         past.forget(keep, { seq: needed, atMs: 0 });
       }
       for (let seq = 0; seq <= log.length; seq++) {

@@ -1,0 +1,210 @@
+import { createHash } from "node:crypto";
+import { pino } from "pino";
+import { Registry } from "prom-client";
+import { Bus } from "../../../libs/bus/bus.js";
+import { Keyring } from "../../../libs/bus/keyring.js";
+import { MemoryBus } from "../../../libs/bus/memory/memory-bus.js";
+import type { StoredMessage, StoredStream } from "../../../libs/bus/memory/stored-stream.js";
+import { MemoryApiServer, type ClusterChange } from "../../../libs/cluster/memory/memory-api-server.js";
+import { MemoryClient } from "../../../libs/cluster/memory/memory-client.js";
+import type { Plan } from "../../../libs/core/controller/plan.js";
+import { seededRandom } from "../../../libs/core/run/random.js";
+import { messageOf } from "../../../libs/platform/error-message.js";
+import type { StreamName } from "../../../libs/protocol/subjects.js";
+import { Readiness } from "../../../libs/runtime/host/readiness.js";
+import type { ServiceContext } from "../../../libs/runtime/host/service.js";
+import { reconciler } from "../../../services/reconciler/reconciler.js";
+import { watcher } from "../../../services/watcher/watcher.js";
+import { writer } from "../../../services/writer/writer.js";
+import type { ServiceName } from "../../chaos/schedule.js";
+import { KINDS, plansFor, type Probe } from "./controllers.js";
+import { SimNetwork } from "./network.js";
+import { SimProcess } from "./process.js";
+import { Scheduler } from "./scheduler.js";
+
+export interface Settings {
+  readonly seed: number;
+  readonly replicas: Readonly<Record<ServiceName, number>>;
+  /** The usual time of a message on the network. One in fifty takes twenty times as long. */
+  readonly latencyMs: number;
+  readonly concurrency: number;
+  readonly runMs: number;
+  readonly historyWindowMs: number;
+  readonly watchTimeoutMs: number;
+  readonly maxPayloadBytes: number;
+}
+
+/** One start of one service. */
+export interface Instance {
+  readonly process: SimProcess;
+  readonly release: number;
+  readonly networks: Readonly<Record<"bus" | "api", SimNetwork>>;
+  readonly readiness: Readiness;
+  /** As SIGTERM does. Resolves when the process has ended. */
+  stop(): Promise<void>;
+}
+
+export interface Replica {
+  readonly service: ServiceName;
+  instance: Instance;
+}
+
+/** Sees everything, and is not part of the world. */
+export interface Observer {
+  probeFor(process: SimProcess): Probe;
+  stored(message: StoredMessage): void;
+  changed(change: ClusterChange): void;
+  /** A service has asked the API server for a change. */
+  wrote(): void;
+  /** A service did what no fault excuses. */
+  broke(detail: string): void;
+}
+
+const SERVICES = { watcher, reconciler, writer };
+
+export const INSTALLATION = "sim";
+const MAX_BYTES = 4 * 1024 * 1024;
+const [DRAIN_TIMEOUT_MS, STOP_GRACE_MS] = [500, 10_000];
+
+/** A whole installation in one thread: the real services, on a bus and a cluster in memory. */
+export class World {
+  readonly scheduler = new Scheduler();
+  readonly busProcess: SimProcess;
+  readonly bus: MemoryBus;
+  readonly apiServer: MemoryApiServer;
+  readonly replicas: Replica[] = [];
+  /** Every instance that has been started, ended ones included. */
+  readonly instances: Instance[] = [];
+  readonly trace: string[] = [];
+  release = 1;
+  readonly #hash = createHash("sha256");
+  readonly #started = new Map<string, number>();
+  #pids = 0;
+
+  /** With `verbose`, the trace has the services' logs and every change in the cluster too. That changes no digest. */
+  constructor(
+    readonly settings: Settings,
+    private readonly observer: Observer,
+    private readonly verbose = false,
+  ) {
+    this.busProcess = this.#newProcess("bus");
+    this.bus = new MemoryBus({
+      clock: this.busProcess,
+      maxPayloadBytes: settings.maxPayloadBytes,
+      onStored: (message) => {
+        this.#hash.update(`${this.scheduler.nowMs} ${message.subject}`).update(message.data.subarray(0, 65_536));
+        observer.stored(message);
+      },
+    });
+    this.apiServer = new MemoryApiServer({
+      clock: this.#newProcess("api"),
+      kinds: KINDS,
+      onChange: (change) => {
+        const { kind, metadata } = change.object;
+        this.#hash.update(JSON.stringify([this.scheduler.nowMs, change.type, change.object]));
+        if (verbose)
+          this.note(`cluster: ${change.type} ${kind} ${metadata.name} at version ${metadata.resourceVersion}`);
+        observer.changed(change);
+      },
+    });
+  }
+
+  /** A hash of every message stored and every version made, with their times, and of the number of tasks run. */
+  get digest(): string {
+    return this.#hash.copy().update(String(this.scheduler.tasksRun)).digest("hex");
+  }
+
+  note(text: string): void {
+    this.trace.push(`${(this.scheduler.nowMs / 1000).toFixed(3).padStart(8)} s  ${text}`);
+  }
+
+  stream(name: StreamName): StoredStream | undefined {
+    return this.bus.jetStream.streams.get(`${INSTALLATION}_${name.toUpperCase()}`);
+  }
+
+  plans(release: number, process = this.busProcess): Plan[] {
+    return plansFor({ ...this.settings, release, clock: process, probe: this.observer.probeFor(process) });
+  }
+
+  startAll(): void {
+    for (const [service, count] of Object.entries(this.settings.replicas) as [ServiceName, number][])
+      for (let index = 0; index < count; index++) this.replicas.push({ service, instance: this.launch(service) });
+  }
+
+  /** A connection of the kind that a command has. */
+  connect(): Promise<Bus> {
+    const process = this.#newProcess("command");
+    const options = { installation: INSTALLATION, keyring: new Keyring(), clientName: "command" };
+    return Bus.connect(this.bus.endpoint(this.#networkFor(process, "bus")), process, options);
+  }
+
+  launch(service: ServiceName): Instance {
+    const { settings, release, observer, scheduler } = this;
+    const process = this.#newProcess(service);
+    const networks = { bus: this.#networkFor(process, "bus"), api: this.#networkFor(process, "api") };
+    const write = (line: string): void => {
+      const { msg, err, level, stack, ...fields } = JSON.parse(line) as {
+        msg: string;
+        err?: Error;
+        [field: string]: unknown;
+      };
+      if (process.dead) return;
+      if (this.verbose) this.note(`${process.name}: ${msg} ${JSON.stringify(fields)}`);
+      if (err) observer.broke(`${process.name}: ${msg}: ${err.stack}`);
+    };
+    const log = pino({ level: this.verbose ? "debug" : "error", base: null, timestamp: false }, { write });
+    const stopping = new AbortController();
+    const context: ServiceContext = {
+      config: {
+        ...settings,
+        name: INSTALLATION,
+        clusters: new Map([["default", {}]]),
+        plans: this.plans(release, process),
+        bus: { replicas: 1, maxBytes: MAX_BYTES },
+        drainTimeoutMs: DRAIN_TIMEOUT_MS,
+        files: [],
+      },
+      busEndpoint: this.bus.endpoint(networks.bus),
+      platform: process,
+      keyring: new Keyring(),
+      log,
+      metrics: new Registry(),
+      readiness: new Readiness(log, process),
+      stopping: stopping.signal,
+    };
+    context.readiness.pending("start", "Starting");
+    const client = new MemoryClient(this.apiServer, networks.api, ({ verb }) => {
+      if (!process.dead && !["get", "list", "watch"].includes(verb)) observer.wrote();
+    });
+    const ended = new Promise<void>((resolve) => process.onDeath.push(resolve));
+    SERVICES[service](context, [client]).then(
+      () => process.kill(),
+      (error: unknown) => observer.broke(`${process.name} exited: ${messageOf(error)}`),
+    );
+    const stop = (): Promise<void> => {
+      process.run(() => stopping.abort());
+      scheduler.at(process.timeMs + DRAIN_TIMEOUT_MS + STOP_GRACE_MS, () => process.kill());
+      return ended;
+    };
+    const instance = { process, release, networks, readiness: context.readiness, stop };
+    this.instances.push(instance);
+    return instance;
+  }
+
+  /** Each part has a sequence of its own, so that leaving a step out changes as little else as it can. */
+  #chanceFor(purpose: string): () => number {
+    return seededRandom(createHash("sha256").update(`${this.settings.seed} ${purpose}`).digest().readInt32BE());
+  }
+
+  #newProcess(role: string): SimProcess {
+    const count = (this.#started.get(role) ?? 0) + 1;
+    this.#started.set(role, count);
+    return new SimProcess(`${role}-${count}`, ++this.#pids, this.scheduler, this.#chanceFor(`${role} ${count}`));
+  }
+
+  #networkFor(process: SimProcess, server: "bus" | "api"): SimNetwork {
+    const chance = this.#chanceFor(`${process.name} ${server}`);
+    const latencyMs = (): number => this.settings.latencyMs * (0.2 + 1.6 * chance()) * (chance() < 0.02 ? 20 : 1);
+    return new SimNetwork(process, server, this.scheduler, latencyMs);
+  }
+}
