@@ -9,7 +9,7 @@ const envelope = {
   atMs: z.number(),
   /** Of the watcher's lease on the source. */
   epoch: z.int(),
-  /** The message before this one on the same subject; 0 if there was none. */
+  /** The entry before this one on the same subject, or garbage in its place; 0 if there was none. */
   prev: seqSchema,
 };
 

@@ -69,15 +69,21 @@ export class Runner {
     const started: LiveRun[] = [];
     // A run that is over gives up its slot at once, so that one turn fills every slot and its writes share a message.
     let slots = plan.concurrency;
+    let inController: LiveRun | undefined;
     const returned = platform.runWithin(BLOCK_LIMIT_MS, () => {
       for (let live = this.#next(slots); live; live = this.#next(slots)) {
         started.push(live);
-        if (live.run.start().endedQuietly) slots++;
+        inController = live;
+        live.run.start();
+        inController = undefined;
+        if (live.run.endedQuietly) slots++;
         if (clock.monotonicMs() > deadlineMs) return this.startSoon();
       }
     });
     if (!returned) {
-      const stuck = started.at(-1);
+      // A frozen process is stopped at any statement. Outside a controller's code, that can leave a key taken from the
+      // queue with no run to finish it, so nothing that this worker holds can be trusted.
+      const stuck = inController;
       if (!stuck || stuck.run.ended) throw new BusError("The worker was stalled while it started runs.");
       // The process may merely have been frozen, so only a repeat gets the long backoff.
       stuck.abort(

@@ -1,4 +1,6 @@
+import { eventBehind } from "../../libs/bus/behind-garbage.js";
 import { BusError } from "../../libs/bus/errors.js";
+import type { RawMessage } from "../../libs/bus/message.js";
 import type { SourceCache } from "../../libs/core/view/source-cache.js";
 import { logEntrySchema, markerSchema, type Marker, type ObjectEvent } from "../../libs/protocol/event.js";
 import { partitionOf } from "../../libs/protocol/key.js";
@@ -70,7 +72,8 @@ export class SourceFeed {
           const partition = partitionIn(message.subject);
           if (partition === undefined || (only && !only.has(partition))) continue;
           const entry = await bus.events.decode(message, logEntrySchema);
-          if (entry && entry.type !== "marker") this.cache.apply(entry, message.seq);
+          if (!entry) await this.#loadBehind(message);
+          else if (entry.type !== "marker") this.cache.apply(entry, message.seq);
         }
       }
     }
@@ -83,6 +86,15 @@ export class SourceFeed {
         newest = Math.min(newest, (await bus.events.last(subjects.source(this.source.id)))?.seq ?? 0);
     }
     this.#loading--;
+  }
+
+  /** A worker that had followed the log would have set the garbage aside, and would still have the object. */
+  async #loadBehind(garbage: RawMessage): Promise<void> {
+    const { events } = this.membership.bus;
+    const hidden = await eventBehind(events, garbage);
+    const message = hidden && (await events.get(hidden.seq));
+    const entry = message && (await events.decode(message, logEntrySchema));
+    if (message && entry && entry.type !== "marker") this.cache.apply(entry, message.seq);
   }
 
   async #follow(): Promise<void> {

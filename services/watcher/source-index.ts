@@ -16,6 +16,8 @@ export interface Logged {
   readonly state: "present" | "deleted" | "garbage";
   readonly uid: string;
   readonly resourceVersion: string;
+  /** The position of garbage that came after this event, and is the subject's last message. */
+  readonly garbageSeq?: number;
 }
 
 export interface SourceIndex {

@@ -1,3 +1,4 @@
+import { eventBehind } from "../../libs/bus/behind-garbage.js";
 import { WrongSequenceError } from "../../libs/bus/errors.js";
 import type { Stream } from "../../libs/bus/stream.js";
 import { takeManagedFields } from "../../libs/cluster/managed-fields.js";
@@ -101,7 +102,7 @@ export class SourcePublisher {
       if (
         seen === "watch"
           ? known && !outdated && isAtLeast(known.resourceVersion, resourceVersion)
-          : same && known.state === "present" && seen === "list"
+          : same && known.state === "present" && seen === "list" && !known.garbageSeq
       )
         return;
       const replaced =
@@ -134,7 +135,7 @@ export class SourcePublisher {
     stillExists: (last: KubeObject) => Promise<boolean>,
   ): Promise<void> {
     return this.#onSubject(subject, async (_, known) => {
-      if (!known || known.state === "deleted") return;
+      if (!known || (known.state === "deleted" && !known.garbageSeq)) return;
       const last = known.state === "present" ? (await eventAt(this.options.events, known))?.object : undefined;
       if (last) {
         const object = { ...last, metadata: { ...last.metadata, resourceVersion } };
@@ -145,8 +146,8 @@ export class SourcePublisher {
           unselected: (await stillExists(last)) || undefined,
         });
       }
-      // Taking garbage away uncovers what it hid, which may be an object that still needs its delete.
-      await this.options.events.remove(known.seq);
+      // No delete can be made of what cannot be read, so it is taken away.
+      await this.options.events.remove(known.garbageSeq ?? known.seq);
       throw new WrongSequenceError("Look again.");
     });
   }
@@ -197,6 +198,8 @@ export class SourcePublisher {
     return this.#inTurn(subject, async () => {
       for (;;) {
         try {
+          const known = this.#objects.get(subject);
+          if (known?.state === "garbage") await this.#lookBehind(subject, known);
           return await task(subject, this.#objects.get(subject));
         } catch (error) {
           if (!(error instanceof WrongSequenceError)) throw error;
@@ -205,6 +208,12 @@ export class SourcePublisher {
         }
       }
     });
+  }
+
+  /** The next event must name the real one before it. Compaction would else keep that, and bring a deleted object back. */
+  async #lookBehind(subject: string, { seq }: Logged): Promise<void> {
+    const hidden = await eventBehind(this.options.events, { subject, seq });
+    if (hidden) this.#note(subject, { ...loggedFrom(hidden), garbageSeq: seq });
   }
 
   #note(subject: string, logged: Logged | undefined): void {
@@ -216,7 +225,7 @@ export class SourcePublisher {
 
   async #publish(subject: string, fields: EventFields): Promise<void> {
     const { source, epoch, onPublished } = this.options;
-    const prev = this.#objects.get(subject)?.seq ?? 0;
+    const { seq: prev = 0, garbageSeq } = this.#objects.get(subject) ?? {};
     const event: ObjectEvent = {
       v: FORMAT,
       id: changeId(fields.object),
@@ -226,7 +235,7 @@ export class SourcePublisher {
       prev,
       ...fields,
     };
-    const seq = await this.#store(subject, event);
+    const seq = await this.#store(subject, event, garbageSeq);
     const { uid, resourceVersion } = fields.object.metadata;
     const logged: Logged = { seq, state: fields.type === "delete" ? "deleted" : "present", uid, resourceVersion };
     this.#note(subject, logged);
@@ -234,11 +243,11 @@ export class SourcePublisher {
     onPublished(event);
   }
 
-  #store(subject: string, entry: LogEntry): Promise<number> {
+  #store(subject: string, entry: LogEntry, expect = entry.prev): Promise<number> {
     const { events, readiness, source } = this.options;
     const encrypt = entry.type !== "marker" && isSecret(source);
     return publishWithBackpressure(events, readiness, subject, entry, {
-      expect: entry.prev,
+      expect,
       summary: formatSummary(entry),
       encrypt,
     });

@@ -79,7 +79,8 @@ export class Editor {
       case "delete":
         return void this.#store.delete(widget);
       case "replace":
-        this.#put(ref, { metadata: { annotations: mark("released"), finalizers: null } });
+        this.#put(ref, { metadata: { annotations: mark("released") } });
+        this.#put(ref, { metadata: { finalizers: null } });
         if (!deletionTimestamp) this.#editWidget(name, "delete");
         return this.#editWidget(name, "set-value");
       case "delete-child": {

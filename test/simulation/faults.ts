@@ -170,10 +170,7 @@ export class Faults {
   }
 
   #publish(stream: StreamName, subject: string, data: Buffer): void {
-    if (this.#down.bus > 0) return;
-    this.listener.foreign(() =>
-      this.world.bus.jetStream.handle(`reckon.${INSTALLATION}.${stream}.${subject}`, data, {}),
-    );
+    this.listener.foreign(() => this.world.bus.publish(`reckon.${INSTALLATION}.${stream}.${subject}`, data));
   }
 
   async #fill(name: StreamName, during: Promise<void>): Promise<void> {

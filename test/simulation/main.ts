@@ -39,6 +39,8 @@ async function sim(flags: Flags): Promise<void> {
   const totals = { runs: 0, faults: 0, edits: 0, replayed: 0, simulatedSeconds: 0, realSeconds: 0 };
   const deadlineMs = performance.now() + (minutes ?? Infinity) * 60_000;
   setMaxListeners(0);
+  // Every abort and every refusal would capture a stack that nobody reads.
+  if (!flags.verbose) Error.stackTraceLimit = 0;
 
   for (let seed = first; totals.runs < wanted && performance.now() < deadlineMs; seed++) {
     const scenario = scenarioFor(seed, flags.faults);

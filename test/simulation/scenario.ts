@@ -118,6 +118,8 @@ export function scenarioFor(seed: number, kinds: readonly FaultKind[] = FAULT_KI
     // Most faults matter only while work is under way.
     ...faults.flatMap(({ atMs, lastsMs }) => [
       ...some(1, 4, () => edit(atMs + random.between(-60, 30))),
+      // Edits at one instant start their runs in one turn.
+      ...(random.chance(0.25) ? names.map((name) => ({ ...edit(atMs + 1, "set-value"), name })) : []),
       ...some(0, 2, () => edit(atMs + random.between(0, lastsMs + 500))),
     ]),
     ...some(0, 4, (index): Edit => ({

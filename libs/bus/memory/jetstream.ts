@@ -62,7 +62,7 @@ export class JetStream {
       return pulled && null;
     } catch (error) {
       if (!(error instanceof Refusal)) throw error;
-      return { error: { err_code: error.code, description: error.message } };
+      return { error: { err_code: error.code, description: error.description } };
     }
   }
 
@@ -73,7 +73,7 @@ export class JetStream {
 
   #store(subject: string, data: Buffer, headers: Envelope["headers"]): object | undefined {
     for (const [stream, consumers] of this.#consumers) {
-      if (!stream.config.subjects.some((filter) => matcherFor(filter)(subject))) continue;
+      if (!stream.takes(subject)) continue;
       const message = stream.append({ subject, data, headers, atMs: this.router.clock.nowMs() });
       this.onStored(message);
       for (const consumer of consumers.values()) consumer.stored(message);

@@ -71,6 +71,11 @@ export class MemoryBus {
     [this.jetStream, this.#running] = [store, true];
   }
 
+  /** As a client that is not Reckon would. While the server is down it does nothing. */
+  publish(subject: string, data: Buffer): void {
+    if (this.#running) this.#receive(undefined, subject, data, {});
+  }
+
   endpoint(network: Network): BusEndpoint {
     return { description: "memory", connect: () => this.#connect(network) };
   }
@@ -124,7 +129,7 @@ export class MemoryBus {
     };
   }
 
-  #receive(from: Session, subject: string, data: Buffer, envelope: Envelope): void {
+  #receive(from: Session | undefined, subject: string, data: Buffer, envelope: Envelope): void {
     const { reply, headers } = envelope;
     for (const { session, matches, onMessage } of this.#others) {
       if (session !== from && matches(subject))

@@ -11,19 +11,17 @@ export interface StoredMessage {
 
 export interface StreamConfig {
   readonly name: string;
-  readonly subjects: readonly string[];
+  readonly subjects: readonly [string];
   readonly max_bytes: number;
   readonly max_msgs_per_subject?: number;
 }
 
 /** JetStream's answer to a request that it will not carry out. */
-export class Refusal extends Error {
+export class Refusal {
   constructor(
     readonly code: number,
-    description: string,
-  ) {
-    super(description);
-  }
+    readonly description: string,
+  ) {}
 }
 
 export type Matcher = (subject: string) => boolean;
@@ -55,7 +53,11 @@ export class StoredStream {
   /** The positions of each subject's messages, in order. */
   #bySubject = new Map<string, readonly number[]>();
 
-  constructor(public config: StreamConfig) {}
+  readonly takes: Matcher;
+
+  constructor(public config: StreamConfig) {
+    this.takes = matcherFor(config.subjects[0]);
+  }
 
   get lastSeq(): number {
     return this.#messages.length - 1;

@@ -10,6 +10,8 @@ export interface OverlayEntry {
   readonly ref: ResultRef;
   /** The latest version of the object that the API server has shown this key. */
   readonly version: string | undefined;
+  /** The position in RESULTS of the response that showed it. After a delete, that is an earlier one than `ref`. */
+  readonly versionSeq: number;
 }
 
 /** For each key of one partition: the responses to its writes that the log has not caught up with. */
@@ -33,7 +35,7 @@ export class Overlays {
   get resultsAfter(): number {
     let after = Infinity;
     for (const entries of this.#byKey.values())
-      for (const { ref } of entries.values()) after = Math.min(after, ref.seq - 1);
+      for (const { versionSeq } of entries.values()) after = Math.min(after, versionSeq - 1);
     return after;
   }
 
@@ -41,10 +43,11 @@ export class Overlays {
     for (const [index, { saw: observed }] of writes.entries()) {
       if (!observed) continue;
       const entries = this.#byKey.get(key) ?? new Map<string, OverlayEntry>();
-      const before = entries.get(observed.id)?.version;
+      const { version: before, versionSeq: beforeSeq = seq } = entries.get(observed.id) ?? {};
+      const versionSeq = "object" in observed ? seq : beforeSeq;
       const version = "object" in observed ? observed.object.metadata.resourceVersion : before;
       if ("object" in observed && version && before && !isAtLeast(version, before)) continue;
-      this.#byKey.set(key, entries.set(observed.id, { observed, ref: { seq, run, part, index }, version }));
+      this.#byKey.set(key, entries.set(observed.id, { observed, ref: { seq, run, part, index }, version, versionSeq }));
     }
   }
 

@@ -14,6 +14,12 @@ export interface Mishap {
   readonly onStrike: () => void;
 }
 
+/** Messages that arrive together, and are read in one task. */
+interface Packet {
+  readonly arrivesAtMs: number;
+  readonly messages: (() => void)[];
+}
+
 /** What lies between one process and one server. */
 export class SimNetwork implements Network {
   #silentUntilMs = 0;
@@ -51,7 +57,7 @@ export class SimNetwork implements Network {
 
   dial(onBroken: WireEnds): Wire {
     const { clock: client, scheduler } = this;
-    const lastArrivalMs = { toServer: 0, toClient: 0 };
+    const latest: Partial<Record<Direction, Packet>> = {};
     const ended = { toServer: false, toClient: false };
     let severed = false;
 
@@ -69,13 +75,14 @@ export class SimNetwork implements Network {
       const mishap = this.#strike(direction);
       // NATS can lose one message and deliver the next. Over HTTP, the loss of one is the end of the connection.
       if (mishap?.fate === "lost") return this.server === "api" ? sever(mishap.delayMs) : undefined;
-      const arrivalMs = Math.max(departsAtMs + (mishap?.delayMs ?? 0), this.#silentUntilMs) + this.latencyMs();
-      lastArrivalMs[direction] = Math.max(lastArrivalMs[direction], arrivalMs);
-      scheduler.at(lastArrivalMs[direction], () => {
-        if (severed) return;
-        if (direction === "toServer") arrive();
-        else client.run(arrive);
-      });
+      const leavesAtMs = Math.max(departsAtMs + (mishap?.delayMs ?? 0), this.#silentUntilMs);
+      const ahead = latest[direction];
+      if (ahead && leavesAtMs < ahead.arrivesAtMs) return void ahead.messages.push(arrive);
+      const packet = (latest[direction] = { arrivesAtMs: leavesAtMs + this.latencyMs(), messages: [arrive] });
+      const read = (): void => {
+        for (const message of packet.messages) if (!severed && (direction === "toServer" || !client.dead)) message();
+      };
+      scheduler.at(packet.arrivesAtMs, direction === "toServer" ? read : () => client.run(read));
     };
     const wire: Wire = {
       toServer: (arrive) => {

@@ -1,0 +1,60 @@
+import { spawnSync } from "node:child_process";
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { fileURLToPath } from "node:url";
+import { Argument, Command } from "commander";
+import { build } from "esbuild";
+import { runScript, wholeNumber } from "../../cli/script.js";
+import type { Violation } from "./checks/checks.js";
+import { GUARDS, type Guard } from "./guards.js";
+
+const ROOT = fileURLToPath(new URL("../../..", import.meta.url));
+
+/** The simulator with one guard taken out, as one file. The source is left as it is. */
+async function buildWithout({ name, file, text, broken }: Guard): Promise<string> {
+  const [path, outfile] = [join(ROOT, file), join(ROOT, ".cache", "guards", `${name}.mjs`)];
+  const contents = readFileSync(path, "utf8").replace(text, broken);
+  await build({
+    entryPoints: [join(ROOT, "test/simulation/main.ts")],
+    outfile,
+    bundle: true,
+    packages: "external",
+    platform: "node",
+    format: "esm",
+    target: "node20",
+    logLevel: "error",
+    plugins: [
+      {
+        name,
+        setup: (plugin) =>
+          plugin.onLoad({ filter: /\.ts$/ }, (loading) =>
+            loading.path === path ? { contents, loader: "ts" } : undefined,
+          ),
+      },
+    ],
+  });
+  return outfile;
+}
+
+async function breakGuards(names: string[], { seed, runs }: { seed: number; runs: number }): Promise<void> {
+  for (const guard of GUARDS.filter(({ name }) => names.length === 0 || names.includes(name))) {
+    const args = [await buildWithout(guard), `--seed=${seed}`, `--runs=${runs}`, "--bail", "--no-shrink", "--json"];
+    const { stdout, stderr } = spawnSync(process.execPath, args, { encoding: "utf8" });
+    if (!stdout) throw new Error(`The simulator did not run without ${guard.name}: ${stderr}`);
+    const result = JSON.parse(stdout) as { runs: number; failures: Violation[] };
+    const [found] = result.failures;
+    console.log(
+      `${guard.name}: ${found ? `found in run ${result.runs}, ${found.guarantee}, ${found.rule}` : `not found in ${runs} runs`}`,
+    );
+    if (!found) process.exitCode = 1;
+  }
+}
+
+await runScript(
+  new Command("sim:guards")
+    .description("Breaks the product's guards one at a time, and says how many runs the simulator takes to notice.")
+    .addArgument(new Argument("[guards...]", "only these").choices(GUARDS.map(({ name }) => name)))
+    .option("--seed <number>", "of the first run", wholeNumber(0), 1)
+    .option("--runs <number>", "the most for each guard", wholeNumber(1), 2000)
+    .action(breakGuards),
+);

@@ -1,0 +1,60 @@
+/** A piece of the product that some guarantee rests on, and how to take it out. */
+export interface Guard {
+  readonly name: string;
+  readonly file: string;
+  /** It occurs once in the file. */
+  readonly text: string;
+  readonly broken: string;
+}
+
+const guard = (name: string, file: string, text: string, broken = ""): Guard => ({ name, file, text, broken });
+const PARTITIONS = "services/reconciler/partitions";
+
+/** `npm run sim:guards` breaks each in turn, to show that the simulator notices. A new guard belongs here. */
+export const GUARDS: readonly Guard[] = [
+  guard("version-guard", "services/writer/requests.ts", "metadata), uid, resourceVersion }", "metadata), uid }"),
+  guard("lease-check", "services/writer/decision-taker.ts", "!this.#fence.holds(batch, decision)", "false"),
+  guard("watcher-compare-and-set", "services/watcher/source-publisher.ts", "      expect,\n"),
+  guard("wait-for-predecessor", `${PARTITIONS}/decision-recovery.ts`, "open.partition.keys.block(open.key);"),
+  guard("overlay", "services/reconciler/decision-channel.ts", "open.partition.overlays.add(result, message.seq);"),
+  guard(
+    "whole-view",
+    "libs/core/view/source-cache.ts",
+    "const { marker } = this;",
+    "const { marker } = this; return true;",
+  ),
+  guard("due-time", `${PARTITIONS}/timer-store.ts`, "if (remainingMs <= 0)", "if (remainingMs <= 50)"),
+  guard(
+    "stored-attempt",
+    `${PARTITIONS}/timer-store.ts`,
+    "restoreTimer(timer);",
+    "restoreTimer({ ...timer, attempt: 0 });",
+  ),
+  guard(
+    "unfinished-keys",
+    `${PARTITIONS}/takeover.ts`,
+    "if (checkpoint) partition.keys.restore",
+    "if (false) partition.keys.restore",
+  ),
+  guard("missed-events", `${PARTITIONS}/takeover.ts`, "if (!change) continue;", "continue;"),
+  guard("resume-from-checkpoint", `${PARTITIONS}/takeover.ts`, "|| !intact)", "|| true)"),
+  guard("recorded-overlay", "services/reconciler/live-run.ts", "overlay: this.#overlayRefs,", "overlay: [],"),
+  guard(
+    "version-of-a-deleted-child",
+    "libs/core/view/overlays.ts",
+    "observed ? seq : beforeSeq;",
+    "observed ? seq : seq;",
+  ),
+  guard(
+    "object-behind-garbage",
+    "services/reconciler/source-feed.ts",
+    "if (!entry) await this.#loadBehind(message);",
+    "if (!entry) continue;",
+  ),
+  guard(
+    "event-behind-garbage",
+    "services/watcher/source-publisher.ts",
+    "if (hidden) this.#note",
+    "if (false) this.#note",
+  ),
+];

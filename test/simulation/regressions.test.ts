@@ -1,0 +1,68 @@
+// What seeded runs have found, each as a script of its own, since a seed's run changes with the code.
+import { expect, test } from "vitest";
+import { checkQuiet } from "./checks/rest.js";
+import { play } from "./scripted.js";
+
+test.each([...Array(12).keys()])("a pause of 2 s at point %i of starting three runs leaves no key stuck", (passes) =>
+  play({}, async ({ edit, first, sleep }) => {
+    const { process } = first("reconciler");
+    for (const name of "abc") edit(name);
+    await sleep(1000);
+    let struck = false;
+    process.setTrap("guarded", passes, () => ((struck = true), process.freeze(2010)));
+    for (const name of "abc") edit(name);
+    await sleep(4000);
+    expect(struck).toBe(true);
+  }),
+);
+
+test("a successor does not see a child that its key made and deleted while the watch was down", () =>
+  play({}, async ({ world, edit, first, sleep, restart }) => {
+    edit("a");
+    await sleep(1000);
+    const children = () => world.apiServer.store.all().filter(({ metadata }) => metadata.name.startsWith("a-"));
+    const { networks } = first("watcher");
+    // The next thing that the watcher is sent is the new child, on the watch of ConfigMaps alone.
+    edit("a", "delete-child");
+    networks.api.arrange({ direction: "toClient", passes: 0, fate: "late", delayMs: 20_000, onStrike() {} });
+    await sleep(1000);
+    expect(children()).toHaveLength(1);
+    edit("a", "retire");
+    await sleep(2000);
+    expect(children()).toHaveLength(0);
+    restart("reconciler");
+    await sleep(5000);
+    edit("a", "retire");
+    await sleep(15_000);
+  }));
+
+const plantOn = ({ world, checks }, filter) =>
+  checks.foreign(() =>
+    world.bus.publish(world.stream("events").last(`reckon.sim.events.${filter}`).subject, Buffer.from("junk")),
+  );
+
+test("garbage on an object's subject does not hide the object from a worker that starts", () =>
+  play({}, async (script) => {
+    const { edit, first, sleep, restart, runsOf } = script;
+    await first("reconciler").stop();
+    edit("a");
+    await sleep(2000);
+    await first("watcher").stop();
+    plantOn(script, "*.*.chaos.a");
+    restart("reconciler");
+    await sleep(2000);
+    expect(runsOf("a")[0].phase).toBe("add-finalizer");
+    restart("watcher");
+  }));
+
+test("garbage on an object's subject does not bring the object back after it is deleted and compacted", () =>
+  play({ historyWindowMs: 4000 }, async (script) => {
+    const { world, checks, edit, sleep } = script;
+    edit("a");
+    await sleep(1000);
+    plantOn(script, "*.*.chaos.a");
+    await checkQuiet(world, checks);
+    edit("a", "delete");
+    await sleep(15_000);
+    expect(checks.bus.all("events", "widgets").filter(({ value }) => value.type !== "marker")).toEqual([]);
+  }));
