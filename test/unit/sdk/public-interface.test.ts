@@ -1,6 +1,8 @@
+import { readFileSync } from "node:fs";
 import { relative, resolve } from "node:path";
 import ts from "typescript";
 import { expect, test } from "vitest";
+import { expectReported } from "../../interface/report.js";
 
 const root = resolve(import.meta.dirname, "../../..");
 const ENTRY_POINTS = { "kube-reckon": "libs/sdk/index.ts", "kube-reckon/testing": "libs/testing/index.ts" };
@@ -16,6 +18,8 @@ const printer = ts.createPrinter({ removeComments: true });
 
 const walk = (node, visit) => (visit(node), node.forEachChild((child) => void walk(child, visit)));
 const resolved = (symbol) => (symbol.flags & ts.SymbolFlags.Alias ? checker.getAliasedSymbol(symbol) : symbol);
+const exportsOf = (file) =>
+  checker.getExportsOfModule(checker.getSymbolAtLocation(program.getSourceFile(resolve(root, file))));
 const OURS = ["libs/sdk/", "libs/testing/", "libs/tooling/stack/test-stack.ts", "libs/cluster/memory/object-store.ts"];
 const isOurs = (node) => OURS.some((path) => relative(root, node.getSourceFile().fileName).startsWith(path));
 const isType = (node) => ts.isInterfaceDeclaration(node) || ts.isTypeAliasDeclaration(node);
@@ -44,9 +48,7 @@ function describe(symbol, found) {
 test("the exported names and types change only on purpose", async () => {
   const found = new Map();
   const sections = Object.entries(ENTRY_POINTS).map(([name, file]) => {
-    const exported = checker.getExportsOfModule(
-      checker.getSymbolAtLocation(program.getSourceFile(resolve(root, file))),
-    );
+    const exported = exportsOf(file);
     const known = found.size;
     for (const symbol of exported) describe(resolved(symbol), found);
     const declarations = [...new Set([...found.values()].slice(known))].sort();
@@ -60,6 +62,49 @@ test("the exported names and types change only on purpose", async () => {
     ].join("\n\n");
   });
   await expect(`${sections.join("\n\n")}\n`).toMatchFileSnapshot("public-interface.txt");
+});
+
+const isInRepository = (node) => !node.getSourceFile().fileName.includes("/node_modules/");
+const membersOf = (type) =>
+  checker
+    .getPropertiesOfType(type.getNonNullableType())
+    .filter(({ name, declarations }) => !name.startsWith("_") && declarations?.some(isInRepository));
+
+/** `f(2)` is the second argument of `f`, and `f(2).owner` one of its keys. */
+const argumentsOf = (name, type) =>
+  type
+    .getNonNullableType()
+    .getCallSignatures()
+    .flatMap(({ parameters }) =>
+      parameters.flatMap((parameter, at) => {
+        const keys = membersOf(checker.getTypeOfSymbol(parameter)).map((key) => `.${key.name}`);
+        return ["", ...keys].map((key) => `${name}(${at + 1})${key}`);
+      }),
+    );
+
+function itemsOf(exported) {
+  const symbol = resolved(exported);
+  const typeOnly = exported.declarations.some(ts.isTypeOnlyImportOrExportDeclaration);
+  const meanings = {
+    value: symbol.flags & ts.SymbolFlags.Value && !typeOnly && checker.getTypeOfSymbol(symbol),
+    type: symbol.flags & ts.SymbolFlags.Type && checker.getDeclaredTypeOfSymbol(symbol),
+  };
+  return Object.entries(meanings).flatMap(([meaning, type]) => {
+    if (!type) return [];
+    const name = `${meaning} ${exported.name}`;
+    const members = membersOf(type).map((member) => [`${name}.${member.name}`, checker.getTypeOfSymbol(member)]);
+    return [[name, type], ...members].flatMap(([item, itsType]) => [item, ...argumentsOf(item, itsType)]);
+  });
+}
+
+test("no export, and no member or argument of one, leaves", () => {
+  const manifest = JSON.parse(readFileSync(resolve(root, "package.json"), "utf8"));
+  const items = Object.entries(manifest.exports).flatMap(([path, { default: built }]) => {
+    const name = manifest.name + path.slice(1);
+    const exported = built ? exportsOf(built.replace(/^\.\/dist\/(.*)\.js$/, "$1.ts")) : [];
+    return [name, ...exported.flatMap(itemsOf).map((item) => `${name} ${item}`)];
+  });
+  expectReported("export", items);
 });
 
 test("the website example compiles, with site.spec.html typed as a string", () => {
