@@ -16,21 +16,26 @@ const spread = (values: readonly number[]): string =>
 export const withSizes = (text: string, result: Result | undefined): string =>
   text.replace(/\{(\w+)\}/, (_, size: string) => result?.sizes[size]?.toLocaleString("en-US") ?? "N");
 
-/** The figure comes from the medians of its series, and the spread from each round alone. */
+/** The figure of each round that has all of the series that it reads. */
+function inEachRound(figure: Target["figure"], series: Result["series"]): number[] {
+  let rounds = Infinity;
+  figure((name) => (rounds = Math.min(rounds, series[name]?.length ?? 0)));
+  return Array.from({ length: rounds }, (_, round) => figure((name) => series[name]![round]!));
+}
+
+/**
+ * A figure is worked out within each round, and the row shows the median and the spread of those same values. A formula
+ * over the series' medians would mix rounds that ran at different speeds, and can give a value that no round had.
+ */
 function targetRow(
   { what, unit, figure, bound: [relation, limit], worst }: Target,
   result: Result | undefined,
 ): string[] {
-  const series = result?.series ?? {};
   const head = [withSizes(what, result), `${relation} ${formatNumber(limit)}${unit}`];
-  let rounds = Infinity;
-  const typical = figure((name) => {
-    rounds = Math.min(rounds, series[name]?.length ?? 0);
-    return median(series[name] ?? [NaN]);
-  });
+  const each = inEachRound(figure, result?.series ?? {});
+  const rounds = each.length;
   if (rounds === 0) return [...head, "", "", "not measured"];
-  const each = Array.from({ length: rounds }, (_, round) => figure((name) => series[name]![round]!));
-  const value = worst ? Math.max(...each) : typical;
+  const value = worst ? Math.max(...each) : median(each);
   const met = { "at least": value >= limit, "at most": value <= limit, under: value < limit }[relation];
   const caveat = rounds < FEWEST_ROUNDS ? ` (${rounds} of ${FEWEST_ROUNDS} rounds)` : "";
   return [...head, formatNumber(value) + unit, spread(each), (met ? "met" : "**missed**") + caveat];

@@ -1,4 +1,4 @@
-/** Gives one value of a series: its median, or that of one round. */
+/** Gives a series' value in one round. */
 export type Read = (series: string) => number;
 
 export interface Target {
