@@ -1,5 +1,6 @@
 import { devNull } from "node:os";
 import { fileURLToPath } from "node:url";
+import { sumOfSamples } from "./metrics.js";
 import { LOOPBACK } from "./ports.js";
 import { type LocalProcess, type ProcessOptions, startProcess } from "./process.js";
 import { waitFor } from "./wait.js";
@@ -21,7 +22,7 @@ export interface ReckonProcess extends LocalProcess {
   problems(): Promise<string[]>;
   /** Waits until the service is ready. Fails with the end of its output if it exits or takes too long. */
   ready(options?: { timeoutMs?: number }): Promise<void>;
-  /** The sum of the samples of one metric that have these labels. */
+  /** The sum of the samples of one metric that have these labels. Fails for an unknown metric or label name. */
   metric(name: string, labels?: Readonly<Record<string, string>>): Promise<number>;
 }
 
@@ -45,14 +46,6 @@ export function parseLog(line: string): LogRecord | undefined {
   } catch {
     return undefined;
   }
-}
-
-function sumOfSamples(text: string, name: string, labels: Readonly<Record<string, string>>): number {
-  const wanted = Object.entries(labels).map(([label, value]) => `${label}=${JSON.stringify(value)}`);
-  return text
-    .split("\n")
-    .filter((line) => line.split(/[{ ]/, 1)[0] === name && wanted.every((pair) => line.includes(pair)))
-    .reduce((sum, line) => sum + Number(line.slice(line.lastIndexOf(" "))), 0);
 }
 
 /** The user's own bus, its credentials, and their keys and log level. */
@@ -104,7 +97,7 @@ export function startReckon(args: readonly string[], options: ReckonOptions = {}
       throw new Error(`reckon ${args[0]} did not become ready:\n${child.tail(20)}`, { cause });
     });
   };
-  const metric: ReckonProcess["metric"] = async (name, labels = {}) =>
+  const metric: ReckonProcess["metric"] = async (name, labels) =>
     sumOfSamples(await (await fetch(`${await url()}/metrics`)).text(), name, labels);
   return Object.assign(child, { logs, waitForLog, url, problems, ready, metric });
 }
