@@ -9,6 +9,7 @@ import { z } from "zod";
 import { createProgram } from "../../cli/program.js";
 import { BUILT_INS } from "../../libs/runtime/config/built-ins.js";
 import { configSchema } from "../../libs/runtime/config/schema.js";
+import { testTitles } from "../support/test-titles.js";
 
 const ROOT = resolve(import.meta.dirname, "../..");
 const read = (path) => readFileSync(join(ROOT, path), "utf8");
@@ -132,7 +133,8 @@ test("docs/guarantees.md cites tests that exist, for each of the ten guarantees"
     for (const [file, name] of rowsIn(text)) {
       const [path] = codeIn(file);
       const source = read(`test/${path.startsWith("unit/") ? "" : "integration/"}${path}.test.ts`);
-      expect(source.includes(name), `${path}: ${name}`).toBe(true);
+      const matching = testTitles(source).filter((title) => title.includes(name));
+      expect(matching, `${path}: ${name}`).toHaveLength(1);
     }
   }
 });
