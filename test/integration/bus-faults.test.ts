@@ -3,15 +3,19 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { expect, onTestFinished, test } from "vitest";
 import { BusFullError } from "../../libs/bus/errors.js";
 import { provision } from "../../libs/bus/provision.js";
+import { HEARTBEAT_MS, LEASE_MS } from "../../libs/protocol/state.js";
 import { STREAMS } from "../../libs/protocol/subjects.js";
 import { startNats, startNatsCluster } from "../../libs/tooling/stack/index.js";
+import { idle } from "../support/idle.js";
 import { useStack } from "../support/installation.js";
+import { expectProblem } from "../support/readiness.js";
+import { expectTimerToFire } from "../support/timers.js";
 import { WIDGET_CRD, atRest, widgetsOn } from "../support/widgets.js";
 
 const stack = useStack({ kube: { crds: [WIDGET_CRD] } });
 const ALL = ["watcher", "reconciler", "writer"];
-/** By default just past every timeout that a service has. */
-const OUTAGE_MS = Number(process.env.RECKON_TEST_OUTAGE_SECONDS ?? 6) * 1000;
+/** By default just long enough for every lease to run out. */
+const OUTAGE_MS = Number(process.env.RECKON_TEST_OUTAGE_SECONDS ?? 0) * 1000 || LEASE_MS + HEARTBEAT_MS;
 
 async function onOwnBus({ nats: options = {}, ...config } = {}) {
   const nats = await startNats(options);
@@ -26,11 +30,11 @@ test(
     const { nats, widgets } = await onOwnBus();
     await nats.kill();
     const services = ALL.map((command) => widgets.launch(command));
-    await Promise.all(services.map((service) => service.waitForLog(/Waiting for the bus. Cannot connect to NATS/)));
+    await Promise.all(services.map((service) => expectProblem(service, /Waiting for the bus. Cannot connect to NATS/)));
     await nats.start();
     await widgets.settle(["same", "edited", "deleted"], 1);
-    await widgets.put("timer", { child: "nothing", requeue: "5s" });
-    await expect.poll(() => widgets.logged("Ran", "timer")).not.toEqual([]);
+    await widgets.put("timer", { child: "nothing", requeue: "2s" });
+    await expect.poll(() => widgets.seen("run", "timer")).not.toEqual([]);
     await atRest(widgets);
 
     await nats.kill();
@@ -40,14 +44,14 @@ test(
     await sleep(OUTAGE_MS);
     for (const service of services)
       expect(await service.problems()).toContainEqual(expect.stringMatching(/Waiting for the bus/));
-    const [same, timer] = ["same", "timer"].map((name) => widgets.logged("Ran", name).length);
+    const [same, backAtMs] = [widgets.seen("run", "same").length, Date.now()];
     await nats.start();
 
     await widgets.converged(["edited"], 2);
-    await expect.poll(() => widgets.logged("Gone", "deleted")).not.toEqual([]);
-    await expect.poll(() => widgets.logged("Ran", "timer").length).toBeGreaterThan(timer);
+    await expect.poll(() => widgets.seen("gone", "deleted")).not.toEqual([]);
+    await expectTimerToFire(widgets, "timer", backAtMs);
     await Promise.all(services.map((service) => service.ready()));
-    expect(widgets.logged("Ran", "same")).toHaveLength(same);
+    expect(widgets.seen("run", "same")).toHaveLength(same);
   },
 );
 
@@ -65,7 +69,8 @@ test.each(["an empty", "an older", "a partly older"])(
     await widgets.put("parent", { child: "generated" });
     await expect.poll(widgets.children).toHaveLength(3);
     await atRest(widgets);
-    const before = widgets.logged("Ran", "same").length;
+    const before = widgets.seen("run", "same").length;
+    const { generation } = await widgets.recorded.installation();
 
     await nats.kill();
     const part = which === "a partly older" ? `/jetstream/$G/streams/${widgets.name}_EVENTS` : "";
@@ -74,14 +79,17 @@ test.each(["an empty", "an older", "a partly older"])(
     await widgets.put("meanwhile", { value: 3 });
     await nats.start();
 
-    await Promise.all(widgets.services().map((service) => service.waitForLog(/The bus has lost data/)));
+    await expect
+      .poll(async () => (await widgets.recorded.installation())?.generation ?? generation)
+      .not.toBe(generation);
     await widgets.converged(["meanwhile"], 3);
-    await expect.poll(() => widgets.logged("Ran", "same").length).toBeGreaterThan(before);
+    await expect.poll(() => widgets.seen("run", "same").length).toBeGreaterThan(before);
     await widgets.settle(["edited"], 4);
-    await atRest(widgets);
+    await idle(widgets);
     expect(await widgets.children()).toHaveLength(4);
-    const values = widgets.logged("Ran", "edited").map(({ value }) => value);
+    const values = widgets.seen("run", "edited").map(({ value }) => value);
     expect(values).toEqual(values.toSorted());
+    for (const { output } of widgets.services()) expect(output).toContain("The bus has lost data");
   },
 );
 
@@ -90,7 +98,7 @@ test("a log that is full of living objects says so, loses none, and goes on once
   const [reckon] = await widgets.start("run");
   const names = widgets.spread.slice(0, 12);
   for (const name of names) await widgets.put(name, { value: 1, payload: "x".repeat(60_000) });
-  await expect.poll(() => reckon.problems()).toContainEqual(expect.stringMatching(/EVENTS is full.*bus\.maxBytes/));
+  await expectProblem(reckon, /EVENTS is full.*bus\.maxBytes/);
 
   const config = widgets.configure({ controllers: [widgets.controller()], bus: { maxBytes: "16Mi" } }, "larger.yaml");
   widgets.launch("writer", { config });
@@ -149,7 +157,7 @@ test("a server whose storage is full is waited for", async () => {
   };
   await expect(fill(500_000)).rejects.toThrow(/insufficient resources/);
   await widgets.put("a", { value: 2 });
-  await expect.poll(() => reckon.problems()).toContainEqual(expect.stringMatching(/is full|insufficient resources/));
+  await expectProblem(reckon, /is full|insufficient resources/);
 
   await connection.api("STREAM.DELETE.other");
   await widgets.converged(["a"], 2);
@@ -178,9 +186,9 @@ test("garbage and future messages on every subject of every stream are set aside
     await expect.poll(() => reckon.metric("reckon_unreadable_messages_total", { stream: role })).toBeGreaterThan(0);
     await widgets.settle(["a"], 2 + round);
   }
-  await reckon.waitForLog(/it has format 99 and this release reads format 1/);
 
   await reckon.stop();
+  expect(reckon.output).toContain("it has format 99 and this release reads format 1");
   await widgets.start("run");
   await stack.kube.api.delete(widgets.childRef("b"));
   await widgets.converged(["b"], 1);
@@ -190,22 +198,28 @@ test("a three-node NATS cluster loses the leader of its streams", async () => {
   const cluster = await startNatsCluster(3);
   onTestFinished(() => cluster.stop());
   const widgets = await widgetsOn(stack, { env: { NATS_URL: cluster.url }, bus: { replicas: 3, maxBytes: "64Mi" } });
-  await widgets.start("run");
+  const [reckon] = await widgets.start("run");
   await widgets.settle(widgets.spread, 1);
-  await widgets.put("timer", { child: "nothing", requeue: "8s" });
-  await expect.poll(() => widgets.logged("Ran", "timer")).not.toEqual([]);
+  await widgets.put("long", { child: "nothing", requeue: "1h" });
+  await widgets.put("short", { child: "nothing", requeue: "2s" });
+  await expect.poll(() => reckon.metric("reckon_timers")).toBe(2);
   await atRest(widgets);
+  const before = { timer: await widgets.timer("long"), installation: await widgets.recorded.installation() };
+  expect(before.timer).toBeDefined();
 
   const { connection, state } = await widgets.bus();
   const { config, cluster: group } = await connection.api(`STREAM.INFO.${state.name}`);
   expect(config.num_replicas).toBe(3);
   await cluster.nodes.find(({ name }) => name === group.leader).kill();
+  const killedAtMs = Date.now();
   await widgets.settle(widgets.spread, 2);
 
-  await expect.poll(() => widgets.logged("Ran", "timer").length).toBeGreaterThanOrEqual(2);
-  const [before, after] = widgets.logged("Ran", "timer");
-  expect(after.time - before.time).toBeGreaterThanOrEqual(8000);
-  expect(widgets.services()[0].output).not.toMatch(/has lost data/);
+  await expectTimerToFire(widgets, "short", killedAtMs);
+  await expect.poll(() => reckon.metric("reckon_timers")).toBe(2);
+  await expect
+    .poll(async () => ({ timer: await widgets.timer("long"), installation: await widgets.recorded.installation() }))
+    .toEqual(before);
+  expect(widgets.seen("run", "long")).toHaveLength(1);
 
   // The cluster still puts a third of all new consumers on the dead node.
   const { events } = await widgets.bus();

@@ -1,8 +1,10 @@
 import { describe, expect, onTestFinished, test } from "vitest";
 import { startKube, startProxy, waitFor } from "../../libs/tooling/stack/index.js";
 import { LISTS, startApiRelay } from "../support/api-relay.js";
+import { idle } from "../support/idle.js";
 import { useStack } from "../support/installation.js";
-import { WIDGET_CRD, atRest, widgetsOn } from "../support/widgets.js";
+import { expectProblem } from "../support/readiness.js";
+import { WIDGET_CRD, widgetsOn } from "../support/widgets.js";
 import { TAINT, node } from "../unit/controllers/objects.js";
 
 // Without the watch cache, compaction takes effect at once.
@@ -22,22 +24,24 @@ test("a watch that goes silent without closing is replaced", async () => {
   await widgets.settle(["a"], 1);
   proxy.pause({ connections: "existing" });
   await widgets.settle(["a"], 2);
-  await watcher.waitForLog(/the connection went silent/);
+  await watcher.stop();
+  expect(watcher.output).toContain("the connection went silent");
 });
 
 test("after a 410 event, only the differences are published: an edit, a delete and a new UID", async () => {
   const { api } = stack.kube;
   const { proxy, env } = await proxyToKube();
   const widgets = await widgetsOn(stack);
-  const watcher = widgets.launch("watcher", { env, args: ["--log-level", "debug"] });
+  const watcher = widgets.launch("watcher", { env });
   await widgets.start("reconciler", "writer");
   await widgets.settle(["same", "edited", "deleted", "replaced"], 1);
-  await atRest(widgets);
-  const runsBefore = widgets.logged("Ran", "same").length;
+  await idle(widgets);
+  const runsBefore = widgets.seen("run", "same").length;
 
+  const lists = await widgets.recorded.lastLists();
   proxy.refuse();
   await expect.poll(() => watcher.problems()).toHaveLength(2);
-  const seen = (await watcher.waitForLog(/^Waiting for/)).time;
+  const { lastSeq } = await (await widgets.bus()).events.info();
   await widgets.put("edited", { value: 2 });
   await api.delete(widgets.ref("deleted"));
   await api.delete(widgets.ref("replaced"));
@@ -46,20 +50,24 @@ test("after a 410 event, only the differences are published: an edit, a delete a
   await stack.kube.compact();
   proxy.resume();
 
-  await watcher.waitForLog(/The watch has expired/);
   await widgets.converged(["edited"], 2);
   await widgets.converged(["replaced"], 3);
-  await expect.poll(() => widgets.logged("Gone", "deleted")[0]).toMatchObject({ reason: "deleted", value: 1 });
+  await expect.poll(() => widgets.seen("gone", "deleted")[0]).toMatchObject({ reason: "deleted", value: 1 });
   expect((await api.get(widgets.childRef("replaced"))).metadata.ownerReferences).toMatchObject([{ uid: metadata.uid }]);
-  await atRest(widgets);
-  const types = (name) =>
-    widgets.logged("Event", name).flatMap((one) => (one.time > seen && one.kind === "Widget" ? [one.type] : []));
-  expect([types("same"), types("deleted"), types("replaced").slice(0, 2)]).toEqual([
+  await idle(widgets);
+  for (const [source, position] of Object.entries(await widgets.recorded.lastLists()))
+    expect(position, source).not.toBe(lists[source]);
+  expect(watcher.output).toContain("The watch has expired");
+  const types = async (name) =>
+    (await widgets.recorded.events(name)).flatMap(({ seq, object, type }) =>
+      seq > lastSeq && object.kind === "Widget" ? [type] : [],
+    );
+  expect([await types("same"), await types("deleted"), (await types("replaced")).slice(0, 2)]).toEqual([
     [],
     ["delete"],
     ["delete", "create"],
   ]);
-  expect(widgets.logged("Ran", "same")).toHaveLength(runsBefore);
+  expect(widgets.seen("run", "same")).toHaveLength(runsBefore);
 });
 
 test("a 410 status in the middle of a list starts it again, and nothing runs on the partial view", async () => {
@@ -70,8 +78,8 @@ test("a 410 status in the middle of a list starts it again, and nothing runs on 
   const secondPage = relay.hold(/configmaps\?limit=\d+&continue/, "request");
   const reckon = widgets.launch("run");
   await secondPage.arrived;
-  await reckon.waitForLog(/widget is waiting for a watcher to list configmaps in \S+$/);
-  expect(widgets.logged("Ran")).toEqual([]);
+  await expectProblem(reckon, /widget is waiting for a watcher to list configmaps in \S+$/);
+  expect(widgets.seen("run")).toEqual([]);
 
   await widgets.put("a", { value: 2 });
   await stack.kube.compact();
@@ -127,21 +135,22 @@ test("services started before the API server wait and say so, and carry on after
   await widgets.put("a", { value: 1 });
   await stack.kube.stopApiServer();
   const reckon = widgets.launch("run");
-  await reckon.waitForLog(/Waiting for widgets.*no answer from the API server/);
-  await reckon.waitForLog(/Waiting for the API server/);
-  expect(await reckon.problems()).not.toEqual([]);
+  await expectProblem(reckon, /Waiting for widgets.*no answer from the API server/);
+  await expectProblem(reckon, /Waiting for the API server/);
   await stack.kube.startApiServer();
   await widgets.converged(["a"], 1);
 
   await widgets.put("b", { value: 1, gate: `${widgets.dir}/open` });
-  await expect.poll(() => widgets.logged("Ran", "b")).not.toEqual([]);
+  await expect.poll(() => widgets.seen("run", "b")).not.toEqual([]);
   await stack.kube.stopApiServer();
   widgets.file("open", "");
-  await expect.poll(() => reckon.problems()).toContainEqual(expect.stringMatching(/^writer: Waiting/));
+  await expectProblem(reckon, /^writer: Waiting/);
   await stack.kube.startApiServer();
   await widgets.converged(["b"], 1);
   await widgets.settle(["a"], 2);
   await reckon.ready();
+  expect(reckon.output).toMatch(/Waiting for widgets.*no answer from the API server/);
+  expect(reckon.output).toContain("Waiting for the API server");
 });
 
 describe("a second cluster", () => {
@@ -170,22 +179,22 @@ describe("a second cluster", () => {
       await expect.poll(() => target.api.get(child)).toMatchObject({ data: { value: `${value}-remote` } });
       expect(await stack.kube.api.get(child)).toBeUndefined();
     };
-    const missingCrd = expect.stringMatching(/does not serve Widget in test.example.com\/v1. Install its CRD/);
+    const missingCrd = /does not serve Widget in test.example.com\/v1. Install its CRD/;
 
-    await expect.poll(() => reckon.problems()).toContainEqual(missingCrd);
+    await expectProblem(reckon, missingCrd);
     await widgets.settle(["a"], 1);
     await target.installCrds([WIDGET_CRD]);
     await expectRemote(1);
     await reckon.ready();
 
     await target.api.delete(WIDGET_CRD);
-    await expect.poll(() => reckon.problems()).toContainEqual(missingCrd);
+    await expectProblem(reckon, missingCrd);
     await target.installCrds([WIDGET_CRD]);
     await expectRemote(2);
-    await reckon.waitForLog(({ msg, key, reason }) => msg === "Gone" && key === "default/w1" && reason === "deleted");
+    await expect.poll(() => widgets.seen("gone", "w1")[0]).toMatchObject({ namespace: "default", reason: "deleted" });
 
     await target.stopApiServer();
-    await reckon.waitForLog(/Waiting for .*\(cluster target\).*no answer/);
+    await expectProblem(reckon, /Waiting for .*\(cluster target\).*no answer/);
     await widgets.settle(["a"], 2);
   });
 

@@ -8,9 +8,12 @@ import { Cluster } from "../../libs/controllers/machine-validity/kinds.js";
 import { Registry } from "../../libs/controllers/registry-deployment/registry.js";
 import { OPERATION, Shoot } from "../../libs/controllers/shoot-schedule/shoot.js";
 import { readManifests, startReckon } from "../../libs/tooling/stack/index.js";
+import { idle } from "../support/idle.js";
+import { recordedBy } from "../support/recorded.js";
 import * as make from "../unit/controllers/objects.js";
 
 const root = resolve(import.meta.dirname, "../..");
+const NAME = "built-ins";
 const UPSTREAM = resolve(root, "../shared/upstream-crds");
 const shoots = (name, seedName, flow) => ({
   use: "shoot-schedule",
@@ -34,7 +37,7 @@ beforeAll(async () => {
     shoots("shoots", "east", join(root, "examples/shoot-flow/flow.js")),
     shoots("failing-shoots", "broken", "./failing.mjs"),
   ];
-  writeFileSync((config = join(folder, "reckon.yaml")), JSON.stringify({ controllers }));
+  writeFileSync((config = join(folder, "reckon.yaml")), JSON.stringify({ name: NAME, controllers }));
   stack = await startTestStack({ crds: join(root, "deploy/crds") });
   await stack.apply({ apiVersion: "v1", kind: "Namespace", metadata: { name: "openshift-machine-api" } });
   reckon = await stack.run(config);
@@ -123,37 +126,46 @@ describe("shoot-schedule", () => {
   });
 
   test("a confined Shoot waits for its window across a restart", async () => {
-    const restart = async () => {
-      await reckon.stop();
-      reckon = await stack.run(config);
-    };
-    // The window must not pass during the restart, however slow this machine is.
-    const startedAtMs = Date.now();
-    await restart();
-    const leadMs = 10_000 + 4 * (Date.now() - startedAtMs);
-    // The last quarter of an hour does not count, so this window is three seconds long.
-    const beginMs = Math.ceil((Date.now() + leadMs) / 1000) * 1000;
+    const recorded = recordedBy(stack.env, NAME);
     const daily = (ms) => `${new Date(ms).toISOString().slice(11, 19).replaceAll(":", "")}+0000`;
-    const timeWindow = { begin: daily(beginMs), end: daily(beginMs + 903_000) };
-    await stack.apply(make.shoot("confined", { maintenance: { confineSpecUpdateRollout: true, timeWindow } }));
-    await expect.poll(() => lastOperation("confined")).toMatchObject({ type: "Create", state: "Succeeded" });
+    /** Creates a Shoot, and gives the time at which its window begins. */
+    async function confine(name, leadMs) {
+      const beginMs = Math.ceil((Date.now() + leadMs) / 1000) * 1000;
+      // The last quarter of an hour does not count, so this window is three seconds long.
+      const timeWindow = { begin: daily(beginMs), end: daily(beginMs + 903_000) };
+      await stack.apply(make.shoot(name, { maintenance: { confineSpecUpdateRollout: true, timeWindow } }));
+      await expect.poll(() => lastOperation(name)).toMatchObject({ type: "Create", state: "Succeeded" });
+      return beginMs;
+    }
+    const timer = () => recorded.timer("shoots", "default/later");
+    const sleeping = async () =>
+      (await recorded.members()).find(({ service }) => service === "reconciler")?.controllers.shoots?.sleeping;
 
-    await restart();
-    await expect
-      .poll(() => lastOperation("confined"), { timeout: leadMs + 45_000 })
-      .toMatchObject({ type: "Reconcile", state: "Succeeded" });
-    expect(Date.parse((await lastOperation("confined")).lastUpdateTime)).toBeGreaterThanOrEqual(beginMs);
+    const laterMs = await confine("later", 3_600_000);
+    await expect.poll(async () => (await timer())?.dueAtMs ?? 0).toBeGreaterThanOrEqual(laterMs);
+    await idle({ recorded });
+    await reckon.stop();
+    const stored = await timer();
+    expect(stored.dueAtMs).toBeLessThan(laterMs + 60_000);
+    reckon = await stack.run(config);
+    await expect.poll(sleeping).toBeGreaterThan(0);
+
+    const soonMs = await confine("soon", 4000);
+    await expect.poll(() => lastOperation("soon")).toMatchObject({ type: "Reconcile", state: "Succeeded" });
+    expect(Date.parse((await lastOperation("soon")).lastUpdateTime)).toBeGreaterThanOrEqual(soonMs);
+    expect(await timer()).toEqual(stored);
+    expect(await lastOperation("later")).toMatchObject({ type: "Create" });
   });
 
   test("deleting a failing Shoot does not wait for its backoff", async () => {
     const shoot = make.shoot("failing", { seedName: "broken" });
-    const failures = () => reckon.logs.filter(({ key, retryIn }) => key === "default/failing" && retryIn).length;
+    const recorded = recordedBy(stack.env, NAME);
     await stack.apply(shoot);
     await expect.poll(() => lastOperation("failing")).toMatchObject({ state: "Error", description: "boom" });
     // Each new generation runs at once and fails again. After 16 failures the backoff outlasts this test's waits.
     const failAgain = async () => {
       await stack.patch(shoot, { spec: { edited: String(Math.random()) } });
-      return failures();
+      return (await recorded.timer("failing-shoots", "default/failing"))?.attempt ?? 0;
     };
     await expect.poll(failAgain).toBeGreaterThanOrEqual(16);
 

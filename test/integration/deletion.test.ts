@@ -24,7 +24,7 @@ async function withChildren(options, spec, metadata?) {
       (await stack.kube.api.list("v1", "ConfigMap", parents.namespace)).map(
         ({ metadata }) => metadata.ownerReferences?.length ?? 0,
       ),
-    runs: () => parents.logs().filter(({ msg }) => msg === "Ran").length,
+    runs: () => parents.seen("run").length,
   };
 }
 

@@ -184,14 +184,18 @@ describe("values", () => {
 
   test("an integer that was rounded on reading is refused aloud", async () => {
     const parents = await parentsOn(stack, { owns: ["Widget"] });
-    const [reckon] = await parents.start("run");
+    await parents.start("run");
     const parent = { ...parents.ref("a"), spec: { apply: [widget("big", { spec: { id: "ID" } })] } };
     const path = `/apis/test.example.com/v1/namespaces/${parents.namespace}/parents`;
     await stack.kube.request("POST", path, JSON.stringify(parent).replace('"ID"', "9007199254740993"));
-    const { msg } = await reckon.waitForLog(/^(Wrote|Run failed)/);
-    expect(msg).toMatch(
-      /not retried: The Widget cannot be stored exactly: spec\.id holds the integer 9007199254740992/,
-    );
+    await expect
+      .poll(async () => (await parents.recorded.runs("a"))[0]?.outcome)
+      .toEqual({
+        type: "terminal",
+        message: expect.stringMatching(
+          /^The Widget cannot be stored exactly: spec\.id holds the integer 9007199254740992/,
+        ),
+      });
     expect(parents.writes()).toEqual([]);
   });
 });
@@ -213,7 +217,7 @@ describe("failures that could look like success", () => {
 
   test("what the server prunes or ignores is in the log and the history, once each", async () => {
     const parents = await parentsOn(stack);
-    await parents.start("run");
+    const [reckon] = await parents.start("run");
     const patches = [
       { body: { status: { phäse: "Done" } }, subresource: "status" },
       { body: { status: { phase: "Done" } } },
@@ -221,10 +225,7 @@ describe("failures that could look like success", () => {
     await parents.put("a", { patches });
     await parents.poke("a", 3);
     const warnings = [/unknown field "status\.phäse"/g, /ignored the status\. .*subresource: "status"/g];
-    const logged = parents
-      .logs()
-      .map(({ msg }) => msg)
-      .join("\n");
+    const logged = reckon.logs.map(({ msg }) => msg).join("\n");
     const { stdout } = await parents.run("history", "parent/a", "-n", parents.namespace);
     for (const text of [logged, stdout]) expect(warnings.map((one) => text.match(one)?.length)).toEqual([1, 1]);
     expect(await parents.run("replay")).toMatchObject({ code: 0, stdout: expect.stringContaining("No difference") });
@@ -272,7 +273,9 @@ test("a child that has lost the label that selects it is repaired, and a strange
 
   await api.create(parents.here(configMap("strange", { theirs: "1" })));
   await parents.put("b", { apply: [strange] });
-  await reckon.waitForLog(/strange already exists, without the labels/);
+  await expect
+    .poll(async () => (await parents.recorded.timer("parent", `${parents.namespace}/b`))?.error)
+    .toMatch(/strange already exists, without the labels/);
   expect((await parents.get(strange)).data).toEqual({ theirs: "1" });
 });
 
@@ -283,7 +286,7 @@ test("an object gets a burst of 25 Events at one request each, with two writers,
     stack.kube.api
       .list("v1", "Event", parents.namespace)
       .then((all) => all.filter(({ involvedObject }) => involvedObject.name === name));
-  const failures = () => parents.logs().filter(({ msg }) => msg.startsWith("Run failed")).length;
+  const failures = async () => (await parents.recorded.timer("parent", `${parents.namespace}/failing`))?.attempt ?? 0;
   await parents.put("failing", { fail: true, events: ["same", "same", "same", "other", "other"] });
   await expect.poll(failures).toBeGreaterThan(6);
   expect(Object.fromEntries((await events("failing")).map(({ message, count }) => [message, count]))).toEqual({

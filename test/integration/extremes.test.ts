@@ -23,7 +23,9 @@ test("objects and writes as large as the API server allows pass through a defaul
   await stack.kube.api.delete(widgets.childRef("big"));
   await widgets.converged(["big"], 1);
   await widgets.put("too-big", { payload: incompressible(1_100_000) });
-  await second.waitForLog(/^Run failed: Could not patch configmaps.*Too long/);
+  await expect
+    .poll(async () => (await widgets.timer("too-big"))?.error)
+    .toMatch(/^Could not patch configmaps.*Too long/);
   await widgets.settle(["small"], 1);
 });
 
@@ -40,7 +42,7 @@ test("names with dots, colons, wildcards and other alphabets stay apart", async 
         ctx.event(role, { type: "Normal", reason: "Seen", message: role.metadata.name });
         return requeueAfter("1h");
       },
-      gone: (_, ctx) => ctx.log.info("Gone"),
+      gone() {},
     });`,
   );
   widgets.configure({ controllers: [{ use: "./names.mjs" }] });
@@ -75,7 +77,8 @@ test("names with dots, colons, wildcards and other alphabets stay apart", async 
   await first.stop();
   await api.delete(role("*"));
   const [second] = await widgets.start("run");
-  expect(await second.waitForLog(/^Gone/)).toMatchObject({ key: `${widgets.namespace}/*` });
+  const gone = async () => (await widgets.recorded.runs()).filter(({ phase }) => phase === "gone");
+  await expect.poll(gone).toMatchObject([{ key: `${widgets.namespace}/*` }]);
   await expect.poll(() => second.metric("reckon_timers")).toBe(names.length - 1);
 });
 
@@ -85,7 +88,7 @@ test("one hot object fills the log several times over, beside a takeover, and no
   const [first] = await widgets.start("run");
   await widgets.settle(widgets.spread, 1);
   const [doomed] = await widgets.start("reconciler");
-  await expectShares([first, doomed], [16, 16]);
+  await expectShares(widgets, [first, doomed], [16, 16]);
   const payload = "x".repeat(20_000);
   for (let value = 1; value <= 200; value++) {
     await widgets.put("hot", { value, payload });
@@ -100,9 +103,13 @@ test("one hot object fills the log several times over, beside a takeover, and no
   // New settings rerun everything from the log alone, since the watch resumes.
   await first.stop();
   widgets.configure({ bus: { maxBytes }, controllers: [widgets.controller({ suffix: "-again" })] });
-  const [second] = await widgets.start("run");
+  const lists = await widgets.recorded.lastLists();
+  await widgets.start("run");
   await widgets.converged(widgets.spread, "1-again");
-  expect(second.logs.filter(({ msg }) => msg === "Listed")).toEqual([]);
+  // A worker runs on the log as it finds it, so only a new edit shows that the watcher is under way.
+  await widgets.put("quiet", { value: 2 });
+  await widgets.converged(["quiet"], "2-again");
+  expect(await widgets.recorded.lastLists()).toEqual(lists);
 });
 
 test("once the window has passed, only the living objects' last events are left", async () => {
@@ -110,10 +117,10 @@ test("once the window has passed, only the living objects' last events are left"
   await widgets.start("run");
   for (let value = 1; value <= 5; value++) await widgets.settle(["kept", "deleted"], value);
   await widgets.put("big", { child: "none", payload: incompressible(1_500_000) });
-  await expect.poll(() => widgets.logged("Wrote", "big")).not.toEqual([]);
+  await expect.poll(async () => (await widgets.get("big")).status).toEqual({ value: 0 });
   for (const ref of [widgets.ref("deleted"), widgets.ref("big")]) await stack.kube.api.delete(ref);
   await stack.kube.api.delete(widgets.childRef("deleted"));
-  await expect.poll(() => widgets.logged("Gone", "big")).not.toEqual([]);
+  await expect.poll(() => widgets.seen("gone", "big")).not.toEqual([]);
   await atRest(widgets);
 
   const bus = await widgets.bus();

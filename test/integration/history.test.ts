@@ -171,6 +171,7 @@ test("a dry run shows where it would decide otherwise, and takes, writes and exe
   await settled("website/other", () => api.create(site("other", { html: "draft" })));
   const liveRuns = (await runsOf("website/same")).length;
   for (const shadow of shadows) {
+    await expect.poll(() => shadow.metric("reckon_dry_runs_total", { verdict: "different" })).toBeGreaterThan(0);
     expect(await shadow.waitForLog(/^Would decide otherwise/)).toMatchObject({
       key: "shop/other",
       writes: [{ type: "changed", fields: [{ before: "draft", after: "final" }] }],

@@ -30,9 +30,9 @@ test("the installed tarball runs the example with npx reckon", async () => {
 
   const site = { apiVersion: "example.com/v1", kind: "Website", metadata: { name: "shop" }, spec: { html: "Hi" } };
   await stack.kube.api.create(site);
-  await reckon.waitForLine(/Wrote/);
   const page = () => stack.kube.api.get({ apiVersion: "v1", kind: "ConfigMap", metadata: { name: "shop" } });
   await expect.poll(page).toMatchObject({ data: { "index.html": "Hi" } });
+  await reckon.waitForLine(/Wrote/);
 });
 
 test("a new project with the tutorial's files type-checks and passes its tests", async () => {

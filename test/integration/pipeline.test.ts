@@ -2,7 +2,9 @@ import { readFileSync } from "node:fs";
 import { resolve } from "node:path";
 import { describe, expect, test } from "vitest";
 import { LISTS, WRITES, startApiRelay } from "../support/api-relay.js";
+import { idle } from "../support/idle.js";
 import { installationOn, useStack } from "../support/installation.js";
+import { expectTimerToFire } from "../support/timers.js";
 import { WIDGET_CRD, atRest, openCrd, widgetsOn } from "../support/widgets.js";
 
 const stack = useStack({ kube: { crds: [WIDGET_CRD, openCrd("Website", "example.com")] } });
@@ -34,10 +36,8 @@ test("three separate services create, edit and repair a child, under one change 
   await widgets.converged(["a"], 2);
   await stack.kube.api.delete(widgets.childRef("a"));
   await widgets.converged(["a"], 2);
+  await idle(widgets);
 
-  const { change } = await watcher.waitForLog(({ kind, type }) => kind === "ConfigMap" && type === "delete");
-  await reconciler.waitForLog((record) => record.change === change && record.msg === "Decided");
-  await writer.waitForLog((record) => record.change === change && record.msg === "Wrote");
   for (const service of [watcher, reconciler, writer]) {
     expect((await fetch(`${await service.url()}/healthz`)).status).toBe(200);
     expect(await service.problems()).toEqual([]);
@@ -46,7 +46,13 @@ test("three separate services create, edit and repair a child, under one change 
     4,
   );
   expect(await writer.metric("rest_client_requests_total", { method: "PATCH", code: "201" })).toBe(2);
+  await expect(reconciler.metric("rest_client_requests_total")).rejects.toThrow("no metric");
+  await expect(writer.metric("rest_client_requests_total", { verb: "PATCH" })).rejects.toThrow("no label verb");
   for (const service of [reconciler, writer, watcher]) expect(await service.stop()).toEqual({ code: 0, signal: null });
+
+  const { change } = watcher.logs.find(({ kind, type }) => kind === "ConfigMap" && type === "delete");
+  expect(reconciler.logs).toContainEqual(expect.objectContaining({ change, msg: "Decided" }));
+  expect(writer.logs).toContainEqual(expect.objectContaining({ change, msg: "Wrote" }));
 });
 
 test("a finalizer is stored before the first run, and goes only after its clean-up has succeeded", async () => {
@@ -60,24 +66,26 @@ test("a finalizer is stored before the first run, and goes only after its clean-
       finalizer: {
         name: "example.com/cleanup",
         cleanup(account, ctx) {
-          ctx.log.info({ attempt: ctx.attempt }, "Cleaning");
           if (ctx.attempt < 2) throw new Error("not yet");
         },
       },
-      reconcile: ({ metadata }, ctx) => ctx.log.info({ finalizers: metadata.finalizers }, "Ran"),
+      reconcile: async ({ metadata }, ctx) => void (await ctx.effect("see", () => metadata.finalizers)),
     });`,
   );
   widgets.configure({ controllers: [{ use: "./guarded.mjs" }] });
   await widgets.start("run");
   const metadata = { name: "a", namespace: widgets.namespace, finalizers: ["example.com/theirs"] };
   const account = await stack.kube.api.create({ apiVersion: "v1", kind: "ServiceAccount", metadata });
-  await expect.poll(() => widgets.logged("Ran")[0]?.finalizers).toEqual(["example.com/theirs", "example.com/cleanup"]);
+  const runs = async (phase) => (await widgets.recorded.runs()).filter((run) => run.phase === phase);
+  await expect
+    .poll(async () => (await runs("reconcile"))[0]?.effects[0].ended.value)
+    .toEqual(["example.com/theirs", "example.com/cleanup"]);
 
   await stack.kube.api.delete(account);
   await expect
     .poll(async () => (await stack.kube.api.get(account)).metadata.finalizers)
     .toEqual(["example.com/theirs"]);
-  await expect.poll(() => widgets.logged("Cleaning").map(({ attempt }) => attempt)).toEqual([0, 1, 2]);
+  await expect.poll(async () => (await runs("cleanup")).map(({ attempt }) => attempt)).toEqual([0, 1, 2]);
 });
 
 test("a key without an object gets its last state, and can tell a deletion from leaving the selector", async () => {
@@ -86,8 +94,8 @@ test("a key without an object gets its last state, and can tell a deletion from 
   await widgets.settle(["deleted", "retired"], 7);
   await stack.kube.api.delete(widgets.ref("deleted"));
   await stack.kube.api.patch(widgets.ref("retired"), { metadata: { labels: { retired: "yes" } } });
-  await expect.poll(() => widgets.logged("Gone", "deleted")[0]).toMatchObject({ reason: "deleted", value: 7 });
-  await expect.poll(() => widgets.logged("Gone", "retired")[0]).toMatchObject({ reason: "unselected", value: 7 });
+  await expect.poll(() => widgets.seen("gone", "deleted")[0]).toMatchObject({ reason: "deleted", value: 7 });
+  await expect.poll(() => widgets.seen("gone", "retired")[0]).toMatchObject({ reason: "unselected", value: 7 });
 });
 
 describe("timers", () => {
@@ -95,33 +103,40 @@ describe("timers", () => {
     const widgets = await widgetsOn(stack);
     const [first] = await widgets.start("run");
     await widgets.put("a", { bad: "throw" });
-    await expect.poll(() => widgets.logged("Ran").length).toBeGreaterThanOrEqual(9);
+    await expect.poll(async () => (await widgets.timer("a"))?.attempt ?? 0).toBeGreaterThanOrEqual(9);
     await first.stop();
+    const { attempt: failures } = await widgets.timer("a");
     await widgets.start("run");
-    await expect.poll(() => widgets.logged("Ran").length).toBeGreaterThanOrEqual(10);
+    await expect.poll(async () => (await widgets.recorded.runs()).length).toBeGreaterThan(failures);
 
-    const runs = widgets.logged("Ran");
+    const runs = await widgets.recorded.runs();
     expect(runs.map(({ attempt }) => attempt)).toEqual(runs.map((_, index) => index));
     for (let index = 1; index < runs.length; index++)
-      expect(runs[index].time - runs[index - 1].time).toBeGreaterThanOrEqual(5 * 2 ** (index - 1));
+      expect(runs[index].startedAtMs - runs[index - 1].startedAtMs).toBeGreaterThanOrEqual(5 * 2 ** (index - 1));
     await widgets.settle(["a"], 1);
     await widgets.settle(["a"], 2);
-    await expect.poll(() => widgets.logged("Ran").at(-1)).toMatchObject({ value: 2, attempt: 0 });
+    await expect.poll(() => widgets.seen("run").at(-1)).toMatchObject({ value: 2, attempt: 0 });
   });
 
   test("a requeue survives kill -9 of every service and of NATS, and does not fire early", async () => {
     const widgets = await widgetsOn(stack);
     const [first] = await widgets.start("run");
-    await widgets.put("a", { child: "nothing", requeue: "9s" });
-    await expect.poll(() => widgets.logged("Ran")).not.toEqual([]);
+    await widgets.put("long", { child: "nothing", requeue: "1h" });
+    await widgets.put("short", { child: "nothing", requeue: "2s" });
+    await expect.poll(() => first.metric("reckon_timers")).toBe(2);
     await atRest(widgets);
+    const stored = await widgets.timer("long");
+    const [{ startedAtMs }] = await widgets.recorded.runs("long");
+    expect(stored.dueAtMs).toBeGreaterThanOrEqual(startedAtMs + 3_600_000);
     await Promise.all([first.kill(), stack.nats.kill()]);
+    const killedAtMs = Date.now();
     await stack.nats.start();
-    await widgets.start("run");
+    const [second] = await widgets.start("run");
 
-    await expect.poll(() => widgets.logged("Ran").length).toBeGreaterThanOrEqual(2);
-    const [before, after] = widgets.logged("Ran");
-    expect(after.time - before.time).toBeGreaterThanOrEqual(9000);
+    await expectTimerToFire(widgets, "short", killedAtMs);
+    await expect.poll(() => second.metric("reckon_timers")).toBe(2);
+    expect(await widgets.timer("long")).toEqual(stored);
+    expect(widgets.seen("run", "long")).toHaveLength(1);
   });
 
   test("edits and short timers are served while thousands of keys sleep", async () => {
@@ -136,7 +151,7 @@ describe("timers", () => {
         for: { kind: kinds.ServiceAccount, namespace },
         watches: [{ kind: kinds.ConfigMap, namespace, map: () => keys }],
         gone: () => requeueAfter("1h"),
-        reconcile: (_, ctx) => (ctx.log.info("Ran"), requeueAfter("50ms")),
+        reconcile: () => requeueAfter("50ms"),
       });`,
     );
     widgets.configure({ controllers: [{ use: "./sleepers.mjs" }] });
@@ -145,7 +160,7 @@ describe("timers", () => {
     await expect.poll(() => reckon.metric("reckon_timers")).toBe(3000);
 
     await stack.kube.api.create({ ...widgets.childRef("awake"), kind: "ServiceAccount" });
-    await expect.poll(() => widgets.logged("Ran").length).toBeGreaterThan(5);
+    await expect.poll(async () => (await widgets.recorded.runs("awake")).length).toBeGreaterThan(5);
     expect(await reckon.metric("reckon_timers")).toBe(3001);
   });
 });
@@ -156,12 +171,12 @@ test("runs on converged objects write nothing, and a restart neither lists nor r
   const [first] = await widgets.start("run");
   await widgets.settle([...widgets.spread, "edited", "deleted"], 1);
   await widgets.put("polling", { requeue: "20ms" });
-  await expect.poll(() => widgets.logged("Ran", "polling").length).toBeGreaterThan(20);
+  await expect.poll(() => widgets.seen("run", "polling").length).toBeGreaterThan(20);
   await widgets.put("polling", {});
   await expect
     .poll(() => widgets.get("polling"))
     .toMatchObject({ status: { conditions: [{ observedGeneration: 2 }] } });
-  await atRest(widgets);
+  await idle(widgets);
   // A child and a condition for each, and the new generation in one condition.
   expect(relay.calls(WRITES)).toHaveLength(2 * 35 + 1);
 
@@ -171,10 +186,10 @@ test("runs on converged objects write nothing, and a restart neither lists nor r
   await stack.kube.api.delete(widgets.ref("deleted"));
   const [second] = await widgets.start("run");
   await widgets.converged(["edited"], 2);
-  await second.waitForLog(/^Gone/);
+  await expect.poll(() => widgets.seen("gone", "deleted")).not.toEqual([]);
   await atRest(widgets);
-  const ran = new Set(second.logs.filter(({ msg }) => msg === "Ran").map(({ key }) => key));
-  expect([...ran]).toEqual([`${widgets.namespace}/edited`]);
+  const ran = widgets.seen("run").filter(({ pid }) => pid === second.pid);
+  expect(new Set(ran.map(({ name }) => name))).toEqual(new Set(["edited"]));
   expect(relay.calls(WRITES)).toHaveLength(2 * 35 + 3);
   expect(relay.calls(LISTS)).toHaveLength(lists);
 });
@@ -182,25 +197,27 @@ test("runs on converged objects write nothing, and a restart neither lists nor r
 test("a controller that throws, hangs, spins or returns nonsense costs only its own key", async () => {
   const widgets = await widgetsOn(stack, { entry: { timeout: "300ms" } });
   const [reckon] = await widgets.start("run");
-  const expected = {
-    throw: /^Run failed: boom/,
-    terminal: /is not retried: hopeless/,
-    hang: /passed its time limit of 300ms/,
-    nonsense: /returned a value of type string/,
-    undeclared: /did not declare that it reads pods/,
-    stray: /rejected and nothing awaited it/,
-    spin: /blocked the process/,
+  const failure = (type, message) => ({ type, message: expect.stringContaining(message) });
+  const cases = {
+    throw: [{ bad: "throw" }, failure("error", "boom")],
+    terminal: [{ bad: "terminal" }, failure("terminal", "hopeless")],
+    hang: [{ bad: "hang" }, failure("aborted", "passed its time limit of 300ms")],
+    nonsense: [{ bad: "nonsense" }, failure("error", "returned a value of type string")],
+    undeclared: [{ bad: "undeclared" }, { message: expect.stringContaining("did not declare that it reads pods") }],
+    stray: [{ bad: "stray" }, { type: "done" }],
+    spin: [{ bad: "spin" }, failure("aborted", "blocked the process")],
+    invalid: [{ value: "seven" }, failure("terminal", "/invalid fails its schema: spec.value")],
   };
-  for (const [bad, message] of Object.entries(expected)) {
-    await widgets.put(bad, { bad });
-    await reckon.waitForLog(message);
+  for (const [name, [spec, outcome]] of Object.entries(cases)) {
+    await widgets.put(name, spec);
+    await expect.poll(async () => (await widgets.recorded.runs(name))[0]?.outcome).toMatchObject(outcome);
   }
-  await widgets.put("invalid", { value: "seven" });
-  await reckon.waitForLog(/Widget \S+\/invalid fails its schema: spec\.value/);
 
   await widgets.settle(widgets.spread, 1);
   await widgets.settle(["invalid"], 7);
   expect(reckon.running).toBe(true);
+  for (const line of ["Run failed: boom", "is not retried: hopeless", "rejected and nothing awaited it"])
+    expect(reckon.output).toContain(line);
 });
 
 test("changes during a run fold into one more run, which sees the first one's write", async () => {
@@ -208,17 +225,30 @@ test("changes during a run fold into one more run, which sees the first one's wr
   const [reckon] = await widgets.start("run");
   const spec = { child: "generated", gate: `${widgets.dir}/open` };
   await widgets.put("a", { ...spec, value: 0 });
-  await reckon.waitForLog(/^Ran/);
+  await expect.poll(() => widgets.seen("run", "a")).toHaveLength(1);
   for (let value = 1; value <= 5; value++) await widgets.put("a", { ...spec, value });
   // It comes later on the same watch, so the five edits have been folded once it has run.
   await widgets.settle(["later"], 1);
-  expect(widgets.logged("Ran", "a")).toHaveLength(1);
+  expect(widgets.seen("run", "a")).toHaveLength(1);
 
   widgets.file("open", "");
   await expect.poll(() => widgets.get("a")).toMatchObject({ status: { conditions: [{ message: "5" }] } });
-  await atRest(widgets);
-  const later = widgets.logged("Ran", "a").slice(1);
-  expect(later.map(({ value, children }) => [value, children])).toEqual(later.map(() => [5, 1]));
+  await idle(widgets);
+  const runs = await widgets.recorded.runs("a");
+  const edits = runs.map(({ causes }) => causes.filter(({ source }) => source?.startsWith("widgets")).length);
+  // The child's own event causes a third run, unless it is in time for the second.
+  expect(edits).toBeOneOf([
+    [1, 5],
+    [1, 5, 0],
+  ]);
+  const saw = widgets.seen("run", "a").map(({ value, children }) => [value, children]);
+  expect(saw).toEqual(
+    [
+      [0, 0],
+      [5, 1],
+      [5, 1],
+    ].slice(0, runs.length),
+  );
   expect(await widgets.children()).toHaveLength(2);
   expect(await reckon.metric("controller_runtime_reconcile_errors_total")).toBe(0);
 });

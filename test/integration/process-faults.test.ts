@@ -1,17 +1,22 @@
 import { describe, expect, onTestFinished, test } from "vitest";
 import { parseSummary } from "../../libs/protocol/event.js";
+import { partitionOf } from "../../libs/protocol/key.js";
+import { HEARTBEAT_MS, LEASE_MS } from "../../libs/protocol/state.js";
 import { startProxy } from "../../libs/tooling/stack/index.js";
 import { WRITES, startApiRelay } from "../support/api-relay.js";
+import { idle } from "../support/idle.js";
 import { useStack } from "../support/installation.js";
+import { expectTimerToFire } from "../support/timers.js";
 import { WIDGET_CRD, atRest, expectShares, widgetsOn } from "../support/widgets.js";
 
 const stack = useStack({ kube: { crds: [WIDGET_CRD] } });
 
-const joins = (service) => service.logs.filter(({ msg }) => msg === "Joined the bus").length;
-async function thaw(service) {
-  const before = joins(service);
+/** Resumes a frozen service, and waits until it has joined as a new member. */
+async function thaw({ recorded }, service) {
+  const thawedAtMs = Date.now();
   service.signal("SIGCONT");
-  await expect.poll(() => joins(service)).toBeGreaterThan(before);
+  const isBack = ({ pid, joinedAtMs }) => pid === service.pid && joinedAtMs >= thawedAtMs;
+  await expect.poll(async () => (await recorded.members()).some(isBack)).toBe(true);
   await service.ready();
 }
 
@@ -25,12 +30,12 @@ describe("frozen past its lease, then resumed", () => {
     await widgets.settle(["edited", "deleted", "short-lived"], 2);
     await widgets.settle(["edited"], 3);
     for (const name of ["deleted", "short-lived"]) await stack.kube.api.delete(widgets.ref(name));
-    await expect.poll(() => new Set(widgets.logged("Gone").map(({ key }) => key)).size).toBe(2);
+    await expect.poll(() => new Set(widgets.seen("gone").map(({ name }) => name)).size).toBe(2);
 
-    await thaw(frozen);
+    await thaw(widgets, frozen);
     await widgets.settle(["edited"], 4);
     await atRest(widgets);
-    const values = widgets.logged("Ran", "edited").map(({ value }) => value);
+    const values = widgets.seen("run", "edited").map(({ value }) => value);
     expect(values).toEqual(values.toSorted());
     const bus = await widgets.bus();
     const lastType = {};
@@ -44,14 +49,14 @@ describe("frozen past its lease, then resumed", () => {
     const widgets = await widgetsOn(stack);
     const [, , frozen] = await widgets.start("watcher", "writer", "reconciler");
     await widgets.put("a", { child: "generated", gate: `${widgets.dir}/open` });
-    await frozen.waitForLog(/^Ran/);
+    await expect.poll(() => widgets.seen("run", "a")).not.toEqual([]);
     frozen.signal("SIGSTOP");
     widgets.file("open", "");
     const [successor] = await widgets.start("reconciler");
     await expect.poll(widgets.children).toHaveLength(1);
 
-    await thaw(frozen);
-    await expectShares([frozen, successor], [16, 16]);
+    await thaw(widgets, frozen);
+    await expectShares(widgets, [frozen, successor], [16, 16]);
     await atRest(widgets);
     expect(await widgets.children()).toHaveLength(1);
   });
@@ -71,7 +76,7 @@ describe("frozen past its lease, then resumed", () => {
     await stack.kube.api.delete((await widgets.children())[0]);
     await expect.poll(widgets.children).toHaveLength(1);
 
-    await thaw(frozen);
+    await thaw(widgets, frozen);
     await atRest(widgets);
     expect(await widgets.children()).toHaveLength(1);
     expect(relay.calls(WRITES)).toHaveLength(1);
@@ -82,26 +87,27 @@ test("a decision that reaches the bus after its worker lost the partition is ref
   const proxy = await startProxy(stack.nats.port);
   onTestFinished(() => proxy.stop());
   const widgets = await widgetsOn(stack);
-  const [, writer] = await widgets.start("watcher", "writer");
+  await widgets.start("watcher", "writer");
   const cutOff = widgets.launch("reconciler", { env: { NATS_URL: `nats://127.0.0.1:${proxy.port}` } });
   // Before its first decision a worker asks how full the stream is, which it could not do once it is cut off.
   await widgets.put("first", { child: "nothing" });
   const { decisions } = await widgets.bus();
   await expect.poll(() => decisions.last(">").catch(() => undefined)).toBeDefined();
   await widgets.put("a", { child: "generated", gate: `${widgets.dir}/open` });
-  await expect.poll(() => widgets.logged("Ran", "a")).not.toEqual([]);
+  await expect.poll(() => widgets.seen("run", "a")).not.toEqual([]);
   await widgets.put("b", { gate: `${widgets.dir}/never` });
-  await expect.poll(() => widgets.logged("Ran", "b")).not.toEqual([]);
+  await expect.poll(() => widgets.seen("run", "b")).not.toEqual([]);
   proxy.pause();
   widgets.file("open", "");
   await widgets.start("reconciler");
   await expect.poll(widgets.children).toHaveLength(1);
-  await cutOff.waitForLog(({ msg, key }) => msg === "Aborted" && key.endsWith("/b"));
+  await expect.poll(() => widgets.seen("abort", "b")).toMatchObject([{ pid: cutOff.pid }]);
 
   proxy.resume();
   // An answer to the closed connection would reset it, and with it what it still holds.
   proxy.pause({ direction: "toClient" });
-  await writer.waitForLog(/^Skipped: The worker has lost this key's partition/);
+  const fenced = { status: "fenced", message: "The worker has lost this key's partition." };
+  await expect.poll(() => widgets.recorded.results("a")).toContainEqual(expect.objectContaining(fenced));
   expect(await widgets.children()).toHaveLength(1);
 });
 
@@ -127,14 +133,20 @@ test("a successor waits for its predecessor's write, and reads it before the log
   const [watcher, doomed] = await widgets.start("watcher", "reconciler");
   widgets.launch("writer", { env: relay.env });
   const write = relay.hold(/^POST .*configmaps/, "request");
+  const partition = (name) => partitionOf(`${widgets.namespace}/${name}`);
+  const neighbour = widgets.spread.find((name) => partition(name) === partition("a"));
+  await widgets.put(neighbour, { child: "nothing", requeue: "100ms" });
   await widgets.put("a", { child: "generated", value: 1 });
   await write.arrived;
   await Promise.all([watcher.kill(), doomed.kill()]);
   const [successor] = await widgets.start("reconciler");
-  await successor.waitForLog(/^Took partitions/);
+  const runsOf = (name) => widgets.seen("run", name).filter(({ pid }) => pid === successor.pid);
+  // It is at work in the key's partition.
+  await expect.poll(() => runsOf(neighbour).length).toBeGreaterThan(1);
+  expect(runsOf("a")).toEqual([]);
 
   write.release();
-  expect(await successor.waitForLog(/^Ran/)).toMatchObject({ children: 1 });
+  await expect.poll(() => runsOf("a")[0]).toMatchObject({ children: 1 });
   await expect.poll(() => widgets.get("a")).toMatchObject({ status: { conditions: [{ message: "1" }] } });
   expect(await widgets.children()).toHaveLength(1);
 });
@@ -147,10 +159,19 @@ test("a run and a write that outlast every lease and acknowledgement deadline ha
   await widgets.put("slow-write", { child: "generated" });
   await widgets.put("slow-run", { value: 1, gate: `${widgets.dir}/open` });
   await write.arrived;
-  // Two of its timers in a row are twice the longest deadline, and show that other keys go on meanwhile.
-  await widgets.put("clock", { child: "nothing", requeue: "3500ms" });
-  await expect.poll(() => widgets.logged("Ran", "clock").length).toBeGreaterThanOrEqual(3);
-  expect([widgets.logged("Ran", "slow-run").length, widgets.logged("Ran", "slow-write").length]).toEqual([1, 1]);
+  await expect.poll(() => widgets.seen("run", "slow-run")).not.toEqual([]);
+  const memberIds = async () => (await widgets.recorded.members()).map(({ id }) => id);
+  const members = await memberIds();
+  // A lease and an acknowledgement have the same deadline. This timer passes it, and shows that other keys go on.
+  await widgets.put("clock", { child: "nothing", requeue: `${LEASE_MS + HEARTBEAT_MS}ms` });
+  await expectTimerToFire(widgets, "clock", Date.now());
+  const { connection, decisions } = await widgets.bus();
+  const { consumers } = await connection.api(`CONSUMER.LIST.${decisions.name}`);
+  expect(consumers.filter(({ name }) => name.startsWith("writers_"))).toMatchObject([
+    { config: { ack_wait: LEASE_MS * 1e6 }, delivered: { consumer_seq: 1 }, num_ack_pending: 1, num_redelivered: 0 },
+  ]);
+  expect(await memberIds()).toEqual(members);
+  expect([widgets.seen("run", "slow-run").length, widgets.seen("run", "slow-write").length]).toEqual([1, 1]);
 
   widgets.file("open", "");
   write.release();
@@ -168,8 +189,8 @@ describe("a write that is overtaken on its way", () => {
     await write.arrived;
     const release = async () => {
       write.release();
-      await reckon.waitForLog(({ write }) => /status/.test(write));
-      await atRest(widgets);
+      await expect.poll(() => widgets.recorded.results("a")).not.toEqual([]);
+      await idle(widgets);
       expect(await reckon.metric("controller_runtime_reconcile_errors_total")).toBe(0);
     };
     return { widgets, release };

@@ -1,6 +1,8 @@
 import { readFileSync } from "node:fs";
+import { dirname } from "node:path";
 import { describe, expect, test } from "vitest";
 import { useStack } from "../support/installation.js";
+import { expectProblem } from "../support/readiness.js";
 import { WIDGET_CRD, WIDGET_MODULE, atRest, expectShares, widgetsOn } from "../support/widgets.js";
 
 const stack = useStack({ kube: { crds: [WIDGET_CRD] } });
@@ -17,7 +19,7 @@ function keepEditing(widgets) {
 
 function expectNoValueWentBack(widgets) {
   for (const name of widgets.spread) {
-    const values = widgets.logged("Ran", name).map(({ value }) => value);
+    const values = widgets.seen("run", name).map(({ value }) => value);
     expect(values).toEqual(values.toSorted((a, b) => a - b));
   }
 }
@@ -27,13 +29,14 @@ test("partitions spread evenly while workers join, leave and are killed, and wor
   const [, , first] = await widgets.start("watcher", "writer", "reconciler");
   const finish = keepEditing(widgets);
   const [second, third] = await widgets.start("reconciler", "reconciler");
-  await expectShares([first, second, third], [11, 11, 10]);
-  await Promise.all([first, second, third].map((worker) => worker.waitForLog(/^Ran/)));
+  await expectShares(widgets, [first, second, third], [11, 11, 10]);
+  for (const { pid } of [first, second, third])
+    await expect.poll(() => widgets.seen("run").some((run) => run.pid === pid)).toBe(true);
 
   expect(await first.stop()).toEqual({ code: 0, signal: null });
-  await expectShares([second, third], [16, 16]);
+  await expectShares(widgets, [second, third], [16, 16]);
   await second.kill();
-  await expectShares([third], [32]);
+  await expectShares(widgets, [third], [32]);
   await finish();
   expectNoValueWentBack(widgets);
 });
@@ -42,28 +45,31 @@ test.each(["stop", "kill"])("after a %s of the working watcher and writer, their
   const widgets = await widgetsOn(stack);
   const [watcher, writer] = await widgets.start("watcher", "writer", "reconciler");
   const finish = keepEditing(widgets);
+  const lists = await widgets.recorded.lastLists();
   const [standby] = await widgets.start("watcher", "writer");
   await Promise.all([watcher[end](), writer[end]()]);
-  await standby.waitForLog(/^Event/);
+  await expect.poll(() => standby.metric("reckon_events_total")).toBeGreaterThan(0);
   await finish();
   expectNoValueWentBack(widgets);
-  expect(standby.logs.filter(({ msg }) => msg === "Listed")).toEqual([]);
+  expect(await widgets.recorded.lastLists()).toEqual(lists);
 });
 
 test("a successor gets an update as an update, with the real state before it", async () => {
   const widgets = await widgetsOn(stack);
-  const [watcher, , first] = await widgets.start("watcher", "writer", "reconciler");
+  const [, , first] = await widgets.start("watcher", "writer", "reconciler");
   await widgets.settle(["labelled", "edited"], 1);
   await atRest(widgets);
   await first.kill();
   await stack.kube.api.patch(widgets.ref("labelled"), { metadata: { labels: { dropped: "by-the-predicate" } } });
   const { metadata } = await widgets.put("edited", { value: 2 });
-  await watcher.waitForLog(({ change }) => change?.endsWith(`-${metadata.resourceVersion}`));
+  const versions = async () =>
+    (await widgets.recorded.events("edited")).map(({ object }) => object.metadata.resourceVersion);
+  await expect.poll(versions).toContain(metadata.resourceVersion);
 
   const [second] = await widgets.start("reconciler");
   await widgets.converged(["edited"], 2);
   await atRest(widgets);
-  expect(second.logs.filter(({ key }) => key?.endsWith("/labelled"))).toEqual([]);
+  expect(widgets.seen("run", "labelled").filter(({ pid }) => pid === second.pid)).toEqual([]);
 });
 
 describe("a rolling deploy", () => {
@@ -71,7 +77,9 @@ describe("a rolling deploy", () => {
     "with changed %s reruns every object, and the old revision wins nothing back",
     async (what) => {
       const widgets = await widgetsOn(stack);
-      const source = readFileSync(WIDGET_MODULE, "utf8").replace('default("")', 'default("-new")');
+      const source = readFileSync(WIDGET_MODULE, "utf8")
+        .replace('default("")', 'default("-new")')
+        .replace("./journal.js", `${dirname(WIDGET_MODULE)}/journal.ts`);
       const entry =
         what === "code"
           ? { ...widgets.controller(), use: widgets.file("new.ts", source) }
@@ -84,7 +92,8 @@ describe("a rolling deploy", () => {
       const newWorker = widgets.launch("reconciler", { config });
       await newWorker.ready();
       await widgets.settle(widgets.spread, 2);
-      await expectShares([newWorker], [0]);
+      await expectShares(widgets, [oldWorker], [32]);
+      await expectShares(widgets, [newWorker], [0]);
 
       widgets.launch("writer", { config });
       await widgets.converged(widgets.spread, "2-new");
@@ -92,7 +101,8 @@ describe("a rolling deploy", () => {
       const [restarted] = await widgets.start("reconciler");
       await Promise.all(widgets.spread.map((name) => widgets.put(name, { value: 3 })));
       await widgets.converged(widgets.spread, "3-new");
-      await expectShares([restarted], [0]);
+      await expectShares(widgets, [newWorker], [32]);
+      await expectShares(widgets, [restarted], [0]);
       expect(oldWriter.logs.filter(({ level }) => level >= 40)).toEqual([]);
 
       // A rollback is the newer revision's workers going away.
@@ -129,13 +139,13 @@ test("SIGTERM lets a run finish within the drain timeout, and hands a longer one
   const widgets = await widgetsOn(stack, { drainTimeout: "3s" });
   const [, , first] = await widgets.start("watcher", "writer", "reconciler");
   for (const name of ["short", "long"]) await widgets.put(name, { value: 1, gate: `${widgets.dir}/${name}` });
-  await expect.poll(() => widgets.logged("Ran")).toHaveLength(2);
+  await expect.poll(() => widgets.seen("run")).toHaveLength(2);
   first.signal("SIGTERM");
-  await first.waitForLog(/^Draining/);
+  await expectProblem(first, /^Draining$/);
   widgets.file("short", "");
   expect(await first.exited).toEqual({ code: 0, signal: null });
   await widgets.converged(["short"], 1);
-  expect(widgets.logged("Aborted").map(({ key }) => key)).toEqual([`${widgets.namespace}/long`]);
+  expect(widgets.seen("abort").map(({ name }) => name)).toEqual(["long"]);
 
   widgets.file("long", "");
   await widgets.start("reconciler");

@@ -5,7 +5,9 @@ import { describe, expect, onTestFinished, test } from "vitest";
 import { generateKey } from "../../libs/bus/keyring.js";
 import { decisionBatchSchema } from "../../libs/protocol/decision.js";
 import { startNats } from "../../libs/tooling/stack/index.js";
+import { idle } from "../support/idle.js";
 import { useStack } from "../support/installation.js";
+import { expectProblem } from "../support/readiness.js";
 import { WIDGET_CRD, atRest, widgetsOn } from "../support/widgets.js";
 
 const stack = useStack({ kube: { crds: [WIDGET_CRD] } });
@@ -53,9 +55,9 @@ describe("towards the cluster", () => {
     const widgets = await widgetsOn(stack);
     const store = (token) => widgets.file("var/run/secrets/kubernetes.io/serviceaccount/token", token);
     const reckon = widgets.launch("run", { env: ways[way](widgets, store("expired")), args: ["--host", "127.0.0.1"] });
-    await reckon.waitForLog(/does not accept these credentials \(401\)/);
+    await expectProblem(reckon, /does not accept these credentials \(401\)/);
     store("");
-    if (way !== "an exec plugin") await reckon.waitForLog(/system:anonymous/);
+    if (way !== "an exec plugin") await expectProblem(reckon, /system:anonymous/);
     const token = await adminToken(widgets.namespace, "rotated");
     store(token);
     await widgets.settle(["a"], 1);
@@ -78,11 +80,13 @@ describe("towards the cluster", () => {
       subjects: [{ kind: "User", name: "limited" }],
     });
     const reckon = widgets.launch("run", { env: { KUBECONFIG: stack.kube.kubeconfigFor({ clientCertificate }) } });
-    await reckon.waitForLog(/Not allowed to list widgets \(test\.example\.com\) in \S+ \(403\)/);
+    await expectProblem(reckon, /Not allowed to list widgets \(test\.example\.com\) in \S+ \(403\)/);
 
     await grant(["get", "list", "watch"]);
     await widgets.put("a", { value: 1 });
-    await reckon.waitForLog(/^Run failed: Not allowed to patch configmaps.* \(403\)/);
+    await expect
+      .poll(async () => (await widgets.timer("a"))?.error)
+      .toMatch(/^Not allowed to patch configmaps.* \(403\)/);
     await grant(["*"]);
     await widgets.converged(["a"], 1);
   });
@@ -90,13 +94,12 @@ describe("towards the cluster", () => {
   test("a kubeconfig that impersonates a user has only that user's rights", async () => {
     const widgets = await widgetsOn(stack);
     const KUBECONFIG = stack.kube.kubeconfigFor({ user: { token: stack.kube.token, as: "nobody" } });
-    const { msg } = await widgets.launch("watcher", { env: { KUBECONFIG } }).waitForLog(/^Waiting for|^Listed/);
-    expect(msg).toContain('User "nobody" cannot list');
+    await expectProblem(widgets.launch("watcher", { env: { KUBECONFIG } }), /User "nobody" cannot list/);
   });
 
   test("the writer refuses a write that the controller did not declare, even under a valid lease", async () => {
     const widgets = await widgetsOn(stack);
-    const [reckon] = await widgets.start("run");
+    await widgets.start("run");
     await widgets.settle(["a"], 1);
     const { decisions } = await widgets.bus();
     const real = await decisions.last("widget.*.write");
@@ -105,7 +108,9 @@ describe("towards the cluster", () => {
     const target = { apiVersion: "v1", kind: "ServiceAccount", plural: "serviceaccounts", ...metadata };
     const writes = [{ verb: "create", target, body: { metadata } }];
     await decisions.publish(real.subject, { ...batch, decisions: [{ ...batch.decisions[0], run: "planted", writes }] });
-    await reckon.waitForLog(/^Refused: widget did not declare/);
+    await expect
+      .poll(async () => (await widgets.recorded.results()).find(({ run }) => run === "planted"))
+      .toMatchObject({ status: "failed", message: expect.stringMatching(/^Refused: widget did not declare/) });
     expect(await stack.kube.api.get({ ...target, metadata })).toBeUndefined();
   });
 });
@@ -180,10 +185,12 @@ describe("towards the bus", () => {
       env: { NATS_URL: nats.url, ...env(nats.url) },
       args: ["--log-level", "debug"],
     });
-    await wrong.waitForLog(/Cannot connect to NATS.*Check (the credentials|NATS_CA)/);
+    await expectProblem(wrong, /Cannot connect to NATS.*Check (the credentials|NATS_CA)/);
     await widgets.settle(["a"], 1);
     await nats.kill();
-    await right.waitForLog(/Cannot connect to NATS/);
+    await expectProblem(right, /Cannot connect to NATS/);
+    await Promise.all([wrong.stop(), right.stop()]);
+    for (const { output } of [wrong, right]) expect(output).toContain("Cannot connect to NATS");
     expect(wrong.output + right.output).not.toMatch(new RegExp(`${SECRET}|${secret}`));
   });
 });
@@ -233,7 +240,7 @@ describe("Secrets", () => {
     const first = launch({ RECKON_KEY: oldKey });
     await put(PLANTED);
     await copied(PLANTED);
-    await atRest(widgets, "copier");
+    await idle(widgets);
     await first.stop();
 
     const second = launch({}, "--key-file", widgets.file("keys", `\uFEFF# newest first\r\n${newKey}\r\n${oldKey}\r\n`));

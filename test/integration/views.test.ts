@@ -24,7 +24,7 @@ test("a cluster that is made anew at the same address while all is stopped is no
   await advance(stack.kube, (await versionOf(stack.kube)) + 200);
   await widgets.settle(["old", "both", "deleted"], 1);
   await stack.kube.api.delete(widgets.ref("deleted"));
-  await first.waitForLog(/^Gone/);
+  await expect.poll(() => widgets.seen("gone", "deleted")).not.toEqual([]);
   await first.stop();
 
   const second = await startKube({ crds: [WIDGET_CRD] });
@@ -40,8 +40,10 @@ test("a cluster that is made anew at the same address while all is stopped is no
   // The log has a deletion under this name, with a higher version than any in the new cluster.
   await api.create({ ...widgets.ref("deleted"), spec: { value: 2 } });
   await expect.poll(children).toEqual(["both", "deleted", "new"]);
-  await reckon.waitForLog(/was replaced or restored/);
+  await expect.poll(widgets.recorded.installation).toMatchObject({ replaced: "default" });
   await expect.poll(() => reckon.metric("reckon_events_total", { type: "delete" })).toBe(5);
+  await reckon.stop();
+  expect(reckon.output).toContain("was replaced or restored");
 });
 
 test("a restore of etcd is noticed although the versions have caught up, and a mere restart lists nothing", async () => {
@@ -61,13 +63,10 @@ test("a restore of etcd is noticed although the versions have caught up, and a m
 
   const restore = await kube.backUp();
   await widgets.settle(["edited", "lost"], 2);
-  await expect.poll(() => widgets.logged("Event", "lost").map(({ kind }) => kind)).toContain("ConfigMap");
-  expect(
-    widgets
-      .services()
-      .flatMap(({ lines }) => lines)
-      .join(),
-  ).not.toMatch(/replaced or restored/);
+  await expect
+    .poll(async () => (await widgets.recorded.events("lost")).map(({ object }) => object.kind))
+    .toContain("ConfigMap");
+  expect(await widgets.recorded.installation()).not.toHaveProperty("replaced");
   await widgets.services().at(-1).stop();
   const reached = await versionOf(kube);
   await restore();
@@ -78,8 +77,10 @@ test("a restore of etcd is noticed although the versions have caught up, and a m
   const [reckon] = await widgets.start("run");
   await widgets.converged(["new"], 3);
   await widgets.converged(["kept", "edited"], 5);
-  await reckon.waitForLog(/was replaced or restored/);
+  await expect.poll(widgets.recorded.installation).toMatchObject({ replaced: "default" });
   await expect.poll(() => reckon.metric("reckon_events_total", { type: "delete" })).toBe(2);
+  await reckon.stop();
+  expect(reckon.output).toContain("was replaced or restored");
 });
 
 /** Passes everything on to the real API server but the group `odd.example.com`, which `answer` serves. */
@@ -94,10 +95,12 @@ async function withOddGroup(answer, readOnly = false) {
     `import { defineController, defineKind } from "kube-reckon";
     const Odd = defineKind({ apiVersion: "odd.example.com/v1", kind: "Odd", plural: "odds", namespaced: false });
     export default defineController({ name: "odd", for: Odd, writes: ${readOnly} ? [{ kind: Odd, verbs: [], subresources: [] }] : [],
-      reconcile: (odd, ctx) => ctx.log.info({ version: odd.metadata.resourceVersion }, "Ran odd") });`,
+      reconcile: async (odd, ctx) => void (await ctx.effect("see", () => odd.metadata.resourceVersion)) });`,
   );
   widgets.configure({ controllers: [widgets.controller(), { use }] });
-  return { widgets, relay, reckon: widgets.launch("run") };
+  const versionsSeen = async () =>
+    (await widgets.recorded.runs()).filter(({ key }) => key === "a").map(({ effects }) => effects[0].ended.value);
+  return { widgets, relay, versionsSeen, reckon: widgets.launch("run") };
 }
 
 test.each([
@@ -107,7 +110,7 @@ test.each([
 ])(
   "a kind whose versions %s is reported as such, and the other sources go on",
   async (_, metadata, resourceVersion, reason) => {
-    const { widgets, reckon } = await withOddGroup(({ url }, outgoing) =>
+    const { widgets, versionsSeen, reckon } = await withOddGroup(({ url }, outgoing) =>
       url.includes("watch=")
         ? (outgoing.flushHeaders() ?? true)
         : outgoing.end(
@@ -117,7 +120,9 @@ test.each([
     await widgets.settle(["a"], 1);
     await expect.poll(() => reckon.problems(), { timeout: 10_000 }).toContainEqual(expect.stringMatching(reason));
     await widgets.settle(["a"], 2);
-    expect([widgets.logged("Ran odd"), widgets.logged("Unexpected failure")]).toEqual([[], []]);
+    await reckon.stop();
+    expect(await versionsSeen()).toEqual([]);
+    expect(reckon.output).not.toContain("Unexpected failure");
   },
 );
 
@@ -129,12 +134,11 @@ test("a kind whose versions are not numbers works for a controller that only rea
   });
   let [current, watch] = [odd("zebra"), undefined];
   const list = () => JSON.stringify({ metadata: current.metadata, items: [current] });
-  const { widgets } = await withOddGroup(
+  const { versionsSeen } = await withOddGroup(
     ({ url }, outgoing) => (url.includes("watch=") ? (watch = outgoing) : outgoing.end(list())),
     true,
   );
-  const seen = (...versions) =>
-    expect.poll(() => widgets.logged("Ran odd").map(({ version }) => version)).toEqual(versions);
+  const seen = (...versions) => expect.poll(versionsSeen).toEqual(versions);
   await seen("zebra");
   await expect.poll(() => watch).toBeDefined();
   watch.write(`${JSON.stringify({ type: "MODIFIED", object: odd("ant") })}\n`);

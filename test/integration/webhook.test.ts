@@ -12,8 +12,10 @@ import {
   waitFor,
 } from "../../libs/tooling/stack/index.js";
 import { certificatesIn, createAuthority } from "../../services/webhook/certificate.js";
+import { expectProblem } from "../support/readiness.js";
 
 const MODULE = `
+import { existsSync } from "node:fs";
 import { defineController, defineWebhook, kinds, refuse } from "kube-reckon";
 const shared = { kind: kinds.ConfigMap, rules: [{ operations: ["CREATE"] }] };
 const hang = () => new Promise(() => {});
@@ -21,8 +23,8 @@ export default (names) => defineController({
   name: "maps", for: kinds.ConfigMap, reconcile() {},
   webhooks: [
     defineWebhook({ ...shared, name: "stamp.example.com", path: "/stamp", labels: { test: "stamp" },
-      async admit(map, ctx) {
-        if (map.data?.slow) { ctx.log.info("Admitting slowly"); await new Promise((done) => setTimeout(done, 500)); }
+      async admit(map) {
+        while (map.data?.gate && !existsSync(map.data.gate)) await new Promise((done) => setTimeout(done, 20));
         return { ...map, data: { ...map.data, stamped: "yes" } };
       } }),
     defineWebhook({ ...shared, name: "deny.example.com", type: "validating", labels: "test in (deny,never)", admit: () => refuse("No maps today.") }),
@@ -48,10 +50,9 @@ function launch(args = [], module = "all", kubeconfig = kube.kubeconfig) {
 }
 async function start(args?, module?) {
   const process = launch(args, module);
-  const { port } = await process.waitForLog(/Serving \/healthz/);
   const { tlsPort } = await process.waitForLog(/Serving admission reviews/);
-  const probe = (path) => fetch(`http://127.0.0.1:${port}${path}`);
-  const ready = () => waitFor("readiness", async () => (await probe("/readyz")).ok);
+  const probe = async (path) => fetch(`${await process.url()}${path}`);
+  const ready = () => process.ready();
   return { process, tlsPort, probe, ready };
 }
 
@@ -149,9 +150,11 @@ test("a review is answered in its own version, what is no review is refused, and
     ]);
   }
 
-  const slow = post(tlsPort, ca, review(undefined, { slow: "yes" }));
-  await process.waitForLog(/Admitting slowly/);
+  const slow = post(tlsPort, ca, review(undefined, { gate: join(folder.path, "open") }));
+  await expect.poll(() => process.metric("controller_runtime_webhook_requests_in_flight")).toBe(1);
   process.signal("SIGTERM");
+  await expectProblem(process, /^Draining$/);
+  file("open", "");
   expect((await slow).body.response.allowed).toBe(true);
   expect((await process.exited).code).toBe(0);
 });
@@ -216,13 +219,22 @@ test("replicas behind a Service share one authority, and an ageing one is replac
   const secret = { apiVersion: "v1", kind: "Secret", metadata: { name: "hooks-ca" } };
   const old = await createAuthority(Date.now() - 9 * 365 * 86_400_000);
   await kube.api.patch(secret, { data: { "ca.crt": btoa(old.cert), "ca.key": btoa(old.key) } });
-  const loads = ({ process }) => process.logs.filter(({ msg }) => msg === "Loaded the certificate").length;
-  while (replicas.some((replica) => loads(replica) < 2)) {
+  const authority = async () => atob((await kube.api.get(secret)).data["ca.crt"]);
+  const servesUnder =
+    (ca) =>
+    ({ tlsPort }) =>
+      post(tlsPort, ca, review(), { headers: { connection: "close" } });
+  const isRenewed = async (ca) =>
+    ca !== old.cert &&
+    Promise.all(replicas.map(servesUnder(ca))).then(
+      () => true,
+      () => false,
+    );
+  while (!(await isRenewed(await authority()))) {
     expect((await kube.api.create(map("stamp"))).data.stamped).toBe("yes");
-    for (const { tlsPort } of replicas)
-      await post(tlsPort, await bundle(), review(), { headers: { connection: "close" } });
+    for (const replica of replicas) await servesUnder(await bundle())(replica);
   }
-  const renewed = atob((await kube.api.get(secret)).data["ca.crt"]);
+  const renewed = await authority();
   expect([old.cert, ca]).not.toContain(renewed);
   for (const { tlsPort } of replicas) expect((await post(tlsPort, renewed, review())).status).toBe(200);
 });

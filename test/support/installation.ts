@@ -1,8 +1,6 @@
 import { mkdirSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { afterAll, beforeAll, onTestFailed, onTestFinished } from "vitest";
-import { Bus } from "../../libs/bus/bus.js";
-import { Keyring } from "../../libs/bus/keyring.js";
 import {
   type LocalStack,
   type StackOptions,
@@ -10,6 +8,8 @@ import {
   startReckon,
   startStack,
 } from "../../libs/tooling/stack/index.js";
+import { startJournal } from "./journal.js";
+import { openBus, recordedBy } from "./recorded.js";
 
 /** One stack for all the tests of a file. The returned object is filled in before the first of them. */
 export function useStack(options: StackOptions = {}): LocalStack {
@@ -36,6 +36,7 @@ export function installationOn({ env }: { env: Record<string, string> }) {
   const name = `test-${++installations}`;
   const folder = scratchFolder("reckon-test");
   const config = join(folder.path, "reckon.yaml");
+  const journal = startJournal(join(folder.path, "journal.jsonl"));
   const started: [string, ReturnType<typeof startReckon>][] = [];
   onTestFailed(() => started.forEach(([command, child]) => console.log(`--- ${command}\n${child.tail(25)}`)));
   onTestFinished(async () => {
@@ -51,7 +52,7 @@ export function installationOn({ env }: { env: Record<string, string> }) {
   /** Starts a service without waiting for it. */
   function launch(command: string, options: { config?: string; args?: string[]; env?: object } = {}) {
     const args = [command, "--config", options.config ?? config, "--port", "0", ...(options.args ?? [])];
-    const child = startReckon(args, { env: { ...env, ...options.env } });
+    const child = startReckon(args, { env: { ...env, ...journal.env, ...options.env } });
     started.push([command, child]);
     return child;
   }
@@ -62,6 +63,8 @@ export function installationOn({ env }: { env: Record<string, string> }) {
     config,
     file,
     launch,
+    seen: journal.seen,
+    recorded: recordedBy(env, name),
     services: () => started.map(([, child]) => child),
     /** Writes a configuration file, by default the one that services start with. */
     configure: (values: object, path = "reckon.yaml") =>
@@ -76,8 +79,7 @@ export function installationOn({ env }: { env: Record<string, string> }) {
     run: (...args: string[]) => runReckon(args, { env, cwd: folder.path }),
     /** A connection to the installation's streams, for looking at them or planting messages. */
     async bus() {
-      const options = { address: { url: env.NATS_URL }, keyring: new Keyring(env.RECKON_KEY), installation: name };
-      const bus = await Bus.open({ ...options, clientName: "test" });
+      const bus = await openBus(env, name);
       onTestFinished(() => bus.close());
       return bus;
     },

@@ -1,8 +1,7 @@
 import { resolve } from "node:path";
 import { expect } from "vitest";
-import { memberSchema } from "../../libs/protocol/state.js";
-import { subjects } from "../../libs/protocol/subjects.js";
 import { startApiRelay, WRITES } from "./api-relay.js";
+import { idle } from "./idle.js";
 import { installationOn } from "./installation.js";
 import { openCrd } from "./widgets.js";
 
@@ -21,19 +20,6 @@ const status = { phase: text, conditions: { type: "array", items: { type: "objec
 /** Its spec takes anything. Its status has `phase`, and conditions without `observedGeneration`. */
 export const PARENT_CRD = openCrd("Parent");
 PARENT_CRD.spec.versions[0].schema.openAPIV3Schema.properties = { status: { type: "object", properties: status } };
-
-/** Waits for two heartbeats of the worker that show nothing to do, and no run between them. */
-async function idle(bus, member: string) {
-  let first;
-  const isIdle = async () => {
-    const { beat, controllers } = (await bus.state.read(subjects.member(member), memberSchema)).value;
-    const work = JSON.stringify(controllers);
-    const busy = Object.values(controllers).some(({ queued, running, lag }) => queued + running + lag > 0);
-    if (busy || first?.work !== work) first = { work, beat };
-    return beat > first.beat;
-  };
-  await expect.poll(isIdle).toBe(true);
-}
 
 /** An installation of test/fixtures/parent.ts in a namespace of its own, behind a relay that lists its requests. */
 export async function parentsOn(stack, options = {}, names = ["parent"]) {
@@ -56,13 +42,11 @@ export async function parentsOn(stack, options = {}, names = ["parent"]) {
 
   const here = (object) => ({ ...object, metadata: { ...object.metadata, namespace } });
   const ref = (name) => here({ apiVersion: "test.example.com/v1", kind: "Parent", metadata: { name } });
-  const logs = () => installation.services().flatMap((service) => service.logs);
-  const bus = await installation.bus();
-  const rest = () => idle(bus, logs().findLast(({ service, member }) => service === "reconciler" && member).member);
+  const rest = () => idle(installation);
   let pokes = 0;
   return {
     ...installation,
-    ...{ relay, namespace, here, ref, logs, rest },
+    ...{ relay, namespace, here, ref, rest },
     get: (object) => api.get(here(object)),
     put: (name, spec, metadata = {}) =>
       api.create({ ...ref(name), metadata: { ...ref(name).metadata, ...metadata }, spec }),
@@ -78,7 +62,7 @@ export async function parentsOn(stack, options = {}, names = ["parent"]) {
       for (let left = times; left > 0; left--) {
         const poke = String(++pokes);
         await api.patch(ref(name), { metadata: { annotations: { poke } } });
-        await expect.poll(() => logs().some((record) => record.poke === poke)).toBe(true);
+        await expect.poll(() => installation.seen("run", name).some((run) => run.poke === poke)).toBe(true);
       }
       await rest();
     },

@@ -61,13 +61,7 @@ export async function widgetsOn(
     /** One name in each partition. */
     spread: [...byPartition.values()],
     get: (name) => api.get(ref(name)),
-    /** The records with this message from all services so far, oldest first. */
-    logged: (msg, name?) =>
-      installation
-        .services()
-        .flatMap(({ logs }) => logs)
-        .filter((record) => record.msg === msg && (name === undefined || record.key === `${namespace}/${name}`))
-        .sort((a, b) => Number(a.time) - Number(b.time)),
+    timer: (name) => installation.recorded.timer("widget", `${namespace}/${name}`),
     /** Sets these widgets' values, and waits until their children have them. */
     async settle(names, value) {
       await Promise.all(names.map((name) => put(name, { value })));
@@ -76,10 +70,25 @@ export async function widgetsOn(
   };
 }
 
-/** Waits until the workers hold these numbers of partitions, in any order. */
-export function expectShares(workers, shares: number[]) {
-  const held = async () => (await Promise.all(workers.map((one) => one.metric("reckon_owned_partitions")))).sort();
-  return expect.poll(held).toEqual([...shares].sort());
+/**
+ * Waits until the workers hold these numbers of partitions, in any order, by the leases on the bus and by their own
+ * metrics. Each must be a member that could run the controller, so a share of 0 is not that of an absent worker.
+ */
+export function expectShares({ recorded }, workers, shares: number[]) {
+  const held = async () => {
+    const [members, { partitions }] = await Promise.all([recorded.members(), recorded.partitionLeases("widget")]);
+    const counts = workers.map(async (worker) => {
+      const member = members.findLast(({ pid, service }) => pid === worker.pid && service === "reconciler");
+      return {
+        leased: member?.controllers.widget && partitions.filter(({ holder }) => holder === member.id).length,
+        reported: await worker.metric("reckon_owned_partitions", { controller: "widget" }),
+      };
+    });
+    return (await Promise.all(counts)).sort((a, b) => a.leased - b.leased);
+  };
+  return expect
+    .poll(held)
+    .toEqual(shares.toSorted((a, b) => a - b).map((share) => ({ leased: share, reported: share })));
 }
 
 /** Waits until every partition has a checkpoint with no unfinished key, past the last event. Nothing more will run. */
