@@ -1,5 +1,6 @@
 import { fileURLToPath } from "node:url";
 import { defineConfig } from "vitest/config";
+import { LongestFirst } from "./test/support/sequencer.js";
 
 const source = (path) => fileURLToPath(new URL(path, import.meta.url));
 const alias = [
@@ -9,11 +10,19 @@ const alias = [
 
 export default defineConfig({
   test: {
-    maxWorkers: 2,
+    // An integration test spends about a third of its time waiting, so three of them keep two cores busy.
+    maxWorkers: 3,
+    sequence: { sequencer: LongestFirst },
     projects: [
       {
         resolve: { alias },
-        test: { name: "unit", include: ["test/{unit,cases}/**/*.test.ts"], testTimeout: 60_000 },
+        test: {
+          name: "unit",
+          include: ["test/{unit,cases}/**/*.test.ts"],
+          testTimeout: 60_000,
+          // Files share their worker and its modules, which otherwise take longer to load than the tests to run.
+          isolate: false,
+        },
       },
       {
         resolve: { alias },
@@ -21,6 +30,8 @@ export default defineConfig({
           name: "integration",
           include: ["test/integration/**/*.test.ts"],
           globalSetup: ["test/support/global-setup.ts"],
+          // The servers are Go programs. This trades their memory for CPU time.
+          env: { GOGC: "400" },
           testTimeout: 180_000,
           hookTimeout: 180_000,
           expect: { poll: { timeout: 45_000, interval: 50 } },
