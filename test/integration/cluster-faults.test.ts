@@ -54,9 +54,10 @@ test("after a 410 event, only the differences are published: an edit, a delete a
   await widgets.converged(["replaced"], 3);
   await expect.poll(() => widgets.seen("gone", "deleted")[0]).toMatchObject({ reason: "deleted", value: 1 });
   expect((await api.get(widgets.childRef("replaced"))).metadata.ownerReferences).toMatchObject([{ uid: metadata.uid }]);
+  const listedAgain = async () =>
+    Object.entries(await widgets.recorded.lastLists()).filter(([source, position]) => position !== lists[source]);
+  await expect.poll(listedAgain).toHaveLength(2);
   await idle(widgets);
-  for (const [source, position] of Object.entries(await widgets.recorded.lastLists()))
-    expect(position, source).not.toBe(lists[source]);
   expect(watcher.output).toContain("The watch has expired");
   const types = async (name) =>
     (await widgets.recorded.events(name)).flatMap(({ seq, object, type }) =>

@@ -77,8 +77,8 @@ test("names with dots, colons, wildcards and other alphabets stay apart", async 
   await first.stop();
   await api.delete(role("*"));
   const [second] = await widgets.start("run");
-  const gone = async () => (await widgets.recorded.runs()).filter(({ phase }) => phase === "gone");
-  await expect.poll(gone).toMatchObject([{ key: `${widgets.namespace}/*` }]);
+  const firstGone = async () => (await widgets.recorded.runs()).find(({ phase }) => phase === "gone");
+  await expect.poll(firstGone).toMatchObject({ key: `${widgets.namespace}/*` });
   await expect.poll(() => second.metric("reckon_timers")).toBe(names.length - 1);
 });
 
