@@ -143,7 +143,7 @@ describe("shoot-schedule", () => {
 
     const laterMs = await confine("later", 3_600_000);
     await expect.poll(async () => (await timer())?.dueAtMs ?? 0).toBeGreaterThanOrEqual(laterMs);
-    await idle({ recorded });
+    await idle({ recorded }, "shoots");
     await reckon.stop();
     const stored = await timer();
     expect(stored.dueAtMs).toBeLessThan(laterMs + 60_000);

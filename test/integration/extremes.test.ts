@@ -19,7 +19,7 @@ test("objects and writes as large as the API server allows pass through a defaul
   expect(await (await widgets.bus()).events.last(subjects.allChunks)).toBeDefined();
 
   await first.stop();
-  const [second] = await widgets.start("run");
+  await widgets.start("run");
   await stack.kube.api.delete(widgets.childRef("big"));
   await widgets.converged(["big"], 1);
   await widgets.put("too-big", { payload: incompressible(1_100_000) });
