@@ -26,6 +26,9 @@ const clientOnlyInCluster = {
 };
 const noIo = { regex: "^node:(fs|net|https?|child_process|timers)", message: "This library is pure: it does no I/O." };
 
+const FROM_PLATFORM = "Take time and chance from the platform, or as an argument.";
+const fromPlatform = (name) => ({ name, message: FROM_PLATFORM });
+
 const forbid = (files, ...patterns) => ({
   files,
   rules: { "@typescript-eslint/no-restricted-imports": ["error", { patterns: [noTests, ...patterns] }] },
@@ -59,6 +62,30 @@ export default tseslint.config(
       "@typescript-eslint/no-floating-promises": "error",
       "@typescript-eslint/no-misused-promises": "error",
       "@typescript-eslint/switch-exhaustiveness-check": ["error", { considerDefaultExhaustiveForUnions: true }],
+    },
+  },
+  {
+    // What the simulator runs. One use of the real clock or of real chance there would make its runs unrepeatable.
+    files: [
+      "services/{watcher,reconciler,writer}/**",
+      "libs/{core,protocol,bus}/**",
+      "libs/{runtime/membership,cluster/memory}/**",
+    ],
+    ignores: ["libs/bus/nats.ts"],
+    rules: {
+      "no-restricted-globals": [
+        "error",
+        ...["setTimeout", "setInterval", "setImmediate", "performance"].map(fromPlatform),
+      ],
+      "no-restricted-syntax": [
+        "error",
+        ...[
+          "MemberExpression[object.name='Date'][property.name='now']",
+          "NewExpression[callee.name='Date'][arguments.length=0]",
+          "MemberExpression[object.name='Math'][property.name='random']",
+          "ImportDeclaration[source.value=/^node:timers/]",
+        ].map((selector) => ({ selector, message: FROM_PLATFORM })),
+      ],
     },
   },
   forbid(["cli/**"], natsOnlyInBus, clientOnlyInCluster),

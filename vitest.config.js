@@ -26,6 +26,10 @@ export default defineConfig({
       },
       {
         resolve: { alias },
+        test: { name: "simulation", include: ["test/simulation/*.test.ts"], testTimeout: 180_000 },
+      },
+      {
+        resolve: { alias },
         test: {
           name: "integration",
           include: ["test/integration/**/*.test.ts"],

@@ -137,6 +137,7 @@ export class KubeClient implements Cluster {
     );
   }
 
+  // A request through undici or over HTTP/2 costs no less than one through `node:https` with a shared TLS context.
   async #send(call: Call): Promise<IncomingMessage> {
     const { server } = this;
     const { agent, headers: proof } = await this.#credentials.get().catch((cause: unknown) => {

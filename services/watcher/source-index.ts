@@ -30,7 +30,7 @@ export interface SourceIndex {
   readonly suspect: boolean;
 }
 
-/** Substrings would keep the whole message's text alive. */
+/** Copies a text. V8 would keep a whole message in memory for as long as a substring of it is held. */
 export const detached = (text: string): string => Buffer.from(text).toString();
 
 export function loggedFrom(message: RawMessage): Logged & { readonly epoch: number } {

@@ -97,7 +97,7 @@ export class SourcePublisher {
     const listed = seen === "watch" ? undefined : true;
     return this.#onSubject(this.subjectOf(object), async (subject, known) => {
       const same = known?.uid === uid && known.resourceVersion === resourceVersion;
-      // A resumed watch repeats changes. A list is the truth even if its version is lower, as after a restore of etcd.
+      // A resumed watch repeats changes. A list counts even if its version is lower, as after a restore of etcd.
       const outdated = known?.state === "deleted" && known.seq <= (this.#listedAfter ?? 0);
       if (
         seen === "watch"
@@ -152,7 +152,7 @@ export class SourcePublisher {
     });
   }
 
-  /** The caller has seen every publish up to this version succeed. */
+  /** Publishes a marker. Call it only once every publish up to this version has succeeded. */
   mark(stamp: Stamp, listed: boolean, resourceVersion: string): Promise<void> {
     const { events, source, epoch } = this.options;
     const subject = subjects.marker(source.id);
@@ -181,7 +181,8 @@ export class SourcePublisher {
           this.#markerSeq = last?.seq ?? 0;
         }
       }
-      // A later create on such a subject loses its compare-and-set once, and finds the tombstone that way.
+      // Deleted objects are forgotten here, to bound the memory. If one is created again, its publish loses the
+      // compare-and-set once, reads the tombstone from the log, and is tried again.
       for (const gone of this.#deleted) if (!this.#tails.has(gone)) this.#note(gone, undefined);
     });
   }

@@ -52,7 +52,7 @@ export class SourceWatcher {
     private readonly membership: Membership,
     private readonly context: ServiceContext,
     private readonly onPublished: (event: ObjectEvent) => void,
-    /** When each source last ended a generation. It outlasts this watcher, which that ends too. */
+    /** When each source last ended a generation. Ending one replaces this object, so the caller keeps the times. */
     private readonly replacedAtMs: Map<string, number>,
   ) {
     this.#name = describeSource(source);
@@ -211,7 +211,7 @@ export class SourceWatcher {
       this.context.log.info({ source: this.#name }, "The watch has expired. Listing again");
       return { type: "unconfirmed" };
     }
-    // Every other source of the cluster is as wrong, and so is whatever the workers remember of their own writes.
+    // The logs of the cluster's other sources and the workers' overlays describe the old history too, so all start afresh.
     this.replacedAtMs.set(this.source.id, nowMs);
     await endGeneration(bus, generation, this.source.cluster);
     throw new BusError(

@@ -40,6 +40,12 @@ export const GUARDS: readonly Guard[] = [
   guard("resume-from-checkpoint", `${PARTITIONS}/takeover.ts`, "|| !intact)", "|| true)"),
   guard("recorded-overlay", "services/reconciler/live-run.ts", "overlay: this.#overlayRefs,", "overlay: [],"),
   guard(
+    "stall-outside-a-run",
+    "services/reconciler/runner.ts",
+    "const stuck = inController;",
+    "const stuck = started.at(-1);",
+  ),
+  guard(
     "version-of-a-deleted-child",
     "libs/core/view/overlays.ts",
     "observed ? seq : beforeSeq;",

@@ -85,3 +85,47 @@ test("history is kept for its window, and is then compacted to each object's lat
     await sleep(15_000);
     expect([events().length, runsOf("a").length]).toEqual([1, 0]);
   }));
+
+test("services outlast a bus that is silent for far longer than a request may take", () =>
+  play({}, async ({ world, edit, sleep }) => {
+    for (const { instance } of world.replicas) instance.networks.bus.silence(180_000);
+    edit("a");
+    await sleep(179_000);
+    expect(world.replicas.map(({ instance }) => instance.readiness.problems.join())).toEqual(
+      ALL.map(() => expect.stringContaining("Waiting for the bus")),
+    );
+    await sleep(3000);
+    expect(named(world, "ConfigMap")).toHaveLength(1);
+  }));
+
+test("a watcher that cannot reach the cluster lets another try after 10 s", () =>
+  play({}, async ({ world, edit, first, sleep }) => {
+    world.replicas.push({ service: "watcher", instance: world.launch("watcher") });
+    await sleep(500);
+    first("watcher").networks.api.cut(30_000);
+    edit("a");
+    await sleep(7000);
+    expect(named(world, "ConfigMap")).toHaveLength(0);
+    await sleep(5000);
+    expect(named(world, "ConfigMap")).toHaveLength(1);
+  }));
+
+test("to even out the load, long runs are cut short only after 30 s, and to stop, after the drain timeout", () =>
+  play({ runMs: 100_000, concurrency: 64 }, async ({ world, checks, edit, first, sleep, restart }) => {
+    const aborted = () =>
+      checks.bus
+        .all("decisions", "")
+        .flatMap(({ value }) => value.decisions.filter(({ record }) => record?.outcome.type === "aborted"));
+    for (let index = 0; index < 50; index++) edit(`w${index}`);
+    await sleep(2000);
+    world.replicas.push({ service: "reconciler", instance: world.launch("reconciler") });
+    await sleep(29_000);
+    expect(aborted()).toEqual([]);
+    await sleep(3000);
+    expect(aborted()).not.toEqual([]);
+
+    const stoppedAtMs = world.scheduler.nowMs;
+    await first("reconciler").stop();
+    expect(world.scheduler.nowMs - stoppedAtMs).toSatisfy((ms) => ms >= 500 && ms < 1000);
+    restart("reconciler");
+  }));

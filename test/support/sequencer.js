@@ -23,6 +23,7 @@ const FIRST = [
 ];
 
 function rankOf({ project, moduleId }) {
+  if (project.name === "simulation") return FIRST.length;
   if (project.name !== "integration") return FIRST.length + 1;
   const rank = FIRST.indexOf(basename(moduleId, ".test.ts"));
   return rank < 0 ? FIRST.length : rank;

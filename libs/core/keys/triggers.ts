@@ -125,7 +125,10 @@ function consult(plan: Plan, host: TriggerHost, input: Input, raw: WatchEvent, r
   return `owns (its controller owner is no ${plan.primary.kind.kind})`;
 }
 
-/** Passes one event of one source through the controller's predicates and handlers. It never throws. */
+/**
+ * Passes one event of one source through the controller's predicates and handlers. It never throws. An event that the
+ * controller's own write caused is passed like any other: controllers rely on that run, as in controller-runtime.
+ */
 export function route(plan: Plan, host: TriggerHost, sourceId: string, event: WatchEvent): Routing {
   const requests: Request[] = [];
   const filters: string[] = [];

@@ -20,7 +20,8 @@ const HEAP_GROWTH = "--heap-growing-percent";
 /** Runs services in this process, with their probes, until SIGTERM or SIGINT. They stop in the order given. */
 export async function hostServices(services: Readonly<Record<string, Service>>, options: HostOptions): Promise<void> {
   const { log, host, config, busEndpoint, keyring } = options;
-  // Where memory is plentiful, V8 lets a heap grow to four times what is alive before it collects.
+  // Where memory is plentiful, V8 lets a heap grow to four times what is alive before it collects. No other flag is
+  // set: a larger young generation, eager baseline compilation and turning the optimiser off do not raise the rate.
   if (!process.execArgv.some((flag) => flag.startsWith(HEAP_GROWTH))) setFlagsFromString(`${HEAP_GROWTH}=50`);
   const metrics = new Registry();
   // The default resolution of the event loop monitor would wake an idle process a hundred times a second.

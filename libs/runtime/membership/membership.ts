@@ -177,7 +177,8 @@ export class Membership extends EventEmitter<{ beat: []; change: [] }> {
       if (!own) continue;
       if (live.installation.value?.generation !== this.generation)
         throw new BusError("The installation has a new generation.");
-      // Both times are the bus's, and ours is in the same stream after theirs, so neither our clock nor our lag counts.
+      // A member's silence is measured up to our own latest heartbeat. The bus stamped both, and we have read all that
+      // lies between them, so neither this process's clock nor its lag can get a living member evicted.
       for (const [id, { value, atMs }] of live.members) {
         const silentMs = own.atMs - atMs;
         if (value?.state !== "left" && value && silentMs > LEASE_MS) this.spawn(this.#evict(id));

@@ -8,7 +8,7 @@ import { runsIn, type Partition } from "./partition.js";
 
 interface Saved {
   readonly seq: number;
-  /** Its positions, to tell whether another is worth writing. */
+  /** Its positions as text. If they and the keys are unchanged, no new checkpoint is written. */
   readonly summary: string;
   readonly notBeforeMs: number;
 }

@@ -9,7 +9,7 @@ import { publishWithBackpressure } from "../../../libs/runtime/membership/backpr
 import type { Membership } from "../../../libs/runtime/membership/membership.js";
 
 export const SWEEP_EVERY_MS = 5000;
-/** The server walks a consumer's pending messages for each one that is put back, so far-off ones wait their turn. */
+/** The server walks a consumer's pending messages for each one that is put back, so only near ones are put back. */
 const PUT_BACK_WITHIN_MS = 3 * SWEEP_EVERY_MS;
 /** If the bus is this late with a redelivery, the sweep fires the timer. */
 const OVERDUE_MS = 1000;

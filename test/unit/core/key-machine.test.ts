@@ -142,3 +142,10 @@ test("keys run only while the partition is active, and nothing counts once it is
   keys.enter("active");
   expect([keys.phase, stored.size, queue.take()]).toEqual(["closed", 0, undefined]);
 });
+
+test("a run that blocked the process again is not retried for 30 s", () => {
+  const { queue, keys, stored } = machine();
+  keys.enqueue("a", cause, 0);
+  keys.finish(queue.take(), { run: "r", outcome: { type: "aborted", reason: "blocked", message: "spun" } }, 7);
+  expect(stored.get("a")).toMatchObject({ dueAtMs: 30_007, attempt: 1, error: "spun" });
+});
