@@ -3,7 +3,10 @@ import type { Cluster } from "../libs/cluster/cluster.js";
 import type { Service, ServiceContext } from "../libs/runtime/host/service.js";
 import { withServiceFlags, type ServiceFlags } from "./flags.js";
 
-/** The reconciler never gets here, so it loads no code that could reach a cluster. */
+/**
+ * Gives a service a client for each cluster. The client is imported here, so that a process that runs only the
+ * reconciler loads no code that could reach a cluster.
+ */
 async function withClusters(
   service: (context: ServiceContext, clusters: Cluster[]) => Promise<void>,
 ): Promise<Service> {

@@ -22,7 +22,7 @@ function rangeOf({ since, until }: LogFlags, nowMs: number): TimeRange {
 
 /** Opens the file or the installation that the flags name, for as long as `use` takes. */
 export async function withLog(flags: LogFlags, use: (log: OpenLog) => Promise<void>): Promise<void> {
-  // A mistyped time is told without waiting for the bus.
+  // The range is parsed before connecting too, so that a mistyped time is reported without waiting for the bus.
   if (flags.from === undefined) rangeOf(flags, Date.now());
   const history =
     flags.from === undefined

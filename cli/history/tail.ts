@@ -14,7 +14,7 @@ export interface TailFlags extends ViewFlags {
 
 const REMEMBERED_NAMES = 10_000;
 
-/** The object need not exist yet. */
+/** Builds the filter that the arguments ask for. Only the object's kind is looked up, so it need not exist yet. */
 async function filterFor(
   history: History,
   object: string | undefined,

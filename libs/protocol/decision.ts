@@ -73,7 +73,7 @@ export const runRecordSchema = z.object({
   causes: z.array(causeSchema),
   attempt: z.int(),
   seed: z.int(),
-  /** How far each source had been folded when the run began. */
+  /** For each source: the position in EVENTS that the worker's view had reached when the run began. */
   positions: z.record(z.string(), seqSchema),
   /** Responses to this key's earlier writes that the log had not caught up with. */
   overlay: z.array(resultRefSchema),

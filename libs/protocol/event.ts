@@ -9,7 +9,7 @@ const envelope = {
   atMs: z.number(),
   /** Of the watcher's lease on the source. */
   epoch: z.int(),
-  /** The entry before this one on the same subject, or garbage in its place; 0 if there was none. */
+  /** The position of the previous message on the same subject, even if that one is unreadable; 0 if there was none. */
   prev: seqSchema,
 };
 

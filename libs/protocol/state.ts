@@ -25,13 +25,13 @@ export type Installation = z.infer<typeof installationSchema>;
 
 const controllerStateSchema = z.object({
   revision: z.string(),
-  /** Workers only, from here on. */
+  /** The source of the `for` kind. Only workers report this field and those below it, except `writes`. */
   primary: z.string().optional(),
   queued: z.int().optional(),
   running: z.int().optional(),
   sleeping: z.int().optional(),
   failing: z.int().optional(),
-  /** Events in the log that it has not folded yet. */
+  /** Events in the log that the worker has not yet taken into its view. */
   lag: z.int().optional(),
   /** Runs since this member joined. */
   runs: z.int().optional(),
@@ -120,7 +120,7 @@ export const retentionSchema = z.object({
   floor: horizonSchema.optional(),
   /** For each source: how far the removal has got. */
   swept: z.record(z.string(), seqSchema),
-  /** Later candidates, oldest first. */
+  /** The horizons that may become the floor later, oldest first. */
   horizons: z.array(horizonSchema),
 });
 export type Retention = z.infer<typeof retentionSchema>;

@@ -52,7 +52,7 @@ function showStep(step: NextStep): Pick<TestRun, "outcome" | "delayMs" | "error"
   }
 }
 
-/** A reconciler with no bus: it folds changes as they happen, and runs one key at a time when it is told to. */
+/** A reconciler with no bus: it updates its views on each change, and runs one key at a time when it is told to. */
 export class MemoryWorker {
   readonly #timers = new Map<string, Timer>();
   readonly #queue = new RunQueue();
@@ -75,7 +75,9 @@ export class MemoryWorker {
     this.#keys.enter("active");
   }
 
-  /** Without those that only stand for a key that is to run again at once. */
+  /**
+   * The keys' timers. A requeue that is already due is left out, since its key is simply waiting for the next `step`.
+   */
   get timers(): Timer[] {
     const nowMs = this.world.nowMs();
     return [...this.#timers.values()].filter(

@@ -20,7 +20,7 @@ function patched(current: KubeObject, write: Patch): KubeObject | string {
   return afterPatch(current, { ...write, type }) ?? problem;
 }
 
-/** Applies a run's writes to a `ObjectStore` as the writer would: in order, guarded, up to the first failure. */
+/** Applies a run's writes to an `ObjectStore` as the writer would: in order, guarded, up to the first failure. */
 export class MemoryWriter {
   readonly #faults: { readonly fault: WriteFault; left: number }[] = [];
 

@@ -29,7 +29,10 @@ function showRoutings(routings: readonly Routing[]): Triggered {
   return { enqueued, backoffReset, dropped: routings.flatMap(({ dropped }) => dropped) };
 }
 
-/** Runs a controller on the real engine, with a virtual clock and no servers. Bad settings throw at once. */
+/**
+ * Runs a controller with the same core code as a worker, on a virtual clock and with no servers. Bad settings throw at
+ * once.
+ */
 export function testController(controller: Controller, options: TestOptions = {}): ControllerTest {
   const plan = planController(controller, { settings: options.settings });
   let clockMs = new Date(options.now ?? "2025-01-01T00:00:00Z").getTime();
@@ -55,7 +58,7 @@ export function testController(controller: Controller, options: TestOptions = {}
   });
   const writer = new MemoryWriter(cluster, plan);
 
-  // As in production, no trigger sees a partial view: everything is folded first.
+  // As in production, no trigger sees a partial view: all the initial objects are in the views before any fires.
   for (const object of options.objects ?? []) cluster.put(object);
   if (options.resumed) untriggered.length = 0;
   routings = [];

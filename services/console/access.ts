@@ -15,7 +15,7 @@ function isLoopback(host: string): boolean {
   return family === 0 ? host.toLowerCase() === "localhost" : LOOPBACK.check(host, family === 4 ? "ipv4" : "ipv6");
 }
 
-/** The token that listening on `host` goes with. Throws `UsageError`, which never quotes it. */
+/** Checks the console's token, which is required unless `host` is loopback. Throws `UsageError`, never quoting it. */
 export function tokenFor(host: string, setting: string | undefined): string | undefined {
   const token = setting?.trim() || undefined;
   if (token === undefined && !isLoopback(host)) {
@@ -31,7 +31,10 @@ export function tokenFor(host: string, setting: string | undefined): string | un
   return token;
 }
 
-/** A web page can point its own name at loopback, and only this header gives it away. Any port will do, for tunnels. */
+/**
+ * Whether the Host header names loopback. This stops DNS rebinding, where a web page points its own domain at 127.0.0.1
+ * and only that header shows it. Any port is accepted, so that tunnels work.
+ */
 export function namesLoopback(hostHeader: string | undefined): boolean {
   const [, bracketed, plain] = /^(?:\[([^\]]+)\]|([^:]+))(?::\d+)?$/.exec(hostHeader ?? "") ?? [];
   return isLoopback(bracketed ?? plain ?? "");

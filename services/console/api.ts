@@ -45,7 +45,10 @@ function numberIn(query: URLSearchParams, name: string): number | undefined {
 
 const limitIn = (query: URLSearchParams): number => Math.min(numberIn(query, "limit") || 100, MOST_ROWS);
 
-/** A key can have runs and no object, so a name that is complete is not looked for. */
+/**
+ * The object that the query names. A complete name is accepted without looking for the object in the log, since a key
+ * can have runs even though its object never existed.
+ */
 async function objectIn(history: History, query: URLSearchParams): Promise<ObjectRef> {
   const [object, namespace, cluster] = ["object", "n", "cluster"].map((name) => query.get(name) || undefined);
   const asked = { object: object ?? "", namespace, cluster };
@@ -83,7 +86,9 @@ async function primariesOf({ log, pipeline }: Session): Promise<Map<string, Sour
   return new Map(ids.map(([name, primary]) => [name, sources.find(({ id }) => id === primary)]));
 }
 
-/** By position and not by time, since several changes can share a millisecond. */
+/**
+ * The object's YAML at the EVENTS position `seq`, or its latest. A time would not do: changes can share a millisecond.
+ */
 async function manifestOf(history: History, ref: ObjectRef, query: URLSearchParams): Promise<Manifest> {
   const seq = numberIn(query, "seq");
   const found =

@@ -53,7 +53,7 @@ export class ObjectIndex {
   #sources = new Map<string, Source>();
   /** In the order of their last events. */
   #entries = new Map<string, Entry>();
-  /** Sources whose events were passed over. */
+  /** Sources whose events were skipped, because no marker had yet said what kind their objects are. */
   readonly #unlisted = new Set<string>();
   #seq = 0;
   #builtAtMs = -Infinity;

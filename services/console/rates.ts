@@ -25,7 +25,7 @@ export class Rates {
     this.#last = { atMs, eventSeq, counts };
     if (!last || atMs <= last.atMs) return;
     const perSecond = (count: number): number => Math.round((Math.max(0, count) * 10_000) / (atMs - last.atMs)) / 10;
-    // Each member counts from its own start, so one that leaves must not take its past out of the sum.
+    // Growth is taken per member and then summed. A difference of totals would drop whenever a member left.
     const grown = (field: "runs" | "writes"): number =>
       [...counts].reduce((sum, [id, now]) => sum + (now[field] ?? 0) - (last.counts.get(id)?.[field] ?? 0), 0);
     const rate = {

@@ -42,7 +42,7 @@ const HEADERS = {
 
 const PAGES = /^\/(failing|timers|objects(\/[^/]+\/[^/]+)?)?$/;
 
-/** Read once, so that no request names a file. */
+/** Reads all assets at the start, so that a request's path is never used to open a file. */
 function loadAssets(): Map<string, Answer> {
   const folder = new URL("assets/", import.meta.url);
   return new Map(

@@ -12,7 +12,7 @@ import { subjects } from "../../libs/protocol/subjects.js";
 import type { ServiceContext } from "../../libs/runtime/host/service.js";
 import type { Findings } from "./findings.js";
 
-/** How far the shadow has got in DECISIONS. It outlives a connection, so no run is missed or told twice. */
+/** How far the dry run has read in DECISIONS. It is kept across reconnects, so no run is missed or reported twice. */
 export interface Place {
   generation?: string;
   afterSeq?: number;

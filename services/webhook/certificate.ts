@@ -34,8 +34,9 @@ export function certificatesIn(text: string): string[] {
 }
 
 /**
- * A `caBundle` that trusts `wanted`. Other replicas may still serve under what is there, so that stays while it is
- * valid, and a bundle that already has `wanted` is not touched: replicas never undo each other.
+ * A `caBundle` that trusts `wanted`. Other replicas may still serve certificates of the authorities already in it, so
+ * those are kept until they expire. A bundle that already has `wanted` is not changed, so replicas never undo each
+ * other's updates.
  */
 export function bundleWith(wanted: readonly string[], caBundle: string | undefined, nowMs: number): string | undefined {
   const present = certificatesIn(Buffer.from(caBundle ?? "", "base64").toString());

@@ -64,7 +64,7 @@ export class Registrar {
 
   async sync(trust: readonly string[], { mustSee = false } = {}): Promise<void> {
     for (const type of REGISTRATION_TYPES) {
-      // A conflict means that another replica wrote first, probably the same.
+      // A conflict means that another replica wrote first, probably the same content, so one more try is enough.
       await this.#syncOne(type, trust, mustSee).catch((error: unknown) => {
         if (hasStatus(error, 409)) return this.#syncOne(type, trust, mustSee);
         throw error;

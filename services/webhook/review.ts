@@ -64,7 +64,8 @@ export async function answerReview(endpoint: Endpoint, text: string, log: Logger
   const { apiVersion, request } = data;
   const { uid, name, namespace } = request;
   const reviewLog = log.child({ controller: endpoint.plan.name, webhook: endpoint.name, uid, namespace, name });
-  // Somewhat before the API server gives up, so that its client learns why.
+  // The limit is 90% of the API server's timeout, so that our explanation reaches its client in place of a bare
+  // timeout.
   const limitMs = endpoint.timeoutSeconds * 900;
   let timer: NodeJS.Timeout | undefined;
   const verdict = await Promise.race([

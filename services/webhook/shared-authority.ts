@@ -45,7 +45,8 @@ export function sharedAuthority(
       await client.call({ ...call, verb: "update", body: { ...secret, metadata, data } });
       return authority;
     }
-    // RBAC can narrow an apply to one name, and not a POST. Of two managers that race, the second gets a conflict.
+    // The Secret is created by an apply, because RBAC can limit that to one name, and cannot limit a POST. Each replica
+    // applies as a field manager of its own, so if two race, the second gets a conflict.
     const metadata = { ...ref, labels: installationLabels(installation, "webhook"), annotations: FORMAT };
     await client.call({
       ...call,

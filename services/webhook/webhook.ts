@@ -24,7 +24,7 @@ export interface WebhookOptions extends AddressOptions {
 }
 
 const TICK_MS = 1000;
-/** How long a certificate of a new authority waits for a cluster that cannot be told of it. */
+/** The longest that the old certificate stays in use while some cluster does not yet trust the new one's authority. */
 const TRUST_WAIT_MS = 30_000;
 /** A Service keeps sending calls to a Pod for a moment after its SIGTERM. */
 const ENDPOINT_REMOVAL_MS = 5000;
@@ -35,7 +35,7 @@ const inPod = (): boolean => Boolean(process.env.KUBERNETES_SERVICE_HOST);
 function identitySource(options: WebhookOptions, { config, metrics, stopping }: ServiceContext): IdentitySource {
   const { files, secret } = options;
   if (files) {
-    // Bad files end the start. Later they only keep the last good certificate in use.
+    // Bad files at the start are fatal. If they go bad later, the last good certificate stays in use.
     readIdentity(files);
     return async () => readIdentity(files);
   }
@@ -82,7 +82,8 @@ export function webhook(options: WebhookOptions): Service {
     let served: Identity | undefined;
     let latest: { identity: Identity; sinceMs: number } | undefined;
 
-    // Once ready it stays so: leaving the Service over one cluster's outage would fail the others' calls.
+    // The service is ready once any cluster has its registration, and stays so. If one cluster's outage took the Pod
+    // out of its Service, the other clusters' calls would fail too.
     function updateReadiness(): void {
       if (needed.length === 0 || needed.some(({ trusted }) => trusted)) readiness.clear("registration");
       else readiness.pending("registration", needed.find(({ problem }) => problem)?.problem ?? "Registering");

@@ -14,7 +14,10 @@ export class FencedError extends Error {
   override readonly name = "FencedError";
 }
 
-/** The URL decides what is written, except in a create, where the body does. */
+/**
+ * Refuses a create whose body names another object than its target. Other writes need no check, since their URL holds
+ * the target's name.
+ */
 function mismatchOf(write: Write): string | undefined {
   if (write.verb !== "create") return undefined;
   return fieldOf(write.body.metadata, "name") === write.target.name
@@ -37,7 +40,8 @@ class Guards {
     const own = this.#written.get(id);
     if (own)
       return versionOf(write) !== undefined || (write.verb === "apply" && write.absent) ? own : { uid: write.uid };
-    // If an unguarded write went first as it is, its response would vouch for changes that the run never read.
+    // An unguarded first write borrows the guard of a later write to the same object. The later write is guarded by the
+    // version that this one makes, so it would otherwise miss changes by others that the run never read.
     const resourceVersion =
       versionOf(write) ??
       this.writes.map((other) => (targetId(other.target) === id ? versionOf(other) : undefined)).find(Boolean);

@@ -16,7 +16,8 @@ export class ChildWriter {
   ) {}
 
   async write(access: WriteAccess, write: ObjectWrite, guard: Guard): Promise<Written> {
-    // Making the children of a new or edited owner is most of a controller's work, and is spared the owner's read.
+    // The owner is not read again for a new child if only events of the key's own object caused the run, since no
+    // child's event can then have overtaken them. This spares a request in the most common case.
     const isNew = write.verb === "create" || (write.verb === "apply" && write.absent);
     const written = await this.#unlessHeldBack(access, write, guard, !(isNew && this.decision.ownEventsOnly));
     const existing = written.status === "conflict" && written.saw && "object" in written.saw && written.saw;
@@ -25,7 +26,7 @@ export class ChildWriter {
     if (typeof repair === "string") return { ...written, status: "failed", message: repair };
     const { uid, resourceVersion } = existing.object.metadata;
     const repaired = await this.#unlessHeldBack(access, repair, { uid, resourceVersion }, true);
-    // The create has still not happened, and the next run sees why.
+    // The repair only restored the labels, so the create still ends as a conflict. The next run sees the object.
     return write.verb === "create" && repaired.status === "applied" ? { ...written, saw: repaired.saw } : repaired;
   }
 

@@ -57,7 +57,8 @@ export class DecisionTaker {
       },
       () => (this.#silentBeats = 0),
     );
-    // These go out just before the heartbeat, so a fresh membership also means that no delivery has timed out.
+    // The deadlines of our deliveries are extended just before each heartbeat. So while the membership is fresh, none
+    // of them has timed out and gone to another writer.
     membership.on("beat", () => {
       this.#requireFresh();
       for (const delivery of this.#underWay.keys()) this.#consumer.keep(delivery);
@@ -67,7 +68,7 @@ export class DecisionTaker {
     });
   }
 
-  /** A writer that is cut off from the cluster leaves the decisions to those that may not be. */
+  /** While this writer cannot reach the cluster, it hands decisions back, since another writer may be able to. */
   setReachable(reachable: boolean): void {
     if (reachable && !this.#reachable && this.#listener) this.#consumer.pull();
     this.#reachable = reachable;

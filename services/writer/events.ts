@@ -10,7 +10,7 @@ import { timestamp } from "../../libs/sdk/object.js";
 type EventWrite = Extract<Write, { verb: "event" }>;
 
 const ATTEMPTS = 5;
-/** An Event is not worth holding its key's other writes for long. */
+/** A short timeout, because the decision's later writes wait while an Event is recorded. */
 const SILENCE_MS = 5000;
 const HELD_BACK = "Held back: an object gets a burst of 25 Events, then one every 5 minutes.";
 
@@ -29,7 +29,7 @@ function nameOf({ target, uid, type, reason, message }: EventWrite, source: stri
 
 /** Records the Kubernetes Events of one decision. `create` and `patch` are all the rights that it needs. */
 export class EventRecorder {
-  /** By name. The worker's plans know only of earlier decisions. */
+  /** The Events that this decision has stored, by name. The worker's plans know only those of earlier decisions. */
   readonly #stored = new Map<string, StoredEvent>();
 
   constructor(
@@ -38,7 +38,7 @@ export class EventRecorder {
     private readonly source: string,
   ) {}
 
-  /** One request, unless the worker's idea of the stored Event is wrong. */
+  /** Creates the Event or raises its count. That takes one request, unless the plan's `stored` is missing or stale. */
   async record(write: EventWrite, plan: EventPlan | undefined, beforeSend: () => void): Promise<WriteResult> {
     const { times = 1, combined = false } = plan ?? {};
     if (times === 0) return { status: "skipped", message: HELD_BACK };

@@ -14,7 +14,10 @@ function lacks(object: KubeObject, write: Exclude<ObjectWrite, { verb: "delete" 
   return wanted !== null && !isEmpty(wanted) && !contains(stored, wanted);
 }
 
-/** A status is written only through its subresource, and little else is. The server drops the rest with no warning. */
+/**
+ * Warnings for fields that the API server silently dropped: a status that was not sent to its subresource, or other
+ * fields that were.
+ */
 export function ignoredIn(plan: Plan, write: ObjectWrite, { status, saw }: WriteResult): string[] {
   if (write.verb === "delete" || status !== "applied" || !saw || !("object" in saw)) return [];
   const fields = [...new Set(fieldsIn(write.body))];

@@ -93,7 +93,10 @@ function stateInResponse(write: ObjectWrite, guard: Guard, response: unknown): O
   return observedStateOf(write, uid, gone && object.kind !== "Namespace" ? null : foundAs(object));
 }
 
-/** In doubt it is not: the write is then a conflict, and the key runs again. */
+/**
+ * Whether the object shows that an earlier try of this write succeeded. If that is uncertain the answer is false: the
+ * write then counts as a conflict, and the key runs again.
+ */
 function alreadyDone(plan: Plan, write: ObjectWrite, guard: Guard, { object, applied }: Found): boolean {
   const kind = writableKind(plan, write.target);
   if (!kind || (guard.uid !== undefined && guard.uid !== object.metadata.uid)) return false;
@@ -113,7 +116,10 @@ function alreadyDone(plan: Plan, write: ObjectWrite, guard: Guard, { object, app
   }
 }
 
-/** The status alone does not tell a conflict from a fault: a wrong UID is a 422, and a missing namespace a 404. */
+/**
+ * Turns the API server's refusal into a result, reading the object if needed. The HTTP status alone does not tell a
+ * conflict from a failure: a wrong UID is a 422, and a missing namespace a 404.
+ */
 async function explainRefusal(
   access: WriteAccess,
   write: ObjectWrite,
@@ -153,7 +159,8 @@ export async function writeObject(
   guard: Guard,
   redelivered: boolean,
 ): Promise<Written> {
-  // The status subresource of a custom resource ignores a wrong UID, so the UID is checked here and held by a version.
+  // The status subresource of a custom resource ignores a wrong UID. So the object is read first to check its UID, and
+  // the patch is guarded by the resourceVersion that was read.
   const pin =
     write.verb === "patch" &&
     write.subresource !== undefined &&

@@ -15,7 +15,10 @@ const PATCH_TYPES = {
   json: "application/json-patch+json",
 } as const;
 
-/** No stored object has this version, and the server ignores it when the apply creates one. */
+/**
+ * A guard that lets an apply only create. No stored object has this version, so an existing one gives a conflict, and
+ * the server ignores the version when it creates one.
+ */
 const ONLY_IF_ABSENT = "1";
 
 function guarded(body: JsonObject, { uid, resourceVersion }: Guard): JsonObject {

@@ -16,9 +16,9 @@ interface Gathering {
 }
 
 /**
- * Publishes one worker's results. A message costs every hop the same whatever it holds, so results gather until they
- * are as many as the decisions still being applied. A lone result leaves at once; under load, half of the worker's
- * runs keep the API server busy while the other half go round.
+ * Publishes one worker's results in batches, since a message costs about the same whatever it holds. A batch leaves
+ * once it has as many results as there are decisions still being applied, or after `LINGER_MS`. So a lone result leaves
+ * at once, and under load the API server works on one half of the runs while the other half's results go back.
  */
 export class ResultOutbox {
   #awaited = 0;

@@ -1,4 +1,4 @@
-// How one change and one run read, in every command.
+// Formats one change or one run as text. All the history commands share these functions.
 import type { LeftOut } from "../../../libs/inspect/history/history.js";
 import type { Change } from "../../../libs/inspect/history/object-events.js";
 import { describeObject, type ObjectRef } from "../../../libs/inspect/history/object-name.js";

@@ -69,7 +69,9 @@ function linesOf({ field: path, before, after, masked }: FieldChange, detail: De
   ];
 }
 
-/** Bookkeeping says least, so it comes last and is the first to be left out. */
+/**
+ * 1 for a bookkeeping field, such as a timestamp or a UID, else 0. Those sort last, so a short list omits them first.
+ */
 const rank = (field: string): number =>
   Number(/^metadata\.ownerReferences|(Time|Timestamp|Generation|\.uid)$/.test(field));
 
@@ -102,7 +104,8 @@ export function fieldLines(fields: readonly FieldChange[], detail: Detail): Line
   const all = detail.full
     ? fields.map((one): [string, Line[]] => [one.field, linesOf(one, detail)])
     : wholeItems(fields, detail);
-  // The mark that `ctx.apply` leaves moves with the fields that are shown anyway.
+  // The digest annotation of `ctx.apply` changes whenever the applied fields do, so by default it is shown only if
+  // nothing else changed.
   const shown = all.filter(([field]) => detail.full || all.length === 1 || !field.includes(APPLIED_ANNOTATION));
   const items = shown.sort(([a], [b]) => rank(a) - rank(b)).map(([, lines]) => lines);
   return firstOf(items, MOST_FIELDS, "field", detail);

@@ -105,7 +105,7 @@ export function checkDefinition(value: unknown): ControllerDefinition {
   return value as unknown as ControllerDefinition;
 }
 
-/** Apart from the rest, because `for` may be a function of the settings. */
+/** Checks `for`. It may be a function of the settings, so `checkDefinition`, which has no settings, cannot check it. */
 export function checkFor(value: unknown): void {
   check(forSchema, value, ["for"]);
 }

@@ -22,7 +22,7 @@ export interface Problem {
   readonly message: string;
 }
 
-/** One problem for each field at fault. An unknown key is told the keys that would do. */
+/** One problem for each field at fault. The message for an unknown key lists the valid keys. */
 export function problemsIn(error: z.ZodError, schema: z.ZodType): Problem[] {
   return error.issues.flatMap((issue) => {
     if (issue.code === "invalid_key") return [{ path: issue.path, message: issue.issues[0]?.message ?? issue.message }];

@@ -31,7 +31,10 @@ function isPortable(pattern: string): boolean {
   return !/\\|\(\?(?!:)|\[\^?\]|\[:/.test(bare) && repeats <= 1000;
 }
 
-/** zod does not tell a constant from a function, so a default that varies or looks like the time is left to zod. */
+/**
+ * Whether a default is a constant, and so can go into the CRD. zod does not say whether it was given as a function, so
+ * it is sampled: one that varies or looks like a time is not constant.
+ */
 function isConstant(sample: () => unknown): boolean {
   const first = sample();
   if (/\d{4}-\d\d-\d\d|\b\d{10}(\d{3})?\b/.test(JSON.stringify(first) ?? "")) return false;
@@ -61,7 +64,7 @@ function loosen(zodSchema: z.core.$ZodTypes, node: Schema): void {
 
 /** One schema that admits whatever any of the given structural ones does. */
 function either(all: readonly Schema[]): Schema {
-  // The API server holds a null against an enum, even one that lists it.
+  // The API server refuses null for a field with an enum, even if the enum lists null, so a nullable field gets none.
   const nullable = all.some((one) => one.nullable) ? { nullable: true, enum: undefined } : {};
   const options = all.filter(({ type }) => type !== "null");
   const [first] = options;

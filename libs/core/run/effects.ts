@@ -10,7 +10,8 @@ export type EffectSource = (name: string) => EffectRecord;
 
 type Ending = NonNullable<EffectRecord["ended"]>;
 
-// Tells calls made inside an effect from calls made beside it. Node pays for this only once an effect has run.
+// Tracks which effect a `ctx` call is made inside of, if any, even while other code of the run goes on concurrently.
+// Node's cost of tracking async context begins only when the first effect runs.
 const scope = new AsyncLocalStorage<{ readonly owner: Effects; readonly record: EffectRecord }>();
 
 /** Runs a run's effects and records them. */
@@ -71,7 +72,10 @@ function named(error: unknown): { name: string; message: string } {
   };
 }
 
-/** A live run gets the same copy that a replay would, so that the two cannot behave differently. */
+/**
+ * Returns or throws an effect's result, rebuilt from its record. A live run gets this copy too, and not the original,
+ * so that it cannot behave differently from its replay.
+ */
 function outcomeOf(ending: Ending, thrown?: unknown): unknown {
   if (ending.type === "returned") return structuredClone(ending.value);
   const cause = ending.causes?.reduceRight<Error | undefined>(

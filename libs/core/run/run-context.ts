@@ -18,7 +18,7 @@ import { Effects, type EffectSource } from "./effects.js";
 import { Outbox } from "./outbox.js";
 import { seededRandom } from "./random.js";
 
-/** The world of one run. A worker, a replay and the test kit each supply their own. */
+/** Everything that one run takes from outside. A worker, a replay and the test kit each supply their own. */
 export interface RunHost {
   readonly key: string;
   readonly attempt: number;
@@ -37,7 +37,7 @@ export interface RunHost {
   flush(writes: Write[]): Promise<Result>;
   /** If given, no effect is executed. */
   readonly recordedEffect?: EffectSource;
-  /** Lasts from run to run. A replay has `recordedNeedless` in its place. */
+  /** Remembers across runs which writes proved needless. A replay passes `recordedNeedless` instead. */
   readonly receipts?: ReceiptStore;
   readonly recordedNeedless?: readonly string[];
   /** Default: those of this release. */

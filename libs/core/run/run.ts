@@ -63,7 +63,7 @@ export class Run {
     return this.#resolve === undefined;
   }
 
-  /** It has ended, and has nothing for a writer. */
+  /** Whether the run has ended with no unsent write and without ever calling `ctx.flush()`. */
   get endedQuietly(): boolean {
     return this.#quiet;
   }

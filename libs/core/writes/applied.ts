@@ -24,7 +24,10 @@ export interface Applier {
   readonly applied?: Applied;
 }
 
-/** Controllers that apply to one object would overwrite each other's digest for ever, so a later one takes its own name. */
+/**
+ * The name of the annotation for this controller's digest. Two controllers that shared one would overwrite each other's
+ * digest for ever, so one that finds the plain name taken appends a hash of its own name.
+ */
 function annotationFor({ controller, object, applied = {} }: Applier): string {
   const stored = Object.entries(object?.metadata.annotations ?? {}).filter(isDigest);
   const taken = Object.entries(applied).some(
@@ -117,7 +120,10 @@ function everyLeaf(field: Field, test: (leaf: Field) => boolean): boolean {
   );
 }
 
-/** No entry lists what names the object, nor a status that only its subresource can write. */
+/**
+ * The draft as the root `Field`, without what a `managedFields` entry never lists: the object's type, name and
+ * namespace, and a status that only its subresource can write.
+ */
 function rootOf(kind: Kind, body: Body, stored: KubeObject, { fields }: AppliedFields): Field {
   const { apiVersion, kind: type, metadata, status, ...rest } = body;
   const { name, namespace, ...owned } = metadata;
@@ -139,7 +145,8 @@ export function isApplied(kind: Kind, body: Body, object: KubeObject, entry: App
     if (fields === undefined) return Array.isArray(draft) && draft.length === 0 && (omitted || isEmpty(stored));
     if (stored === undefined || jsonEqual(draft, stored)) return stored !== undefined || omitted;
     if (typeof draft !== "object") return trustsRewrites || (!isSecret(kind) && quantitiesEqual(draft, stored));
-    // In a custom resource, a map from which all our fields were taken looks like an atomic one that is still ours.
+    // In a custom resource, the entry looks the same for an atomic map that is still ours as for a map from which
+    // others took all our fields. So there the stored value must also contain the draft's.
     return trustsRewrites && (isBuiltIn(kind) || draft === null || contains(stored, draft));
   });
 }

@@ -8,7 +8,7 @@ export interface FieldRule {
   readonly atomic?: boolean;
   /** For a keyed list: the fields that identify an item in an apply, each with its default. */
   readonly keys?: Readonly<Record<string, unknown>>;
-  /** The list's items are values that each stand once. */
+  /** The list is a set: its items are plain values, and none occurs twice. */
   readonly set?: boolean;
   /** In a strategic merge patch: the field that this list is merged by, or "" for a list that is merged by value. */
   readonly mergeKey?: string;
@@ -84,7 +84,7 @@ export function omitsEmpty(type: Type, path: readonly string[], value: unknown):
   return (isBuiltIn(type) || path[0] === "metadata") && (Array.isArray(value) || isFreeMap);
 }
 
-/** They also hold for the metadata of any other kind. */
+/** The merge rules for a built-in kind's fields. The rules for `metadata` also hold for custom kinds. */
 export function builtInRules({ kind }: Type): FieldRules {
   return (path) => BY_PATH.get(`${kind} ${path.join(".")}`) ?? BY_NAME.get(path.at(-1) ?? "") ?? {};
 }

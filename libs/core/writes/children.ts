@@ -1,4 +1,5 @@
-// Who may have which child. A run asks this of its view, and the writer asks it again of the API server.
+// The rules for when an owner may be given a child. A run checks them against its view, and the writer checks them
+// again against the API server.
 import { appliedBy, type Applied } from "../../protocol/applied.js";
 import { keyOf } from "../../protocol/key.js";
 import type { Write } from "../../protocol/write.js";
@@ -35,7 +36,10 @@ export function whyNoChild(owner: KubeObject, existing: KubeObject | undefined):
   return existing && !referenceIn(existing, uid) ? `${name} is being deleted, and adopts nothing` : undefined;
 }
 
-/** Two controllers that both claim a child would overwrite each other for ever. */
+/**
+ * Why the draft may not be applied, if the stored child is controlled by another owner than the draft names. The two
+ * owners' runs would otherwise overwrite each other for ever.
+ */
 export function whyTaken(child: KubeObject, draft: object): string | undefined {
   const [current, wanted] = [controllerOf(child), controllerOf(draft as KubeObject)];
   if (!current || !wanted) return undefined;
@@ -45,9 +49,10 @@ export function whyTaken(child: KubeObject, draft: object): string | undefined {
 }
 
 /**
- * For a write that was to make a child, and met an object that no input's selector shows, as when a label was removed:
- * no later run would see it either. If the object is this controller's, an apply is made all the same, and after a
- * create it gets its labels back. Gives that write, why there is none, or `undefined` if the object is not hidden.
+ * Handles a write that was to make a child, but found an existing object that no input's selector matches, for example
+ * because a label was removed. No later run would see that object either. If it is this controller's, the result is a
+ * repair: the same apply on the existing object or, for a create, a patch that restores the labels. Otherwise it is the
+ * reason why there is no repair, or `undefined` if the object is not hidden.
  */
 export function repairOfHidden(
   plan: Plan,

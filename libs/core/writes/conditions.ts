@@ -18,8 +18,9 @@ const RULES = [
 ] as const;
 
 /**
- * A condition that the standard schema accepts. One that it refused would leave the previous one standing. The
- * built-in kinds have conditions of their own, most of which take any reason.
+ * Checks a condition against the standard schema, and shortens its message to fit. If the API server refused the write,
+ * the object would keep showing its previous condition. Built-in kinds are not checked, since they have their own
+ * condition types, most of which take any reason.
  */
 export function storableCondition(kind: Kind, condition: Condition): Condition {
   for (const { field, longest, pattern, example } of isBuiltIn(kind) ? [] : RULES) {

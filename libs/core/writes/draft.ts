@@ -30,7 +30,10 @@ function referenceTo(owner: KubeObject, child: Target): OwnerReference {
   return { apiVersion: owner.apiVersion, kind: owner.kind, name, uid, controller: true, blockOwnerDeletion: true };
 }
 
-/** The server never returns `stringData`, so an edit of `data` would not take it out of our `managedFields` entry. */
+/**
+ * Moves a Secret's `stringData` into `data`. If we applied `stringData`, which the server never returns, someone else's
+ * edit of `data` would leave our `managedFields` entry as it was, and go unnoticed.
+ */
 function withEncodedData({ stringData, ...body }: Body): Body {
   if (!isJsonObject(stringData)) return body;
   const encoded = Object.entries(stringData).map(([name, text]) => [

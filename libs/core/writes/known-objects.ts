@@ -28,7 +28,10 @@ export class KnownObjects {
   readonly #unsent = new Map<string, Known>();
   /** Flushed objects, with the versions that this run's own writes replaced. */
   readonly #stored = new Map<string, { object: KubeObject; replaces: Set<string> }>();
-  /** The version that each unguarded write was based on. It moves the version too, and later writes must follow. */
+  /**
+   * The resourceVersion that each write was based on. An unguarded write does not carry one, yet it replaces that
+   * version too, and the run's later writes must be guarded by the new one.
+   */
   readonly #bases = new WeakMap<Write, string>();
 
   constructor(
@@ -93,7 +96,8 @@ export class KnownObjects {
       if (status !== "applied" || !saw || !("object" in saw)) continue;
       const guard = "resourceVersion" in write ? write.resourceVersion : undefined;
       const earlier = this.#stored.get(id)?.replaces;
-      // A guard that this run did not make means that someone else wrote in between: older reads are stale for good.
+      // If the guard is not among the versions that this run's writes replaced or made, someone else wrote in between.
+      // The earlier versions are then dropped, so that a write based on one of them conflicts.
       const replaces = earlier && (guard === undefined || earlier.has(guard)) ? earlier : new Set<string>();
       const base = guard ?? this.#bases.get(write);
       if (base !== undefined) replaces.add(base);
@@ -101,7 +105,10 @@ export class KnownObjects {
     }
   }
 
-  /** A write made while an earlier flush was under way is still guarded by the version that the flush replaced. */
+  /**
+   * Moves a write's guard to the version that this run's own flush made. A write that was made while that flush was
+   * under way still has the version before it, and would conflict.
+   */
   rebased(write: Write): Write {
     const stored = this.#stored.get(targetId(write.target));
     return stored && "resourceVersion" in write && write.resourceVersion && stored.replaces.has(write.resourceVersion)

@@ -23,8 +23,9 @@ export class OwnerRules {
   constructor(private readonly options: OwnerRulesOptions) {}
 
   /**
-   * Holds back a write of `reconcile` that gives a child to an owner that takes none. One that is let through names the
-   * owner, for the writer to read afresh: a child's event can overtake its owner's, so the view is not enough.
+   * Gives `undefined` for a write of `reconcile` that would give a child to an owner whose deletion forbids it (see
+   * `whyNoChild`). A write that passes gets an `owner` field, so that the writer can check the current owner again: the
+   * view may show a child's change before it shows the owner's deletion.
    */
   admit<W extends Change>(write: W, given: KubeObject | undefined, existing: KubeObject | undefined): W | undefined {
     const { plan, rules, log, run } = this.options;
@@ -33,7 +34,8 @@ export class OwnerRules {
     const { uid } = owner.metadata;
     const isJsonPatch = write.verb === "patch" && write.type === "json";
     if (!referenceIn(isJsonPatch && existing ? afterPatch(existing, write) : write.body, uid)) return write;
-    // Orphaning changes the child, so a guarded write cannot put the reference back unnoticed.
+    // If the child already has the reference, a guarded write needs no check: orphaning would change the child's
+    // version, and the write would conflict. A JSON patch that only keeps the reference cannot restore it either.
     const cannotAdopt = isJsonPatch || (write.verb !== "create" && write.resourceVersion !== undefined);
     if (cannotAdopt && referenceIn(existing, uid)) return write;
 
@@ -44,8 +46,9 @@ export class OwnerRules {
   }
 
   /**
-   * A child that is given during a foreground deletion, as by `cleanup`, does not block it. The garbage collector
-   * deletes such a child until the deletion is over, so making it again could otherwise go on for ever.
+   * Clears `blockOwnerDeletion` on a child that is made while its owner is deleted in the foreground, for example by
+   * `cleanup`. Otherwise the garbage collector would delete the child and wait for it, the controller would make it
+   * again, and the owner's deletion might never end.
    */
   unblocking(draft: Body, given: KubeObject | undefined, existing: KubeObject | undefined): Body {
     const owner = given ?? this.options.run.own;

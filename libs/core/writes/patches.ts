@@ -61,7 +61,7 @@ export function predictPatch(kind: Kind, known: KubeObject, patch: Patch): KubeO
   return !kind.statusSubresource || jsonEqual(after.status, fieldOf(known, "status")) ? after : undefined;
 }
 
-/** Built-in kinds store no empty labels, annotations, finalizers or owners, and neither does any metadata. */
+/** Whether two objects are equal. An empty list or map in `metadata` counts as absent, since the server stores none. */
 export function sameObject(a: KubeObject, b: KubeObject): boolean {
   const tidy = (object: KubeObject): unknown => ({
     ...object,

@@ -11,7 +11,7 @@ function allows(grant: Grant, write: Exclude<Write, { verb: "event" }>): boolean
   return grant.verbs.includes(write.verb);
 }
 
-/** Why the controller may not make this write; `undefined` if it may. The engine and the writer both ask. */
+/** Why the controller may not make this write; `undefined` if it may. Both the run and the writer check this. */
 export function refusalOf(plan: Plan, write: Write): string | undefined {
   if (write.verb === "event") {
     return plan.eventSource === undefined

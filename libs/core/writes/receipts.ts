@@ -15,7 +15,10 @@ type Change = Extract<Write, { verb: "apply" | "patch" }>;
 
 const MOST_RECEIPTS = 100_000;
 
-/** One controller's receipts on one worker. One that is lost costs a request, so the least recently used are dropped. */
+/**
+ * One controller's receipts on one worker. The least recently used are dropped, since a missing receipt only means that
+ * a needless write is sent again.
+ */
 export class ReceiptStore {
   #recent = new Set<string>();
   #older = new Set<string>();
@@ -58,7 +61,10 @@ function stateFor({ body }: Change, object: KubeObject): unknown {
   ];
 }
 
-/** An apply also depends on who owns what. Where that is not known, only the very same version counts. */
+/**
+ * A digest of the write and of the state that its effect depends on. For an apply that includes our `managedFields`
+ * entry; without the entry, the receipt holds only for this exact resourceVersion.
+ */
 function receiptFor(write: Change, object: KubeObject, entry: AppliedFields | undefined): string {
   if (write.verb === "patch") return digestOf([write.type, write.subresource, write.body, stateFor(write, object)]);
   const { uid, resourceVersion } = object.metadata;
@@ -66,8 +72,9 @@ function receiptFor(write: Change, object: KubeObject, entry: AppliedFields | un
 }
 
 /**
- * A new version may differ only in who owns what. Some built-in kinds also raise their generation whenever they are
- * sent an empty list, which they do not store. In other kinds a new generation can be all that shows of a command.
+ * Whether a write left the object's content alone. The resourceVersion is ignored, since a change of field ownership
+ * alone raises it. So is the generation of a built-in kind, which some raise whenever they are sent an empty list. In
+ * other kinds, a new generation can be the only sign that the server acted on the write.
  */
 function isUnchanged(before: KubeObject, after: KubeObject): boolean {
   const { resourceVersion, generation } = before.metadata;
@@ -129,8 +136,8 @@ export class Receipts {
         store.add(receiptFor(write, object, undefined));
         if (entry) store.add(receiptFor(write, object, entry));
       } else if (write.verb === "patch") {
-        // A patch can be a command that the server carries out and does not store, so it must be seen to do nothing.
-        // A merge into the status is none, and does nothing the second time.
+        // The server may act on a patch without storing it, so a patch earns a receipt only if it left the object
+        // unchanged. A merge into the status is the exception: it is only stored, so repeating it changes nothing.
         const settled = write.subresource === "status" && write.type !== "json";
         if (settled || (before && isUnchanged(before, object))) store.add(receiptFor(write, object, undefined));
       }

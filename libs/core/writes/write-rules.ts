@@ -17,7 +17,7 @@ export interface WriteRules {
   withDigest(kind: Kind, draft: Body, applier: Applier): Body;
   isApplied(kind: Kind, body: Body, object: KubeObject, entry: AppliedFields | undefined): boolean;
   predictPatch(kind: Kind, known: KubeObject, patch: Patch): KubeObject | undefined;
-  /** Whether a stored condition stands for the given one, although the two differ. */
+  /** Whether the stored condition is close enough to the given one that `setCondition` leaves it as it is. */
   standsFor?(stored: StoredCondition | undefined, condition: Condition): boolean;
 }
 

@@ -67,7 +67,7 @@ export class WriteBuilder {
       if (!force && !known.hasUnsent(targetId(target)) && rules.isApplied(kind, body, object, entry)) return;
     }
     const before = object && known.of(object);
-    // Only an input that would show the object can vouch that there is none.
+    // Not finding the object proves that it is absent only if some input's namespace and selector would match it.
     const absent = !object && guard && seenBy.some((input) => inScope(input, body as unknown as KubeObject));
     const write = { ...bare, body, ...(object && before && guardOf(object, before, guard)), ...(absent && { absent }) };
     const admitted = force ? write : this.#owners.admit(write, owner, object);

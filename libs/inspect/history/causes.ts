@@ -25,7 +25,10 @@ export interface Chain {
 
 const MOST_LINKS = 24;
 
-/** A change says more than a timer that happened to fall due with it; of several, the latest is what the run saw. */
+/**
+ * Picks the cause of a run that the chain follows: the latest change to the story's object that no run made, else the
+ * latest event of any object, else the first cause, such as a timer.
+ */
 function mainCause(causes: readonly Cause[], story: Story): Cause | undefined {
   const events = causes.filter((cause) => cause.type === "event");
   const outside = events.findLast(

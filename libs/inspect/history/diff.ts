@@ -48,7 +48,7 @@ export function diffValues(before: unknown, after: unknown, hides?: Hides, path:
   ];
 }
 
-/** An apply's digest moves with whatever else it changes, so that is shown only if it stands alone. */
+/** Leaves out a change of the apply digest, which accompanies any other applied change, unless it is the only one. */
 export function withoutDigest(changes: FieldChange[]): FieldChange[] {
   const others = changes.filter(({ field, before, after }) => !(field.includes(APPLIED_ANNOTATION) && before && after));
   return others.length > 0 ? others : changes;

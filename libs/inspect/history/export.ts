@@ -72,7 +72,10 @@ function laterOf(a: Horizon, b: Horizon | undefined): Horizon {
   };
 }
 
-/** Decisions come first and STATE last, so the file has all that they refer to, and knows what was removed meanwhile. */
+/**
+ * The messages to export. DECISIONS is read first, so that every event and result that a decision refers to is stored
+ * by the time its stream is read. STATE is read last, so that the file records what compaction removed meanwhile.
+ */
 async function* selection(history: History, range: TimeRange): AsyncGenerator<[StreamName, readonly RawMessage[]]> {
   const { log } = history;
   const { sinceMs, untilMs = Infinity } = range;

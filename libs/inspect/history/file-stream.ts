@@ -65,7 +65,7 @@ export class FileStream implements RecordedStream {
     return undefined;
   }
 
-  /** An export joins the pieces of a large message. */
+  /** A message in a file is always whole, because the export joined the chunks of large ones. */
   frameOf({ data }: RawMessage): Promise<Buffer> {
     return Promise.resolve(data);
   }

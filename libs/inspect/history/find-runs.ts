@@ -21,7 +21,10 @@ export interface RunSearch extends TimeRange {
 const OPENING_BRACE = 0x7b;
 const CLOCK_SKEW_MS = 60_000;
 
-/** DECISIONS has no index by object. Looking for text first spares parsing nearly all of it. */
+/**
+ * A cheap test of whether a raw message may mention one of these texts or event positions. DECISIONS has no index by
+ * object, and this spares parsing nearly all of it.
+ */
 function mentioning(texts: Iterable<string>, events?: ReadonlySet<number>): (message: RawMessage) => boolean {
   const needles = [...new Set(texts)].map((text) => Buffer.from(JSON.stringify(text).slice(1)));
   return ({ data }) => {

@@ -50,7 +50,10 @@ export function changeOf(event: Decoded<ObjectEvent>, old: KubeObject | undefine
   };
 }
 
-/** Entering or leaving one source's selector is an update to another source, which says more. */
+/**
+ * Which report to keep when several sources saw one change; the highest wins. An object that enters or leaves a
+ * selector is a create or a delete to that source, but an update, with a diff, to a wider one.
+ */
 const DETAIL = { update: 2, create: 1, unselected: 0, delete: 0 };
 
 export interface ChangeOptions {
@@ -75,7 +78,8 @@ export async function changesOf(
       const change = changeOf(event, old, field);
       const { object, type } = event.value;
       hasField ||= change.fields.length > 0 || (!old && diffObjects(undefined, object, field).length > 0);
-      // A deletion that a list found has the version of the change before it.
+      // A deletion that a list found carries the resourceVersion of the change before it. `ends` keeps the two from
+      // being merged into one change.
       const ends =
         change.type === "delete" || (type === "delete" && old?.metadata.resourceVersion === change.resourceVersion);
       const id = `${change.uid} ${change.resourceVersion} ${ends}`;

@@ -45,7 +45,7 @@ export function refIn({ cluster, apiVersion, kind }: Source, key: Pick<ObjectRef
   return { cluster, apiVersion, kind, namespace: key.namespace, name: key.name };
 }
 
-/** One resource can be watched in several versions. */
+/** Compares group and kind but not version, since one resource can be watched in several API versions. */
 export function sameResource(a: Pick<Source, "apiVersion" | "kind">, b: Pick<Source, "apiVersion" | "kind">): boolean {
   return a.kind === b.kind && groupOf(a.apiVersion) === groupOf(b.apiVersion);
 }
@@ -107,7 +107,7 @@ export async function findObject(history: History, query: ObjectQuery): Promise<
       const filter = exact ? subjects.event(source.id, keyOf(key)) : `${source.id}.*.*.${token(name)}`;
       for await (const batch of history.log.events.scan({ filter, from: "last-per-subject", headersOnly: true })) {
         for (const { subject } of batch) {
-          // A namespace's name is its own subject token.
+          // A namespace's name has no character that needs escaping, so the subject's token is the name itself.
           const ref = refIn(source, exact ? key : { name, namespace: subject.split(".")[2] });
           found.set(`${ref.cluster} ${ref.namespace}`, ref);
         }

@@ -1,4 +1,4 @@
-// Finds the two ways in which controllers keep an object from coming to rest.
+// Finds the two patterns that keep an object changing for ever: fights between writers, and a controller's own loops.
 import { jsonEqual } from "../../sdk/merge-patch.js";
 import type { FieldChange } from "./diff.js";
 import type { RunSummary } from "./run-summary.js";
@@ -22,7 +22,9 @@ export interface Loop {
   readonly lastAtMs: number;
 }
 
-/** An edit and its repair are one reversal; three mean that both sides came back for more. */
+/**
+ * An edit that a controller puts back is one reversal, which is normal. Three mean that each side wrote at least twice.
+ */
 const FEWEST_REVERSALS = 3;
 const FEWEST_LOOP_RUNS = 5;
 
@@ -37,7 +39,8 @@ export function findFights(changes: readonly ExplainedChange[]): Fight[] {
       const previous = latest.get(field);
       latest.set(field, { change, edit });
       if (!previous || authorOf(previous.change) === authorOf(change) || !(change.by ?? previous.change.by)) continue;
-      // Masked values all look alike, so for them taking turns has to do.
+      // A reversal restores the value from before the previous edit. Masked values all compare equal, so for those any
+      // two edits by different authors count as one.
       if (!jsonEqual(previous.edit.before, edit.after)) continue;
       const sides = [previous, { change, edit }].map((side) => ({
         name: authorOf(side.change),

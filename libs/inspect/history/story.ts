@@ -96,7 +96,8 @@ export async function storyOf(
   const explain = (change: Change): ExplainedChange => {
     const { uid, resourceVersion, type, seqs, atMs } = change;
     const author = authors.get(`${uid} ${type === "delete" ? "gone" : resourceVersion}`);
-    // A write that changes nothing is answered with someone else's version, which its run has often read already.
+    // A write that changes nothing is answered with the existing version, so its run can look like that version's
+    // author. A run that had already read the version as its own object cannot have made it.
     const sawIt = author?.run.record?.reads.slice(0, 1).some(({ found }) => seqs.includes(found));
     const made = author && author.atMs <= atMs + STAMP_SKEW_MS && !(sawIt && type !== "delete");
     const reactions = seqs.flatMap((seq) => caused.get(seq) ?? []);
@@ -105,7 +106,8 @@ export async function storyOf(
       ...change,
       by: made && !reactions.includes(author.run) ? refOf(author.run) : undefined,
       caused: [...new Set(reactions)].map(refOf),
-      // Every worker notes the events of a source that all of them fold.
+      // Every worker reads all of a source other than the `for` kind's, and each records the same note, so repeats are
+      // dropped.
       notes: [
         ...new Map(
           filters.map(({ controller, verdict, detail }) => [controller + detail, { controller, verdict, detail }]),

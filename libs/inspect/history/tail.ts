@@ -17,19 +17,19 @@ import { summarizeRun, type RunSummary } from "./run-summary.js";
 
 export type TailEntry =
   | { readonly type: "change"; readonly atMs: number; readonly object: ObjectRef; readonly change: Change }
-  /** Told once its last writes have their result. */
+  /** A run is reported once its last writes have their result. */
   | { readonly type: "run"; readonly atMs: number; readonly run: RunSummary };
 
 export interface TailOptions extends TimeRange {
   readonly signal?: AbortSignal;
-  /** Called once what was stored has been told, and nothing that arrives can be missed. */
+  /** Called once all stored entries have been reported. No message that arrives from then on can be missed. */
   readonly onFollowing?: () => void;
 }
 
 const TAILED = ["events", "decisions", "results"] as const;
 type Tailed = (typeof TAILED)[number];
 const REMEMBERED = 10_000;
-/** A run is told without its result once the log has gone on this long, as it does while no writer is up. */
+/** How long a run waits for its result before it is reported without one, as happens while no writer is up. */
 const RESULT_WAIT_MS = 5000;
 
 function remember<K, V>(map: Map<K, V>, key: K, value: V): void {
@@ -103,7 +103,7 @@ class Narrator {
   readonly #results = new Map<string, Result>();
   /** Ended, and waiting for a result since the time given. */
   readonly #ended = new Map<RecordedRun, number>();
-  /** By object: the changes that came while a run that writes to it was waiting. They are told after that run. */
+  /** By object: the changes that came while a run that writes to it awaited its result. They are reported after it. */
   readonly #held = new Map<string, { run: RecordedRun; changes: TailEntry[] }>();
 
   constructor(

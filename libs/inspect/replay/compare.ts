@@ -93,7 +93,8 @@ export function judge(rerun: Rerun, report: RunReport): Verdict {
   if (unanswered !== undefined) {
     const sofar = before.slice(0, flushed.length);
     if (!diverged || jsonEqual(sofar, flushed)) return { type: "unanswerable", reason: unanswered };
-    // What the old code wrote after this point, the new code might have written too.
+    // The replay stopped at this flush, so only the writes up to it are compared: the new code might have gone on to
+    // make the same later writes as the old.
     const writes = diffWrites(sofar, flushed, sealed);
     return { type: "different", writes, partial: true };
   }

@@ -63,7 +63,7 @@ export class EventReplay {
       const source = ownerOf(message);
       if (!this.#sources.has(source)) continue;
       const entry = (await this.history.decode("events", message, logEntrySchema))?.value;
-      // No verdict on a partial view: a source with an event that cannot be decrypted drives nothing further.
+      // An event that cannot be decrypted ends the replay, since every later run would see an incomplete view.
       const locked = entry
         ? undefined
         : this.history.leftOut.find(({ name, why }) => name === source && why === "encrypted");

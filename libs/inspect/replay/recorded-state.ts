@@ -27,7 +27,9 @@ export class RecordedState {
 
   constructor(private readonly history: History) {}
 
-  /** Folds what the run could read. A source that the log cannot show as it was then gets no binding. */
+  /**
+   * Loads each input's history as far as the run read. A source whose state at that time is unknown gets no binding.
+   */
   async bind(plan: Plan, run: RecordedRun, record: RunRecord): Promise<Map<string, Binding>> {
     const bindings = new Map<string, Binding>();
     for (const input of plan.inputs) {
@@ -47,7 +49,10 @@ export class RecordedState {
     return bindings;
   }
 
-  /** A source's history that compaction has overtaken may have missed a delete, so it is given up and made anew. */
+  /**
+   * Takes in a new start of history. If compaction removed events that a `SourceHistory` had not read yet, it may have
+   * missed a delete, so it is discarded, and built again when it is next needed.
+   */
   async followFloor(floor: Horizon | undefined): Promise<void> {
     for (const [id, sourceHistory] of this.#histories) {
       const seq = floor?.events[id] ?? 0;
@@ -69,7 +74,10 @@ export class RecordedState {
     for (const sourceHistory of this.#histories.values()) await sourceHistory.close();
   }
 
-  /** Those that the run itself folded come first, since their positions are known exactly. */
+  /**
+   * The recorded sources that hold every object of `source`. Those that the recorded run had as inputs come first,
+   * since its record gives their exact positions.
+   */
   #coversFor(source: Source, { positions }: RunRecord): string[] {
     let covers = this.#covers.get(source.id);
     if (covers?.among !== this.sources) {
@@ -89,7 +97,8 @@ export class RecordedState {
 function spanOf(id: string, run: RecordedRun, record: RunRecord): { start: Moment; from: Moment; until: Moment } {
   const position = record.positions[id];
   if (position === undefined) {
-    // The run's positions may be long past if its own sources were quiet, so this one is taken by the time as well.
+    // The record has no position for this source. Its positions in the other sources may be old if those were quiet, so
+    // the moment also takes in every event that was stored before the run began.
     const atMs = Math.min(record.startedAtMs, run.atMs) - 1;
     const moment = { seq: Math.max(0, ...Object.values(record.positions)), atMs };
     return { start: moment, from: moment, until: moment };

@@ -66,7 +66,10 @@ export class ReplayWorker {
   readonly #host: TriggerHost;
 
   #nowMs = 0;
-  /** Those under which the latest object in the log was applied. Under others, every child would seem out of date. */
+  /**
+   * The write rules under which the latest object in the log was applied; `undefined` for the current ones. Under other
+   * rules the digests would differ, and every child would seem out of date.
+   */
   #rules: WriteRules | undefined;
 
   /** `from` gives the recorded source for each of the plan's. Nothing runs before `sinceMs`. */
@@ -87,7 +90,10 @@ export class ReplayWorker {
     return this.#keys.phase === "active";
   }
 
-  /** Folds an entry of a recorded source, and queues what it triggers. Call `runUntil` with its time before and after. */
+  /**
+   * Applies a log entry to the caches, and queues the keys that it triggers. Call `runUntil` with the entry's time both
+   * before and after.
+   */
   take(source: string, seq: number, entry: LogEntry): void {
     for (const [id, { from, cache }] of this.#feeds) {
       if (from !== source) continue;

@@ -77,7 +77,7 @@ export class Replayer {
   async settle(): Promise<void> {
     const started = this.#started;
     this.#started = [];
-    // No fold may be rewound under a run that is still going.
+    // All runs must end first: the loop below may rewind a `SourceHistory` that one of them is still reading.
     const reports = await Promise.all(started.map(({ report }) => report));
     let checkedFloor = false;
     for (const [index, { rerun: first }] of started.entries()) {
@@ -87,7 +87,8 @@ export class Replayer {
         await this.#checkFloor();
         checkedFloor = true;
       }
-      // An earlier run's rewind may have brought back what this one missed.
+      // A run that missed a version is made again. The first retry does not rewind, since a rewind for an earlier run
+      // may already have brought the version back.
       for (let tries = 0; rerun && (rerun.forgotten.size > 0 || rerun.outdated); tries++) {
         if (tries > 0) for (const sourceHistory of rerun.forgotten) await sourceHistory.rewind();
         rerun = await this.#prepare(first.plan, first.recorded, first.record);

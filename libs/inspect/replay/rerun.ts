@@ -40,11 +40,14 @@ export class Rerun implements RunHost {
   readonly recordedNeedless: readonly string[] | undefined;
 
   readonly flushed: Write[] = [];
-  /** The first question that the record had no answer to. It counts even if the controller caught the error. */
+  /**
+   * Why the replay first had to give up, such as an effect that the record lacks. It counts even if the controller
+   * caught the error.
+   */
   unanswered: string | undefined;
   /** It flushed other writes than the recorded run, so what it would have done next is not known. */
   diverged = false;
-  /** Folds that no longer had a version that was asked for. The run must be made again once they are rewound. */
+  /** The histories that no longer had a version that the run asked for. Rewind them, then make the run again. */
   readonly forgotten = new Set<SourceHistory>();
   /** The log could not be read. That is no verdict on the code. */
   failure: unknown;
@@ -71,7 +74,7 @@ export class Rerun implements RunHost {
     this.#run = new Run(plan, this);
   }
 
-  /** It read from a fold that has been given up since. */
+  /** Whether one of the run's source histories has since been discarded, because compaction overtook it. */
   get outdated(): boolean {
     for (const { sourceHistory } of this.inputs.bindings.values()) if (sourceHistory.overtaken) return true;
     return false;

@@ -6,10 +6,13 @@ import { Cursor } from "../history/cursor.js";
 import type { History } from "../history/history.js";
 import { isBy, SourcePast, type Moment } from "./source-past.js";
 
-/** How many replaced versions are kept at first. Runs end in about the order in which they read. */
+/**
+ * How many replaced versions are kept until a rewind raises the number. Runs are recorded in about the order in which
+ * they read, so few need an older version.
+ */
 const FIRST_WINDOW = 2048;
 
-/** Folds one source's events, as far as the runs being replayed have needed. */
+/** Rebuilds one source's past states from its events, reading only as far as the replayed runs have needed. */
 export class SourceHistory {
   past = new SourcePast();
   /** Some of its events could not be read, so no state of it can be trusted. */
@@ -18,7 +21,7 @@ export class SourceHistory {
   overtaken = false;
   #cursor: Cursor;
   #window = FIRST_WINDOW;
-  /** Everything by this moment has been folded. */
+  /** Every event up to this moment has been read into `past`. */
   #reached: Moment = { seq: 0, atMs: 0 };
   #listings: (Moment & { readonly listed: boolean })[] = [];
   readonly #tombstones = new Map<number, ObjectEvent>();
@@ -38,7 +41,7 @@ export class SourceHistory {
     return this.#listings.findLast((listing) => isBy(listing, moment))?.listed ?? false;
   }
 
-  /** Folds up to `until`, which the log must have got to, and keeps every state from `from` on. */
+  /** Reads the events up to `until`, which the log must have reached, and keeps every state from `from` on. */
   async advance(from: Moment, until: Moment): Promise<void> {
     const cursor = this.#cursor;
     // A scan ends where the stream did when it began, so only a new one shows that there is nothing more.
@@ -54,12 +57,13 @@ export class SourceHistory {
       cursor.pass();
       const entry = (await this.history.decode("events", message, logEntrySchema))?.value;
       if (entry) this.#add(message, entry, from);
-      // A worker sets garbage aside too. Only what it could read and this process cannot makes a difference.
+      // The live worker skipped malformed events too, so those change nothing. It could read encrypted ones, so missing
+      // one of those makes this history incomplete.
       else this.incomplete ||= this.history.leftOut.some(({ name, why }) => name === this.id && why === "encrypted");
     }
     this.#reach(until);
     if (!cursor.ended) return;
-    // A source that has gone quiet must not cost a scan for every later run.
+    // If the source has no further event, all of the log so far counts as read, so later runs need no new scan.
     const last = await this.history.log.events.last(">");
     cursor.resume();
     if (last && !(await cursor.fill())) this.#reach({ seq: last.seq, atMs: last.atMs - 1 });

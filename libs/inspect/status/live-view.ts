@@ -11,8 +11,9 @@ export interface LiveView {
 }
 
 /**
- * Resolves once the view tells the living from the dead: at the next heartbeat, or after a lease without one. Nobody
- * evicts the last service to die, so its heartbeat still says `active`. A failure closes the bus.
+ * Resolves once it is known which members are alive: at the next heartbeat, or after `LEASE_MS` without one. Stored
+ * state is not enough, since nobody evicts the last service to die, and its heartbeat still says `active`. A failure
+ * closes the bus.
  */
 export async function followLiveState(bus: Bus): Promise<LiveView> {
   const live = new LiveState(bus.state);

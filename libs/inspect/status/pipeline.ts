@@ -4,7 +4,7 @@ import { LEASE_MS, type ControllerState, type Member, type SourceState } from ".
 import type { LiveState } from "../../runtime/membership/live-state.js";
 
 export interface ServiceStatus extends Pick<Member, "id" | "service" | "host" | "pid" | "joinedAtMs" | "problems"> {
-  /** `silent`: its heartbeats have stopped, and nobody has evicted it yet. It counts for nothing. */
+  /** `silent`: its heartbeats have stopped, and nobody has evicted it yet. It is not counted as running. */
   readonly state: "active" | "draining" | "silent";
 }
 
@@ -26,7 +26,7 @@ export interface ControllerStatus {
   /** For each partition: the worker that holds it, or null. */
   readonly owners: readonly (string | null)[];
   readonly workers: readonly { readonly id: string; readonly revision: string; readonly partitions: number }[];
-  /** Events that the worker furthest behind has not folded. The others are sums over the workers. */
+  /** Events that the slowest worker has not yet taken into its view. The counts below are sums over the workers. */
   readonly lag: number;
   readonly queued: number;
   readonly running: number;

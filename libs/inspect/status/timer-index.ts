@@ -36,7 +36,10 @@ export class TimerIndex {
     return this.#history.leftOut;
   }
 
-  /** `stored` is how many messages the stream has now. A removal leaves no trace but in that count. */
+  /**
+   * Reads the new timers. A scan does not show removed ones, so if `stored`, the stream's current number of messages,
+   * differs from ours, all subjects are listed to find which are gone.
+   */
   async refresh(stored?: () => Promise<number>): Promise<void> {
     for await (const batch of this.log.timers.scan({ from: { afterSeq: this.#seq } })) {
       for (const message of batch) {

@@ -8,7 +8,7 @@ import type { BuildFailure, Plugin } from "esbuild";
 
 export interface LoadedModule {
   readonly exported: unknown;
-  /** Of the module and its local imports, wherever they are on disk. */
+  /** A hash of the contents of the module and its local imports. Their paths do not affect it. */
   readonly hash: string;
   /** The module and its local imports. */
   readonly files: readonly string[];

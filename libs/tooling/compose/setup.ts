@@ -15,7 +15,10 @@ import { waitFor } from "../stack/wait.js";
 
 const RENEW_BEFORE_MS = 30 * 86_400_000;
 const API_SERVER_START_MS = 180_000;
-/** In a volume, which only the services that mount it can see, each under its own user. */
+/**
+ * The mode of files in a volume. The services run as different users, so all may read; only those that mount the volume
+ * can see it.
+ */
 const IN_VOLUME = 0o644;
 
 const read = (folder: string, name: string): string => readFileSync(join(folder, name), "utf8");
@@ -63,7 +66,9 @@ async function certificates(flags: Record<"pki" | "access" | "host" | "server" |
   handOver(join(host, "kubeconfig"));
 }
 
-/** The host's file is private to its user, who is not the services' user. */
+/**
+ * Copies the host's kubeconfig into the volume, because only its owner can read it, and the services are another user.
+ */
 function importKubeconfig({ from, access }: Record<"from" | "access", string>): void {
   writeFileSync(join(access, "kubeconfig"), readFileSync(from), { mode: IN_VOLUME });
 }

@@ -47,7 +47,7 @@ export class Saves {
     this.include(files);
   }
 
-  /** Starts from now for those that it does not know yet. */
+  /** Notes the current state of the files that are not tracked yet, so that only their later saves count. */
   include(files: readonly string[]): void {
     for (const file of files) if (!this.#stamps.has(file)) this.#stamps.set(file, stampOf(file));
   }

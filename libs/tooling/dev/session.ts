@@ -36,7 +36,7 @@ export class Session {
   #announced: string | undefined;
 
   constructor(private readonly options: SessionOptions) {
-    // Made at once, so that a controller can begin to touch Secrets with any save.
+    // The key is made even if no controller touches Secrets yet, since any save may add one that does.
     this.#keyFile = join(options.folder, "reckon.key");
     writeFileSync(this.#keyFile, generateKey(), { mode: 0o600 });
   }
@@ -53,7 +53,7 @@ export class Session {
     if (project.hasWebhooks && local) processes.push(this.#start(["webhook", ...flags, "--tls-port", "0"]));
     this.#current = { project, processes };
     await this.#announce(project);
-    // A service says for itself what it waits for, and may wait for long.
+    // This wait has no time limit and prints nothing: a service may need long, and logs what it is waiting for.
     for (const one of processes) {
       while (!signal.aborted && (await one.problems().catch(() => ["Not answering"])).length > 0) {
         if (!one.running) throw new Error("The services did not start.");

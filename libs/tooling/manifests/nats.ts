@@ -42,7 +42,8 @@ function environment(site: Site): object[] {
     { name: "POD_NAME", valueFrom: { fieldRef: { apiVersion: "v1", fieldPath: "metadata.name" } } },
     fromSecret("PASSWORD", natsSecretName(site), "password"),
     fromSecret("ROUTE_PASSWORD", natsSecretName(site), "route-password"),
-    // NATS parses a variable's value as configuration, where `4e2…` is a broken number, and expands none in a string.
+    // NATS parses a variable's value as configuration, so a password such as `4e2…` would be a malformed number. It
+    // does not expand variables inside quotes, so the quotes have to be part of the value.
     { name: "QUOTED_PASSWORD", value: '"$(PASSWORD)"' },
     { name: "QUOTED_ROUTE_PASSWORD", value: '"$(ROUTE_PASSWORD)"' },
     { name: "ROUTES", value: JSON.stringify(routes) },

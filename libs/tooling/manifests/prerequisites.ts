@@ -3,7 +3,7 @@ import { clusterSecretName, keySecretName, remoteClustersOf, type InstallationOp
 import type { Manifest } from "./manifest.js";
 import { natsSecretName } from "./nats.js";
 
-/** The commands that make the Secrets which the manifests name and, holding no credential, cannot contain. */
+/** The commands that create the Secrets which the manifests refer to. The manifests themselves hold no credentials. */
 export function secretCommands(
   config: Config,
   { namespace, nats }: Pick<InstallationOptions, "namespace" | "nats">,

@@ -42,7 +42,10 @@ export const REGISTRATION_TYPES = [
 ] as const;
 export type RegistrationType = (typeof REGISTRATION_TYPES)[number];
 
-/** A webhook that is down must not block what would start it again. */
+/**
+ * The kinds that starting the webhook's own Pods depends on. Webhooks for them skip the namespace of their Service, so
+ * that one that is down cannot block its own restart.
+ */
 const NEEDED_TO_START = ["v1 Pod", "v1 Secret", "apps/v1 ReplicaSet", "apps/v1 Deployment"];
 
 export const registrationName = (installation: string): string => `${installation}-webhook`;

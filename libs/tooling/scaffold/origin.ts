@@ -54,7 +54,7 @@ export function installedOrigin({ root, name, version }: Pick<OwnPackage, "root"
 
 /** Packs the running copy in an empty folder, and gives the tarball's path. */
 export function packSelf({ root, ...manifest }: OwnPackage, folder: string): string {
-  // A clone has type declarations only after this.
+  // In a clone of the repository, the type declarations have to be built before packing.
   const build = join(root, "scripts/build.mjs");
   if (existsSync(build)) execFileSync(process.execPath, [build, "--types"], { cwd: root, stdio: "pipe" });
   for (const path of manifest.files) cpSync(join(root, path), join(folder, path), { recursive: true });

@@ -65,7 +65,8 @@ export function startEtcd(program: string, dir: string): Promise<LocalEtcd> {
         return () => whileDown(() => rm(data, { recursive: true }).then(() => rename(copy, data)));
       },
       async compact() {
-        // A watch from revision N needs N + 1, so the cut has to fall two past the newest one.
+        // A watch from revision N starts at N + 1, and fails only if that is compacted away. So two writes move the
+        // revision on, and the compaction is at the second.
         await advance();
         await fetchJson(`${url}/v3/kv/compaction`, { revision: (await advance()).header.revision });
       },

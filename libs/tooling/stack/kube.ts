@@ -82,7 +82,7 @@ const FIXED_FLAGS = [
   // The Endpoints of the `kubernetes` Service may not hold a loopback address.
   "--endpoint-reconciler-type=none",
   "--authorization-mode=RBAC",
-  // It refuses every Pod until a controller manager has made the namespace's default account.
+  // This admission plugin refuses every Pod until a controller manager has made the namespace's default account.
   "--disable-admission-plugins=ServiceAccount",
   "--service-cluster-ip-range=10.96.0.0/12",
   "--allow-privileged=true",

@@ -48,7 +48,7 @@ export function parseLog(line: string): LogRecord | undefined {
   }
 }
 
-/** The user's own bus, its credentials, and their keys and log level. */
+/** The variables to unset for the child: the user's own NATS settings, keys, log level and console settings. */
 const notInherited = (): Record<string, undefined> =>
   Object.fromEntries(
     Object.keys(process.env).flatMap((name) =>

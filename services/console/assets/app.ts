@@ -1,4 +1,4 @@
-// Renders the whole page again after each answer and each move, and turns what the reader does into moves.
+// Renders the whole page again after each API answer and each change of address, and handles clicks, typing and forms.
 import type { Overview } from "../api.js";
 import { go, here, objectInAddress, withQuery } from "./address.js";
 import { dropUnused, setToken, updates, use, type Loaded } from "./data.js";

@@ -17,7 +17,7 @@ interface Subscription extends Loaded<unknown> {
 
 const TOKEN = "reckon-token";
 const POLL_MS = 1000;
-/** A slow question is asked less often, so that an open tab costs the bus little. */
+/** The pause between polls is this many times a request's duration, so that an open tab puts little load on the bus. */
 const REST_FACTOR = 10;
 const LONGEST_REST_MS = 60_000;
 
@@ -85,7 +85,7 @@ export function hasToken(): boolean {
   return localStorage.getItem(TOKEN) !== null;
 }
 
-/** Not a cookie, which every other port of the same host would be sent too. */
+/** Keeps the token in localStorage. A cookie would also be sent to every other port of the same host. */
 export function setToken(token: string | undefined): void {
   if (token) localStorage.setItem(TOKEN, token.trim().replace(/[^!-~]/g, "?"));
   else localStorage.removeItem(TOKEN);

@@ -38,7 +38,7 @@ const keyOf = (node: Node): string =>
   `${node.nodeName} ${node instanceof Element ? (node.getAttribute("data-key") ?? "") : ""}`;
 
 function copyAttributes(shown: Element, wanted: Element): void {
-  // Whether something is folded out is the reader's choice.
+  // The `open` attribute is kept, so that a render does not close a `<details>` or a dialog that the reader opened.
   for (const name of shown.getAttributeNames())
     if (name !== "open" && !wanted.hasAttribute(name)) shown.removeAttribute(name);
   for (const { name, value } of wanted.attributes)

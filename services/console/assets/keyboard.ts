@@ -15,7 +15,7 @@ export function applyTheme(): void {
   document.documentElement.dataset.theme = localStorage.getItem(THEME) ?? "";
 }
 
-/** Going back to the system's own theme also goes back to following it. */
+/** Switches between following the system's theme and a stored choice of the opposite one. */
 export function switchTheme(): void {
   if (localStorage.getItem(THEME)) localStorage.removeItem(THEME);
   else localStorage.setItem(THEME, matchMedia("(prefers-color-scheme: dark)").matches ? "light" : "dark");
