@@ -115,7 +115,7 @@ export const decisionSchema = z.object({
   change: z.string().optional(),
   writes: z.array(writeSchema),
   events: z.array(eventPlanSchema).optional(),
-  /** Only events of the key's own object caused the run, so no child's event has overtaken one of them. */
+  /** Only events of the `for` source caused the run. Those keep their order, so no child's has overtaken its owner's. */
   ownEventsOnly: z.literal(true).optional(),
   record: runRecordSchema.optional(),
 });

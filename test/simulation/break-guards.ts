@@ -9,6 +9,7 @@ import type { Violation } from "./checks/checks.js";
 import { GUARDS, type Guard } from "./guards.js";
 
 const ROOT = fileURLToPath(new URL("../../..", import.meta.url));
+const INTACT = fileURLToPath(new URL("main.js", import.meta.url));
 
 /** The simulator with one guard taken out, as one file. The source is left as it is. */
 async function buildWithout({ name, file, text, broken }: Guard): Promise<string> {
@@ -36,13 +37,23 @@ async function buildWithout({ name, file, text, broken }: Guard): Promise<string
   return outfile;
 }
 
+function simulate(
+  program: string,
+  seed: number,
+  runs: number,
+): { runs: number; failures: (Violation & { seed: number })[] } {
+  const args = [program, `--seed=${seed}`, `--runs=${runs}`, "--bail", "--no-shrink", "--json"];
+  const { stdout, stderr } = spawnSync(process.execPath, args, { encoding: "utf8" });
+  if (!stdout) throw new Error(`${program} did not run: ${stderr}`);
+  return JSON.parse(stdout) as ReturnType<typeof simulate>;
+}
+
 async function breakGuards(names: string[], { seed, runs }: { seed: number; runs: number }): Promise<void> {
   for (const guard of GUARDS.filter(({ name }) => names.length === 0 || names.includes(name))) {
-    const args = [await buildWithout(guard), `--seed=${seed}`, `--runs=${runs}`, "--bail", "--no-shrink", "--json"];
-    const { stdout, stderr } = spawnSync(process.execPath, args, { encoding: "utf8" });
-    if (!stdout) throw new Error(`The simulator did not run without ${guard.name}: ${stderr}`);
-    const result = JSON.parse(stdout) as { runs: number; failures: Violation[] };
+    const result = simulate(await buildWithout(guard), seed, runs);
     const [found] = result.failures;
+    if (found && simulate(INTACT, found.seed, 1).failures.length > 0)
+      throw new Error(`Seed ${found.seed} fails with every guard in place. Mend that first.`);
     console.log(
       `${guard.name}: ${found ? `found in run ${result.runs}, ${found.guarantee}, ${found.rule}` : `not found in ${runs} runs`}`,
     );

@@ -136,7 +136,7 @@ export class Faults {
       case "nats-full": {
         const stream = random.pick(["events", "decisions", "results"] as const);
         say(stream);
-        return this.#fill(stream, lasting());
+        return this.fill(stream, lasting());
       }
       case "garbage":
         say("the bus");
@@ -173,7 +173,8 @@ export class Faults {
     this.listener.foreign(() => this.world.bus.publish(`reckon.${INSTALLATION}.${stream}.${subject}`, data));
   }
 
-  async #fill(name: StreamName, during: Promise<void>): Promise<void> {
+  /** Keeps a stream full for a while. */
+  async fill(name: StreamName, during: Promise<void>): Promise<void> {
     const stream = this.world.stream(name);
     if (stream)
       this.#publish(

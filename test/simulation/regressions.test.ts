@@ -1,5 +1,7 @@
 // What seeded runs have found, each as a script of its own, since a seed's run changes with the code.
-import { expect, test } from "vitest";
+import { describe, expect, test } from "vitest";
+import { History } from "../../libs/inspect/history/history.js";
+import { replay } from "../../libs/inspect/replay/replay.js";
 import { checkQuiet } from "./checks/rest.js";
 import { play } from "./scripted.js";
 
@@ -66,3 +68,39 @@ test("garbage on an object's subject does not bring the object back after it is 
     await sleep(15_000);
     expect(checks.bus.all("events", "widgets").filter(({ value }) => value.type !== "marker")).toEqual([]);
   }));
+
+describe("a run whose inputs were compacted before its record is skipped, and not blamed on the code", () => {
+  async function replayed({ world }) {
+    const { runs, same, skipped } = await replay(History.ofBus(await world.connect()), world.plans(1));
+    return { others: runs - same, expired: skipped.expired };
+  }
+
+  test("its record waited for room", () =>
+    play({ runMs: 2 }, async (script) => {
+      const { checks, faults, edit, sleep } = script;
+      edit("a");
+      await sleep(1000);
+      const { widgetRuns } = checks.counts;
+      edit("a", "delete-child");
+      // The second of these runs writes nothing, so its record is sent a moment later.
+      while (checks.counts.widgetRuns < widgetRuns + 2) await sleep(1);
+      edit("a", "replace");
+      await faults.fill("decisions", sleep(8000));
+      await sleep(2000);
+      expect(await replayed(script)).toEqual({ others: 0, expired: expect.toSatisfy((count) => count > 0) });
+    }));
+
+  test("it read the last state of an object that was deleted long before", () =>
+    play({ historyWindowMs: 20_000 }, async (script) => {
+      const { world, edit, sleep } = script;
+      const { store } = world.apiServer;
+      edit("a");
+      await sleep(1000);
+      const child = store.all().find(({ metadata }) => metadata.name.startsWith("a-"));
+      edit("a", "delete");
+      await sleep(15_000);
+      store.put({ ...child, metadata: { ...child.metadata, uid: undefined, resourceVersion: undefined } });
+      await sleep(15_000);
+      expect(await replayed(script)).toEqual({ others: 0, expired: 2 });
+    }));
+});

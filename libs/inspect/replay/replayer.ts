@@ -2,6 +2,7 @@ import type { Plan } from "../../core/controller/plan.js";
 import type { RunReport } from "../../core/run/run.js";
 import type { DecisionBatch, RunRecord } from "../../protocol/decision.js";
 import type { ObservedState } from "../../protocol/result.js";
+import type { Horizon } from "../../protocol/state.js";
 import { historyFloor, recordedGeneration, recordedSources } from "../history/catalog.js";
 import type { Decoded, History } from "../history/history.js";
 import { addPart, isWhole, type RecordedRun } from "../history/recorded-run.js";
@@ -113,21 +114,27 @@ export class Replayer {
   }
 
   async #prepare(plan: Plan, run: RecordedRun, record: RunRecord): Promise<Rerun | undefined> {
-    const lacks = async (what: string): Promise<undefined> => {
+    const lacks = async (what: string, isCompacted: (floor: Horizon) => boolean): Promise<undefined> => {
       await this.#checkFloor();
+      if (this.#state.floor && isCompacted(this.#state.floor)) return void this.#skip(run, "expired");
       return void this.#report(run, { type: "unanswerable", reason: `the log no longer has ${what}` });
     };
     const bindings = await this.#state.bind(plan, run, record);
     const overlay: ObservedState[] = [];
     for (const ref of record.overlay) {
       const observed = await this.#results.observed(ref);
-      if (!observed) return lacks("the result of an earlier write that the run saw");
+      if (!observed)
+        return lacks("the result of an earlier write that the run saw", ({ results }) => ref.seq <= results);
       overlay.push(observed);
     }
     const tombstone = record.tombstone
       ? await this.#state.sourceHistory(run.primary).tombstone(record.tombstone)
       : undefined;
-    if (record.tombstone && !tombstone) return lacks("the last state of the deleted object");
+    if (record.tombstone && !tombstone)
+      return lacks(
+        "the last state of the deleted object",
+        ({ events }) => (record.tombstone ?? 0) <= (events[run.primary] ?? 0),
+      );
     return new Rerun(plan, run, record, { bindings, overlay, tombstone, results: this.#results });
   }
 
@@ -137,12 +144,18 @@ export class Replayer {
   }
 
   #report(run: RecordedRun, verdict: Verdict): void {
-    if (verdict.type !== "same" && this.#isExpired(run)) this.#skip(run, "expired");
+    if (verdict.type !== "same" && (this.#isExpired(run) || this.#readBeforeFloor(run))) this.#skip(run, "expired");
     else this.options.onRun(run, verdict);
   }
 
   #isExpired({ seq, generation }: RecordedRun): boolean {
     return seq <= (this.#state.floor?.replayableAfter ?? 0) || generation !== (this.#generation ?? generation);
+  }
+
+  /** A record that had to wait for room in DECISIONS can be stored after compaction has passed the state that it read. */
+  #readBeforeFloor({ record }: RecordedRun): boolean {
+    const { events = {} } = this.#state.floor ?? {};
+    return Object.entries(record?.positions ?? {}).some(([source, seq]) => seq < (events[source] ?? 0));
   }
 
   #skip(run: RecordedRun, reason: SkipReason): void {
