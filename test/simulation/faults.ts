@@ -5,7 +5,7 @@ import { NAMESPACE } from "../chaos/kinds.js";
 import { randomFor, type Random } from "../chaos/random.js";
 import type { Fault } from "./scenario.js";
 import type { Point } from "./world/process.js";
-import { INSTALLATION, type Instance, type Replica, type World } from "./world/world.js";
+import { INSTALLATION, type Instance, type Moment, type Replica, type World } from "./world/world.js";
 
 /** What the checks must be told, since the guarantees make room for it. */
 export interface FaultListener {
@@ -25,6 +25,7 @@ export class Faults {
   /** For each server, how many faults keep it down. */
   readonly #down = { bus: 0, api: 0 };
   #nextStore: JetStream | undefined;
+  #waiting: Fault[] = [];
 
   constructor(
     private readonly world: World,
@@ -32,11 +33,20 @@ export class Faults {
   ) {}
 
   cause(fault: Fault): void {
-    this.#track(this.#inflict(fault, randomFor(fault.choices, fault.kind)));
+    if (fault.on) this.#waiting.push(fault);
+    else this.#track(this.#inflict(fault));
+  }
+
+  /** Causes the faults that wait for this moment, as soon as the task at hand is over. */
+  reached(moment: Moment, pid: number | undefined): void {
+    const due = this.#waiting.filter(({ on }) => on === moment);
+    this.#waiting = this.#waiting.filter(({ on }) => on !== moment);
+    for (const fault of due) this.#track(this.world.scheduler.sleep(0).then(() => this.#inflict(fault, pid)));
   }
 
   /** Calls off what has not struck yet, and waits until the rest is over. */
   async heal(): Promise<void> {
+    this.#waiting = [];
     do {
       for (const { process, networks } of this.world.instances) {
         process.clearTraps();
@@ -52,11 +62,14 @@ export class Faults {
     this.#underWay.add(tracked);
   }
 
-  async #inflict({ kind, lastsMs }: Fault, random: Random): Promise<unknown> {
+  async #inflict({ kind, lastsMs, choices }: Fault, atWork?: number): Promise<unknown> {
+    const random = randomFor(choices, kind);
     const { world, listener } = this;
     const lasting = (): Promise<void> => world.scheduler.sleep(lastsMs);
     const server = kind.startsWith("api-") || (/^(late|lost)-/.test(kind) && random.chance(0.5)) ? "api" : "bus";
-    const replica = random.pick(world.replicas.filter(({ service }) => server === "bus" || service !== "reconciler"));
+    const candidates = world.replicas.filter(({ service }) => server === "bus" || service !== "reconciler");
+    const aimed = random.chance(0.75) ? candidates.find((one) => one.instance.process.pid === atWork) : undefined;
+    const replica = aimed ?? random.pick(candidates);
     const { instance } = replica;
     const { process, networks } = instance;
     const say = (target = process.name): void => world.note(`fault ${kind}: ${target}, ${lastsMs} ms`);
@@ -65,7 +78,7 @@ export class Faults {
       if (replica.instance === instance) replica.instance = world.launch(replica.service);
     };
     const point = random.pick<Point>(["any", "bus", replica.service === "reconciler" ? "guarded" : "api"]);
-    const passes = random.between(0, point === "any" ? 80 : 8);
+    const passes = random.between(0, point === "any" ? 80 : aimed ? 3 : 8);
 
     switch (kind) {
       case "kill":
@@ -105,7 +118,7 @@ export class Faults {
         return networks[server].arrange({
           direction: kind === "late-request" ? "toServer" : "toClient",
           fate: kind === "lost-reply" ? "lost" : "late",
-          passes: random.between(0, server === "api" ? 4 : 16),
+          passes: random.between(0, server === "api" || aimed ? 3 : 16),
           delayMs: lastsMs,
           onStrike: () => (say(`${process.name} and the ${server} server`), this.#track(lasting())),
         });

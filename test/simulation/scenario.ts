@@ -1,7 +1,7 @@
 import { randomFor, type Random } from "../chaos/random.js";
 import { FAULT_KINDS as CHAOS_FAULTS } from "../chaos/schedule.js";
 import type { Move } from "./world/controllers.js";
-import type { Settings } from "./world/world.js";
+import type { Moment, Settings } from "./world/world.js";
 
 /** Those of `npm run chaos`, and those that it cannot place. */
 export const FAULT_KINDS = [
@@ -13,6 +13,8 @@ export type FaultKind = (typeof FAULT_KINDS)[number];
 export interface Fault {
   readonly type: "fault";
   readonly atMs: number;
+  /** It waits for the next such moment, and then most often strikes the process that is at work. */
+  readonly on?: Moment;
   readonly kind: FaultKind;
   readonly lastsMs: number;
   /** Gives the fault's own choices: the replica, the stream, the point at which it strikes. */
@@ -95,6 +97,7 @@ export function scenarioFor(seed: number, kinds: readonly FaultKind[] = FAULT_KI
     faults.push({
       type: "fault",
       atMs,
+      on: random.pick([undefined, undefined, "run", "decision", "write"] as const),
       kind: random.pick(chosen),
       lastsMs: lengthOf(random),
       choices: random.between(0, 2 ** 31),

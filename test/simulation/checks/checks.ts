@@ -5,14 +5,15 @@ import type { DecisionBatch } from "../../../libs/protocol/decision.js";
 import { parseSummary } from "../../../libs/protocol/event.js";
 import { keyOf } from "../../../libs/protocol/key.js";
 import type { ResultBatch } from "../../../libs/protocol/result.js";
-import type { StreamName } from "../../../libs/protocol/subjects.js";
+import type { Member } from "../../../libs/protocol/state.js";
+import { subjects, type StreamName } from "../../../libs/protocol/subjects.js";
 import type { Timer } from "../../../libs/protocol/timer.js";
 import { HistoryCheck } from "../../chaos/history-check.js";
 import { ANCHORS } from "../editor.js";
 import type { FaultListener } from "../faults.js";
 import type { Probe } from "../world/controllers.js";
 import type { SimProcess } from "../world/process.js";
-import type { Observer, World } from "../world/world.js";
+import type { Moment, Observer, World } from "../world/world.js";
 import { BusView, type Guarantee, type Report } from "./bus-view.js";
 import { DecisionCheck } from "./decisions.js";
 import { TimerCheck } from "./timers.js";
@@ -28,6 +29,8 @@ export class Checks implements Observer, FaultListener {
   /** The first one ends the run. */
   violation: Violation | undefined;
   readonly counts = { writes: 0, widgetRuns: 0 };
+  /** Told of each moment that a fault can wait for, with the process that is at work. */
+  onMoment: (moment: Moment, pid: number | undefined) => void = () => undefined;
   readonly bus: BusView;
   readonly timers: TimerCheck;
   /** The furthest that any two clocks have been apart. A timer is judged by the clock of whoever holds it. */
@@ -60,6 +63,7 @@ export class Checks implements Observer, FaultListener {
       widgetRan: (widget, children, anchors) => {
         const key = keyOf(widget.metadata);
         this.counts.widgetRuns++;
+        this.onMoment("run", process.pid);
         // What a deposed worker sees does not matter, since it can commit nothing.
         if (process.dead || this.bus.leaseOf("widget", key).pid !== process.pid) return;
         if (anchors !== ANCHORS)
@@ -79,6 +83,11 @@ export class Checks implements Observer, FaultListener {
       case "events":
         return this.#checkOrder(message);
       case "decisions":
+        if (message.subject.endsWith(".write"))
+          this.onMoment(
+            "decision",
+            this.bus.last<Member>("state", subjects.member(value<DecisionBatch>().worker))?.pid,
+          );
         this.#decisions.decided(value<DecisionBatch>());
         return this.timers.recorded(value<DecisionBatch>());
       case "results":
@@ -97,8 +106,9 @@ export class Checks implements Observer, FaultListener {
     if (found) this.report(found.rule === "timer early" ? "G5" : "G4", found.rule, found.detail);
   }
 
-  wrote(): void {
+  wrote({ pid }: SimProcess): void {
     this.counts.writes++;
+    this.onMoment("write", pid);
   }
 
   broke(detail: string): void {

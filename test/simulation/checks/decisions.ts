@@ -14,7 +14,8 @@ interface Part {
   /** Parts of the key's other runs that were open at the same time. */
   readonly overlaps: Part[];
   answered: boolean;
-  applied: boolean;
+  /** A writer has sent one of its writes to the API server. */
+  sent: boolean;
 }
 
 /** G2, G3 and the fencing of G4, from each decision and each result as it is stored. */
@@ -39,7 +40,7 @@ export class DecisionCheck {
       const open = this.#open.get(`${controller} ${key}`) ?? new Set();
       const overlaps = [...open].filter((other) => other.run !== run && era !== undefined && other.era === era);
       const deposed = this.bus.leaseOf(controller, key).token !== token;
-      const part: Part = { run, key, era, deposed, overlaps, answered: false, applied: false };
+      const part: Part = { run, key, era, deposed, overlaps, answered: false, sent: false };
       for (const other of overlaps) other.overlaps.push(part);
       this.#open.set(`${controller} ${key}`, open.add(part));
       this.#parts.set(partId(decision), part);
@@ -53,12 +54,12 @@ export class DecisionCheck {
       if (!part) continue;
       const { key, run, era } = part;
       const applied = result.writes.filter(({ status }) => status === "applied");
-      part.applied ||= applied.length > 0;
+      part.sent ||= result.status !== "fenced" || applied.length > 0;
       this.#open.get(`${controller} ${key}`)?.delete(part);
-      if (part.applied && part.deposed)
+      if (part.sent && part.deposed)
         this.report("G4", "write of a deposed worker", `${key}: run ${run} had lost its partition`);
-      const rival = part.applied && part.overlaps.find((other) => other.applied);
-      if (rival) this.report("G2", "two runs committed at once", `${key}: runs ${rival.run} and ${run}`);
+      const rival = part.sent && part.overlaps.find((other) => other.sent);
+      if (rival) this.report("G2", "two runs write at once", `${key}: runs ${rival.run} and ${run}`);
       if (part.answered || controller !== "widget") continue;
       part.answered = true;
       const written = this.#written.get(key) ?? new Map();

@@ -49,13 +49,16 @@ export interface Replica {
   instance: Instance;
 }
 
+/** A Widget's run begins, a decision with writes is stored, or a write is sent to the API server. */
+export type Moment = "run" | "decision" | "write";
+
 /** Sees everything, and is not part of the world. */
 export interface Observer {
   probeFor(process: SimProcess): Probe;
   stored(message: StoredMessage): void;
   changed(change: ClusterChange): void;
   /** A service has asked the API server for a change. */
-  wrote(): void;
+  wrote(process: SimProcess): void;
   /** A service did what no fault excuses. */
   broke(detail: string): void;
 }
@@ -174,7 +177,7 @@ export class World {
     };
     context.readiness.pending("start", "Starting");
     const client = new MemoryClient(this.apiServer, networks.api, ({ verb }) => {
-      if (!process.dead && !["get", "list", "watch"].includes(verb)) observer.wrote();
+      if (!process.dead && !["get", "list", "watch"].includes(verb)) observer.wrote(process);
     });
     const ended = new Promise<void>((resolve) => process.onDeath.push(resolve));
     SERVICES[service](context, [client]).then(
