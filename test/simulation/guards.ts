@@ -38,6 +38,29 @@ export const GUARDS: readonly Guard[] = [
   ),
   guard("missed-events", `${PARTITIONS}/takeover.ts`, "if (!change) continue;", "continue;"),
   guard("resume-from-checkpoint", `${PARTITIONS}/takeover.ts`, "|| !intact)", "|| true)"),
+  guard(
+    "timers-before-checkpoint",
+    `${PARTITIONS}/checkpoints.ts`,
+    "await Promise.all(partitions.map(({ timers }) => timers.saved()));",
+  ),
+  guard(
+    "lost-data",
+    "libs/runtime/membership/generation.ts",
+    "memory !== undefined && (await hasGoneBack(bus, memory))",
+    "false",
+  ),
+  guard(
+    "answered-decisions",
+    "services/writer/decision-taker.ts",
+    "delivery.deliveries > 1 ? await this.#answered(batch) : undefined",
+    "undefined",
+  ),
+  guard(
+    "compaction-horizon",
+    "services/watcher/compaction/horizon.ts",
+    "if (checkpoint?.generation !== generation) continue;",
+    "continue;",
+  ),
   guard("recorded-overlay", "services/reconciler/live-run.ts", "overlay: this.#overlayRefs,", "overlay: [],"),
   guard(
     "stall-outside-a-run",

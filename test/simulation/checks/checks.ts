@@ -1,5 +1,6 @@
 import type { StoredMessage } from "../../../libs/bus/memory/stored-stream.js";
 import { SUMMARY_HEADER } from "../../../libs/bus/message.js";
+import type { Call } from "../../../libs/cluster/cluster.js";
 import type { ClusterChange } from "../../../libs/cluster/memory/memory-api-server.js";
 import type { DecisionBatch } from "../../../libs/protocol/decision.js";
 import { parseSummary } from "../../../libs/protocol/event.js";
@@ -8,6 +9,7 @@ import type { ResultBatch } from "../../../libs/protocol/result.js";
 import type { Member } from "../../../libs/protocol/state.js";
 import { subjects, type StreamName } from "../../../libs/protocol/subjects.js";
 import type { Timer } from "../../../libs/protocol/timer.js";
+import type { KubeObject } from "../../../libs/sdk/object.js";
 import { HistoryCheck } from "../../chaos/history-check.js";
 import { ANCHORS } from "../editor.js";
 import type { FaultListener } from "../faults.js";
@@ -106,7 +108,8 @@ export class Checks implements Observer, FaultListener {
     if (found) this.report(found.rule === "timer early" ? "G5" : "G4", found.rule, found.detail);
   }
 
-  wrote({ pid }: SimProcess): void {
+  wrote({ pid }: SimProcess, { verb, body }: Call): void {
+    if (verb === "create") this.#decisions.creating((body as KubeObject).metadata.name);
     this.counts.writes++;
     this.onMoment("write", pid);
   }

@@ -90,6 +90,17 @@ export class DecisionCheck {
     }
   }
 
+  /** A writer sends the create of a child. If the child has been deleted since, a repeat would bring it back. */
+  creating(child: string): void {
+    const part = this.#creates.get(child);
+    if (part?.answered && part.era?.startsWith(`${this.bus.era} `))
+      this.report(
+        "G4",
+        "create repeated",
+        `${part.key}: run ${part.run} has its result, and ${child} is created again`,
+      );
+  }
+
   /** Whether the run that made one child was bound to know of the other. */
   sameEra(child: string, other: string): boolean {
     const [era, otherEra] = [child, other].map((name) => this.#creates.get(name)?.era);

@@ -5,6 +5,7 @@ import { Bus } from "../../../libs/bus/bus.js";
 import { Keyring } from "../../../libs/bus/keyring.js";
 import { MemoryBus } from "../../../libs/bus/memory/memory-bus.js";
 import type { StoredMessage, StoredStream } from "../../../libs/bus/memory/stored-stream.js";
+import type { Call } from "../../../libs/cluster/cluster.js";
 import { MemoryApiServer, type ClusterChange } from "../../../libs/cluster/memory/memory-api-server.js";
 import { MemoryClient } from "../../../libs/cluster/memory/memory-client.js";
 import type { Plan } from "../../../libs/core/controller/plan.js";
@@ -58,7 +59,7 @@ export interface Observer {
   stored(message: StoredMessage): void;
   changed(change: ClusterChange): void;
   /** A service has asked the API server for a change. */
-  wrote(process: SimProcess): void;
+  wrote(process: SimProcess, call: Call): void;
   /** A service did what no fault excuses. */
   broke(detail: string): void;
 }
@@ -176,8 +177,8 @@ export class World {
       stopping: stopping.signal,
     };
     context.readiness.pending("start", "Starting");
-    const client = new MemoryClient(this.apiServer, networks.api, ({ verb }) => {
-      if (!process.dead && !["get", "list", "watch"].includes(verb)) observer.wrote(process);
+    const client = new MemoryClient(this.apiServer, networks.api, (call) => {
+      if (!process.dead && !["get", "list", "watch"].includes(call.verb)) observer.wrote(process, call);
     });
     const ended = new Promise<void>((resolve) => process.onDeath.push(resolve));
     SERVICES[service](context, [client]).then(
