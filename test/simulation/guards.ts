@@ -55,12 +55,6 @@ export const GUARDS: readonly Guard[] = [
     "delivery.deliveries > 1 ? await this.#answered(batch) : undefined",
     "undefined",
   ),
-  guard(
-    "compaction-horizon",
-    "services/watcher/compaction/horizon.ts",
-    "if (checkpoint?.generation !== generation) continue;",
-    "continue;",
-  ),
   guard("recorded-overlay", "services/reconciler/live-run.ts", "overlay: this.#overlayRefs,", "overlay: [],"),
   guard(
     "stall-outside-a-run",

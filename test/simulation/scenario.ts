@@ -1,6 +1,6 @@
 import { randomFor, type Random } from "../chaos/random.js";
 import { FAULT_KINDS as CHAOS_FAULTS } from "../chaos/schedule.js";
-import type { Move } from "./world/controllers.js";
+import type { Script } from "./world/controllers.js";
 import type { Moment, Settings } from "./world/world.js";
 
 /** Those of `npm run chaos`, and those that it cannot place. */
@@ -27,7 +27,7 @@ export type WidgetAction =
 export type Edit = { readonly atMs: number; readonly name: string } & (
   | { readonly type: "widget"; readonly action: WidgetAction }
   | { readonly type: "alarm"; readonly firstInMs: number; readonly thenInMs: number }
-  | { readonly type: "script"; readonly script: readonly Move[] }
+  | { readonly type: "script"; readonly script: Script }
 );
 
 export type Step = Fault | Edit;
@@ -111,10 +111,11 @@ export function scenarioFor(seed: number, kinds: readonly FaultKind[] = FAULT_KI
     name: random.pick(names),
     action,
   });
-  const moves = (): Move[] => [
-    ...some(1, 6, () => random.pick(["fail", "fail", "again"] as const)),
-    random.between(500, 6000),
-  ];
+  const script = (): Script => ({
+    failures: random.between(0, 7),
+    againChance: 0.3,
+    sleepMs: random.between(500, 6000),
+  });
   const edits: Edit[] = [
     ...some(1, 5, () => edit(0, "set-value")),
     ...some(0, 10, () => edit(time())),
@@ -132,7 +133,7 @@ export function scenarioFor(seed: number, kinds: readonly FaultKind[] = FAULT_KI
       firstInMs: lengthOf(random),
       thenInMs: lengthOf(random),
     })),
-    ...some(0, 2, (index): Edit => ({ type: "script", atMs: time() >> 2, name: `script${index}`, script: moves() })),
+    ...some(0, 2, (index): Edit => ({ type: "script", atMs: time() >> 2, name: `script${index}`, script: script() })),
   ];
   return { settings, steps: [...edits, ...faults].sort((a, b) => a.atMs - b.atMs) };
 }

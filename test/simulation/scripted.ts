@@ -6,7 +6,7 @@ import { simulate, type Simulation } from "./run.js";
 import type { WidgetAction } from "./scenario.js";
 import type { Instance, Settings } from "./world/world.js";
 
-export interface Script extends Simulation {
+export interface Stage extends Simulation {
   sleep(delayMs: number): Promise<void>;
   /** Throws if a virtual hour is not enough. */
   until(condition: () => boolean): Promise<void>;
@@ -29,7 +29,7 @@ const SETTINGS: Settings = {
   maxPayloadBytes: 1024 * 1024,
 };
 
-function scriptFor(simulation: Simulation): Script {
+function stageFor(simulation: Simulation): Stage {
   const { world, editor, checks } = simulation;
   const { scheduler } = world;
   return {
@@ -61,11 +61,11 @@ function scriptFor(simulation: Simulation): Script {
 }
 
 /** Plays the script on an installation that has started up, lets it converge, and throws if a guarantee was broken. */
-export async function play(settings: Partial<Settings>, script: (script: Script) => Promise<void>): Promise<void> {
+export async function play(settings: Partial<Settings>, script: (stage: Stage) => Promise<void>): Promise<void> {
   const { violation, trace } = await simulate({ ...SETTINGS, ...settings }, async (simulation) => {
     const { world, checks, editor, faults } = simulation;
     await checkConvergence(world, checks);
-    await script(scriptFor(simulation));
+    await script(stageFor(simulation));
     await faults.heal();
     editor.finish();
     await checkConvergence(world, checks);

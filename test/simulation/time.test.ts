@@ -34,7 +34,7 @@ test("a timer that came due while nothing ran fires once a worker is back", () =
 
 test("backoff doubles from 5 ms, keeps its count and its due time across a kill, and starts anew after a success", () =>
   play({}, async ({ editor, sleep, until, restart, runsOf }) => {
-    editor.make({ type: "script", name: "a", script: [...Array(13).fill("fail"), "again", "fail", 1000] });
+    editor.make({ type: "script", name: "a", script: { failures: 13, againChance: 1 } });
     await until(() => runsOf("a").length === 12);
     await sleep(1000);
     restart(...ALL);

@@ -73,7 +73,7 @@ export class Checks implements Observer, FaultListener {
         const release = this.world().instances.find((one) => one.process === process)?.release;
         this.#decisions.ran(key, `r${release}`, [widget, ...children], this.#deleted);
       },
-      scriptRan: (key, attempt, moveAt) => this.timers.scriptRan(key, attempt, process.dead ? -1 : process.pid, moveAt),
+      scriptRan: (key, attempt, fails) => this.timers.scriptRan(key, attempt, process.dead ? -1 : process.pid, fails),
     };
   }
 

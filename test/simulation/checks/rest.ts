@@ -77,11 +77,11 @@ export async function checkConvergence(world: World, checks: Checks): Promise<vo
     .all()
     .filter(isScripted)
     .map(({ metadata }) => keyOf(metadata));
-  // A round of the longest script, so that it has set and met a timer of its own.
-  const goals = new Map(scripts.map((key) => [key, checks.timers.movesOf(key) + 8]));
+  // One may be under way. The next shows that the key goes on by itself.
+  const goals = new Map(scripts.map((key) => [key, checks.timers.successesOf(key) + 2]));
   for (;;) {
     await scheduler.sleep(LOOK_EVERY_MS);
-    const silent = scripts.find((key) => checks.timers.movesOf(key) < (goals.get(key) ?? 0));
+    const silent = scripts.find((key) => checks.timers.successesOf(key) < (goals.get(key) ?? 0));
     const lost =
       silent === undefined
         ? undefined

@@ -1,18 +1,17 @@
 import type { DecisionBatch, RunRecord } from "../../../libs/protocol/decision.js";
 import { subjects } from "../../../libs/protocol/subjects.js";
 import type { Timer } from "../../../libs/protocol/timer.js";
-import type { Move } from "../world/controllers.js";
 import type { BusView, Report } from "./bus-view.js";
 
-interface Script {
-  moves: number;
+interface Progress {
+  successes: number;
   /** The lease under which it last ran, and the attempt that its next run under the same lease must have. */
   last?: { readonly token: string | undefined; readonly nextAttempt: number };
 }
 
 /** G5: attempt counts, and that no timer fires early. That none is lost shows at rest. */
 export class TimerCheck {
-  readonly #scripts = new Map<string, Script>();
+  readonly #scripts = new Map<string, Progress>();
   /** By key: the attempts that have been stored since its partition last changed hands. A new owner loads one of them. */
   readonly #stored = new Map<string, { token: string | undefined; attempts: Set<number> }>();
   readonly #records = new Map<string, RunRecord & { readonly key: string }>();
@@ -22,8 +21,8 @@ export class TimerCheck {
     private readonly report: Report,
   ) {}
 
-  movesOf(key: string): number {
-    return this.#scripts.get(key)?.moves ?? 0;
+  successesOf(key: string): number {
+    return this.#scripts.get(key)?.successes ?? 0;
   }
 
   /** Call it when the leases or the store have changed. */
@@ -38,17 +37,16 @@ export class TimerCheck {
     this.#noteStored(key);
   }
 
-  scriptRan(key: string, attempt: number, pid: number, moveAt: (count: number) => Move): Move {
-    const script = this.#scripts.get(key) ?? { moves: 0 };
+  scriptRan(key: string, attempt: number, pid: number, fails: boolean): void {
+    const script = this.#scripts.get(key) ?? { successes: 0 };
     this.#scripts.set(key, script);
-    const move = moveAt(script.moves++);
+    if (!fails) script.successes++;
     const { token, pid: holder } = this.bus.leaseOf("alarm", key);
-    if (holder !== pid) return move;
+    if (holder !== pid) return;
     const allowed = script.last && script.last.token === token ? [script.last.nextAttempt] : [...this.#noteStored(key)];
     if (!allowed.includes(attempt))
       this.report("G5", "wrong attempt", `${key} ran with attempt ${attempt}, not ${allowed.join(" or ")}`);
-    script.last = { token, nextAttempt: move === "fail" ? attempt + 1 : 0 };
-    return move;
+    script.last = { token, nextAttempt: fails ? attempt + 1 : 0 };
   }
 
   recorded({ decisions }: DecisionBatch): void {

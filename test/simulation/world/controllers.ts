@@ -18,19 +18,22 @@ export const ANCHOR_LABEL = "chaos.example/anchor";
 /** Takes a Widget out of the controller's selector. */
 export const RETIRED_LABEL = "chaos.example/retired";
 
-/** `again` is `requeueAfter(0)`, and a number is a requeue in milliseconds. */
-export type Move = "fail" | "again" | number;
-
-/** An Alarm with a script never rings and never rests: each run makes the script's next move, round and round. */
-export interface ScriptedAlarm extends Alarm {
-  readonly spec: Alarm["spec"] & { readonly script?: readonly Move[] };
+/** A key fails this many times in a row, succeeds, and does so again: at once by this chance, and else after a sleep. */
+export interface Script {
+  readonly failures: number;
+  readonly againChance: number;
+  readonly sleepMs: number;
 }
 
-/** Tells the checks what the controllers see. It is called from effects, so a replay calls none of it. */
+/** An Alarm with a script never rings and never rests. */
+export interface ScriptedAlarm extends Alarm {
+  readonly spec: Alarm["spec"] & { readonly script?: Script };
+}
+
+/** Tells the checks what the controllers see. */
 export interface Probe {
   widgetRan(widget: Widget, children: readonly Child[], anchors: number): void;
-  /** Returns the move to make. `moveAt` is given how many the key has made, on any worker. */
-  scriptRan(key: string, attempt: number, moveAt: (count: number) => Move): Move;
+  scriptRan(key: string, attempt: number, fails: boolean): void;
 }
 
 export interface ControllerOptions {
@@ -38,8 +41,8 @@ export interface ControllerOptions {
   readonly concurrency: number;
   /** The longest that a Widget's run waits between its reads and its writes. */
   readonly runMs: number;
-  readonly clock: Clock;
-  readonly probe: Probe;
+  /** Absent in a replay. */
+  readonly live?: { readonly clock: Clock; readonly probe: Probe };
 }
 
 const childrenOf = (ctx: Context): Child[] => ctx.list(kinds.ConfigMap, { labels: { [PARENT_LABEL]: ctx.key.name } });
@@ -49,7 +52,7 @@ function deleteChildren(_: unknown, ctx: Context): void {
 }
 
 /** Like the one of the chaos test, it never requeues, gives its child a generated name, and trusts what it reads. */
-function widgetController({ release, runMs, clock, probe }: ControllerOptions): unknown {
+function widgetController({ release, runMs, live }: ControllerOptions): unknown {
   return defineController({
     name: "widget",
 
@@ -62,7 +65,9 @@ function widgetController({ release, runMs, clock, probe }: ControllerOptions): 
       const { value } = widget.spec;
       const [children, anchors] = [childrenOf(ctx), ctx.list(kinds.ConfigMap, { labels: { [ANCHOR_LABEL]: "yes" } })];
       const waitMs = runMs * (1 - ctx.random() / 2);
-      await ctx.effect("wait", () => (probe.widgetRan(widget, children, anchors.length), clock.pause(waitMs)));
+      live?.probe.widgetRan(widget, children, anchors.length);
+      // This is no effect, since the first effect makes Node track every promise, which slows the simulator by a third.
+      await live?.clock.pause(waitMs);
 
       const child = children.find((one) => controllerOf(one)?.uid === uid);
       const data = { value: String(value) };
@@ -78,7 +83,7 @@ function widgetController({ release, runMs, clock, probe }: ControllerOptions): 
 }
 
 /** Only timers run an Alarm: first a delayed trigger, whose time it takes on trust, then a requeue. */
-function alarmController({ probe }: ControllerOptions): unknown {
+function alarmController({ live }: ControllerOptions): unknown {
   return defineController({
     name: "alarm",
     for: {
@@ -88,15 +93,13 @@ function alarmController({ probe }: ControllerOptions): unknown {
         if (type === "create") ctx.enqueueAfter(metadata, `${Math.max(0, spec.firstAtMs - ctx.now().getTime())}ms`);
       },
     },
-    async reconcile(alarm, ctx) {
+    reconcile(alarm, ctx) {
       const { script } = alarm.spec;
       if (script) {
-        const moveAt = (count: number): Move => script[count % script.length] ?? "fail";
-        const move = await ctx.effect("move", () =>
-          probe.scriptRan(`${NAMESPACE}/${ctx.key.name}`, ctx.attempt, moveAt),
-        );
-        if (move === "fail") throw new Error(`Failed at attempt ${ctx.attempt}`);
-        return requeueAfter(move === "again" ? 0 : `${move}ms`);
+        const fails = ctx.attempt < script.failures;
+        live?.probe.scriptRan(`${NAMESPACE}/${ctx.key.name}`, ctx.attempt, fails);
+        if (fails) throw new Error(`Failed at attempt ${ctx.attempt}`);
+        return requeueAfter(ctx.random() < script.againChance ? 0 : `${script.sleepMs}ms`);
       }
       const nowMs = ctx.now().getTime();
       const { firstAtMs = nowMs, secondAtMs = nowMs >= alarm.spec.secondAtMs ? nowMs : undefined } = alarm.status ?? {};

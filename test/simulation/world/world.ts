@@ -126,8 +126,13 @@ export class World {
     return this.bus.jetStream.streams.get(`${INSTALLATION}_${name.toUpperCase()}`);
   }
 
-  plans(release: number, process = this.busProcess): Plan[] {
-    return plansFor({ ...this.settings, release, clock: process, probe: this.observer.probeFor(process) });
+  /** Without a process, for a replay. */
+  plans(release: number, process?: SimProcess): Plan[] {
+    return plansFor({
+      ...this.settings,
+      release,
+      live: process && { clock: process, probe: this.observer.probeFor(process) },
+    });
   }
 
   startAll(): void {
