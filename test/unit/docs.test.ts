@@ -148,7 +148,7 @@ test("every link between the pages leads to a file, and to a heading in it", () 
         .replace(/[^\w -]/g, "")
         .replaceAll(" ", "-"),
     );
-  for (const page of ["README.md", ...docs.map((path) => join("docs", path))]) {
+  for (const page of ["README.md", "CONTRIBUTING.md", ...docs.map((path) => join("docs", path))]) {
     const prose = read(page).replace(/^```[^]*?^```/gm, "");
     for (const [link, file, anchor] of prose.matchAll(/\]\((?!https?:)([^)#]*)#?([^)]*)\)/g)) {
       const target = file ? join(dirname(page), file) : page;
