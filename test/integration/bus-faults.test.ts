@@ -194,6 +194,21 @@ test("garbage and future messages on every subject of every stream are set aside
   await widgets.converged(["b"], 1);
 });
 
+test("a deletion that only a list can find is published although garbage lies on the object's subject", async () => {
+  const widgets = await widgetsOn(stack);
+  const [first] = await widgets.start("watcher");
+  await widgets.put("a", {});
+  await expect.poll(() => widgets.recorded.events("a")).toHaveLength(1);
+  await first.stop();
+  await stack.kube.api.delete(widgets.ref("a"));
+  const { connection, events } = await widgets.bus();
+  const { subject, seq } = await events.last("*.*.*.a");
+  await connection.request("Planting", events.prefix + subject, "junk");
+
+  await widgets.start("watcher");
+  await expect.poll(() => widgets.recorded.events("a")).toMatchObject([{ seq }, { type: "delete", prev: seq }]);
+});
+
 test("a three-node NATS cluster loses the leader of its streams", async () => {
   const cluster = await startNatsCluster(3);
   onTestFinished(() => cluster.stop());

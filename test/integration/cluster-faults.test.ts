@@ -24,6 +24,10 @@ test("a watch that goes silent without closing is replaced", async () => {
   await widgets.settle(["a"], 1);
   proxy.pause({ connections: "existing" });
   await widgets.settle(["a"], 2);
+  // A conflict can show the edit to the worker with no watch at all, so only the log proves that there is a new one.
+  await expect
+    .poll(async () => (await widgets.recorded.events("a")).some(({ object }) => object.spec?.value === 2))
+    .toBe(true);
   await watcher.stop();
   expect(watcher.output).toContain("the connection went silent");
 });

@@ -85,12 +85,12 @@ export class Balancer {
   #shed(held: readonly Partition[], share: number): (() => Promise<void>) | undefined {
     const nowMs = this.membership.clock.nowMs();
     const patient = share > 0 && nowMs - (this.#overShareSinceMs ??= nowMs) < PATIENCE_MS;
-    const hasLongRun = (partition: Partition): boolean =>
-      runsIn(partition).some(({ startedAtMs }) => nowMs - startedAtMs > LONG_RUN_MS);
     const extra = held
-      .filter((partition) => !(patient && hasLongRun(partition)))
-      .sort((a, b) => runsIn(a).length - runsIn(b).length)
-      .slice(0, held.length - share);
+      .map((partition) => ({ partition, runs: runsIn(partition) }))
+      .filter(({ runs }) => !(patient && runs.some(({ startedAtMs }) => nowMs - startedAtMs > LONG_RUN_MS)))
+      .sort((a, b) => a.runs.length - b.runs.length)
+      .slice(0, held.length - share)
+      .map(({ partition }) => partition);
     return extra.length > 0 ? () => this.#release(extra) : undefined;
   }
 
