@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { appliedSchema } from "./applied.js";
 import { FORMAT, formatSchema, objectSchema, seqSchema } from "./format.js";
+import { isAtLeast, isOrdered } from "./key.js";
 import { sourceSchema } from "./source.js";
 
 const envelope = {
@@ -48,6 +49,16 @@ export const markerSchema = z.object({
   keyId: z.string().optional(),
 });
 export type Marker = z.infer<typeof markerSchema>;
+
+/** Whether no watch that resumes from the marker can repeat this event. A marker can trail the events before it. */
+export function hasPassed(marker: Marker, event: { readonly seq: number; readonly resourceVersion: string }): boolean {
+  const { seq, resourceVersion } = event;
+  return (
+    isAtLeast(marker.resourceVersion, resourceVersion) ||
+    !isOrdered(resourceVersion) ||
+    seq <= (marker.listedAfter ?? 0)
+  );
+}
 
 export const logEntrySchema = z.discriminatedUnion("type", [objectEventSchema, markerSchema]);
 export type LogEntry = z.infer<typeof logEntrySchema>;

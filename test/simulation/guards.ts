@@ -62,12 +62,7 @@ export const GUARDS: readonly Guard[] = [
     "const stuck = inController;",
     "const stuck = started.at(-1);",
   ),
-  guard(
-    "version-of-a-deleted-child",
-    "libs/core/view/overlays.ts",
-    "observed ? seq : beforeSeq;",
-    "observed ? seq : seq;",
-  ),
+  guard("version-of-a-deleted-child", "libs/core/view/overlays.ts", "(shown ?? latest).ref.seq", "latest.ref.seq"),
   guard(
     "object-behind-garbage",
     "services/reconciler/source-feed.ts",

@@ -69,6 +69,23 @@ test("garbage on an object's subject does not bring the object back after it is 
     expect(checks.bus.all("events", "widgets").filter(({ value }) => value.type !== "marker")).toEqual([]);
   }));
 
+test("compaction keeps a tombstone that a resumed watch could undo", () =>
+  play({}, async ({ world, checks, faults, edit, sleep, restart }) => {
+    // Both happen within a second, and then the log is full, so no marker says that the watch has passed them.
+    edit("a");
+    await sleep(200);
+    edit("a", "delete");
+    await sleep(200);
+    const full = faults.fill("events", sleep(8000));
+    await sleep(7000);
+    restart("watcher");
+    await full;
+    await sleep(2000);
+    const creates = checks.bus.all("events", "widgets").filter(({ value }) => value.type === "create");
+    expect(creates.filter(({ value }) => value.epoch > 1)).toEqual([]);
+    expect(world.apiServer.store.all().filter(({ metadata }) => !metadata.name.startsWith("anchor"))).toEqual([]);
+  }));
+
 describe("a run whose inputs were compacted before its record is skipped, and not blamed on the code", () => {
   async function replayed({ world }) {
     const { runs, same, skipped } = await replay(History.ofBus(await world.connect()), world.plans(1));

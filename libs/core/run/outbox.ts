@@ -1,7 +1,8 @@
-import type { Result, ObservedState } from "../../protocol/result.js";
+import type { Result } from "../../protocol/result.js";
 import { targetId, type Write } from "../../protocol/write.js";
 import { ConflictError } from "../../sdk/errors.js";
 import type { KubeObject } from "../../sdk/object.js";
+import { observe, type KnownState } from "../view/overlay.js";
 import type { Known, KnownObjects } from "../writes/known-objects.js";
 import type { Receipts } from "../writes/receipts.js";
 
@@ -20,7 +21,7 @@ export class Outbox {
   constructor(
     private readonly known: KnownObjects,
     private readonly receipts: Receipts,
-    private readonly overlay: Map<string, ObservedState>,
+    private readonly overlay: Map<string, KnownState>,
     private readonly send: (writes: Write[]) => Promise<Result>,
   ) {}
 
@@ -70,7 +71,7 @@ export class Outbox {
     this.known.settled(taken, this.#unsent);
     if (!result) return [];
     this.receipts.learn(needed, result);
-    for (const { saw } of result.writes) if (saw) this.overlay.set(saw.id, saw);
+    for (const { saw } of result.writes) if (saw) observe(this.overlay, saw);
     this.known.flushed(writes, result);
     if (result.status === "conflict") throw new ConflictError(result.message);
     if (result.status !== "applied") throw new Error(result.message ?? "The worker has lost this key's partition.");

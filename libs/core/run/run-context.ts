@@ -6,7 +6,7 @@ import type { Write } from "../../protocol/write.js";
 import type { Context, Log, Recorded } from "../../sdk/context.js";
 import type { KubeObject } from "../../sdk/object.js";
 import { writableKind, type Plan } from "../controller/plan.js";
-import type { Overlay } from "../view/overlay.js";
+import { observe, type KnownState, type Overlay } from "../view/overlay.js";
 import { StateReader, type ViewProvider } from "../view/reader.js";
 import { Snapshots } from "../view/snapshot.js";
 import { InvalidObjectError, typed } from "../view/typed.js";
@@ -68,8 +68,8 @@ export class RunContext {
   ) {
     const key = parseKey(host.key);
     const snapshots = new Snapshots();
-    const overlay = new Map<string, ObservedState>();
-    for (const observed of host.overlay) overlay.set(observed.id, observed);
+    const overlay = new Map<string, KnownState>();
+    for (const observed of host.overlay) observe(overlay, observed);
     this.overlay = overlay;
     const effects = (this.effects = new Effects(snapshots, host.log));
     const rules = (this.rules = host.rules ?? WRITE_RULES);

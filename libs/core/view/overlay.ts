@@ -4,8 +4,18 @@ import type { KubeObject } from "../../sdk/object.js";
 import { meetsAll } from "../../sdk/selector.js";
 import type { Input } from "../controller/plan.js";
 
+/** For an object that is gone, `through` is the last version that it was seen at. */
+export type KnownState = ObservedState & { readonly through?: string };
+
 /** What the API server told one key about the objects that it wrote, by object ID. */
-export type Overlay = ReadonlyMap<string, ObservedState>;
+export type Overlay = ReadonlyMap<string, KnownState>;
+
+/** Takes in a later response for an object. */
+export function observe(overlay: Map<string, KnownState>, observed: ObservedState): void {
+  const before = overlay.get(observed.id);
+  const through = before && "object" in before ? before.object.metadata.resourceVersion : before?.through;
+  overlay.set(observed.id, "goneUid" in observed ? { ...observed, through } : observed);
+}
 
 export function inScope({ source, requirements }: Input, { metadata }: KubeObject): boolean {
   return (source.namespace ?? metadata.namespace) === metadata.namespace && meetsAll(requirements, metadata.labels);
@@ -15,10 +25,14 @@ export function inScope({ source, requirements }: Input, { metadata }: KubeObjec
 export function overlaid(
   input: Input,
   logged: KubeObject | undefined,
-  observed: ObservedState | undefined,
+  observed: KnownState | undefined,
 ): KubeObject | undefined {
   if (!observed) return logged;
-  if ("goneUid" in observed) return logged?.metadata.uid === observed.goneUid ? undefined : logged;
+  if ("goneUid" in observed) {
+    // The log may still show an earlier object of the same name, which is gone too.
+    const earlier = logged && observed.through && isAtLeast(observed.through, logged.metadata.resourceVersion);
+    return earlier || logged?.metadata.uid === observed.goneUid ? undefined : logged;
+  }
   if (logged && isAtLeast(logged.metadata.resourceVersion, observed.object.metadata.resourceVersion)) return logged;
   return inScope(input, observed.object) ? observed.object : undefined;
 }

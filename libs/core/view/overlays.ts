@@ -5,14 +5,20 @@ import type { Input, Plan } from "../controller/plan.js";
 import { inScope } from "./overlay.js";
 import type { SourceCache } from "./source-cache.js";
 
-export interface OverlayEntry {
+/** What the API server answered to one write, and where that is in RESULTS. */
+export interface Response {
   readonly observed: ObservedState;
   readonly ref: ResultRef;
-  /** The latest version of the object that the API server has shown this key. */
-  readonly version: string | undefined;
-  /** The position in RESULTS of the response that showed it. After a delete, that is an earlier one than `ref`. */
-  readonly versionSeq: number;
 }
+
+interface OverlayEntry {
+  readonly latest: Response;
+  /** The last one that had the object. After a delete it is still needed, since only it has a version. */
+  readonly shown: Response | undefined;
+}
+
+const versionIn = (response: Response | undefined): string | undefined =>
+  response && "object" in response.observed ? response.observed.object.metadata.resourceVersion : undefined;
 
 /** For each key of one partition: the responses to its writes that the log has not caught up with. */
 export class Overlays {
@@ -27,15 +33,17 @@ export class Overlays {
     return this.#byKey.keys();
   }
 
-  of(key: string): OverlayEntry[] {
-    return [...(this.#byKey.get(key)?.values() ?? [])];
+  /** Oldest first for each object. */
+  of(key: string): Response[] {
+    const entries = [...(this.#byKey.get(key)?.values() ?? [])];
+    return entries.flatMap(({ latest, shown }) => (shown && shown !== latest ? [shown, latest] : latest));
   }
 
   /** The position in RESULTS before the earliest response that is still needed. */
   get resultsAfter(): number {
     let after = Infinity;
     for (const entries of this.#byKey.values())
-      for (const { versionSeq } of entries.values()) after = Math.min(after, versionSeq - 1);
+      for (const { latest, shown } of entries.values()) after = Math.min(after, (shown ?? latest).ref.seq - 1);
     return after;
   }
 
@@ -43,11 +51,10 @@ export class Overlays {
     for (const [index, { saw: observed }] of writes.entries()) {
       if (!observed) continue;
       const entries = this.#byKey.get(key) ?? new Map<string, OverlayEntry>();
-      const { version: before, versionSeq: beforeSeq = seq } = entries.get(observed.id) ?? {};
-      const versionSeq = "object" in observed ? seq : beforeSeq;
-      const version = "object" in observed ? observed.object.metadata.resourceVersion : before;
-      if ("object" in observed && version && before && !isAtLeast(version, before)) continue;
-      this.#byKey.set(key, entries.set(observed.id, { observed, ref: { seq, run, part, index }, version, versionSeq }));
+      const [latest, shown] = [{ observed, ref: { seq, run, part, index } }, entries.get(observed.id)?.shown];
+      const [version, before] = [versionIn(latest), versionIn(shown)];
+      if (version && before && !isAtLeast(version, before)) continue;
+      this.#byKey.set(key, entries.set(observed.id, { latest, shown: version ? latest : shown }));
     }
   }
 
@@ -62,13 +69,14 @@ export class Overlays {
       const verdicts = this.plan.inputs.map((input) => this.#judge(input, key, one));
       if (verdicts.includes("behind")) continue;
       entries?.delete(id);
-      if (verdicts.includes("unseen")) unseenFrom = one.ref.run;
+      if (verdicts.includes("unseen")) unseenFrom = one.latest.ref.run;
     }
     if (entries?.size === 0) this.#byKey.delete(key);
     return unseenFrom;
   }
 
-  #judge(input: Input, ownKey: string, { observed, version }: OverlayEntry): "behind" | "done" | "unseen" {
+  #judge(input: Input, ownKey: string, { latest: { observed }, shown }: OverlayEntry): "behind" | "done" | "unseen" {
+    const version = versionIn(shown);
     const prefix = objectId(input.kind, "");
     const cache = this.caches.get(input.source.id);
     if (!cache || !observed.id.startsWith(prefix)) return "done";

@@ -1,5 +1,5 @@
-import type { Marker, ObjectEvent } from "../../protocol/event.js";
-import { isAtLeast, isOrdered, keyOf } from "../../protocol/key.js";
+import { hasPassed, type Marker, type ObjectEvent } from "../../protocol/event.js";
+import { keyOf } from "../../protocol/key.js";
 import type { KubeObject } from "../../sdk/object.js";
 import type { WatchEvent } from "../../sdk/predicate.js";
 import { Store, type Entry } from "./store.js";
@@ -79,12 +79,10 @@ export class SourceCache {
     return changeOf(event, old?.object, inScope);
   }
 
-  /** A marker can trail the events before it, so a deletion is remembered until one has passed its version. */
+  /** Forgets the deletions that the marker has passed. */
   forgetDeletions(): void {
-    if (!this.listed) return;
-    const listedAfter = this.marker?.listedAfter ?? 0;
-    for (const [key, { seq, resourceVersion }] of this.deletions)
-      if (isAtLeast(this.version, resourceVersion) || !isOrdered(resourceVersion) || seq <= listedAfter)
-        this.deletions.delete(key);
+    const { marker } = this;
+    if (!marker || !this.listed) return;
+    for (const [key, deletion] of this.deletions) if (hasPassed(marker, deletion)) this.deletions.delete(key);
   }
 }

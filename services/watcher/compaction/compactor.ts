@@ -122,8 +122,10 @@ export class Compactor {
     const behind = Object.entries(floor.events).filter(([source, seq]) => seq > (swept[source] ?? 0));
     if (behind.length === 0) return;
     const chunks = await chunksBySubject(events);
-    for (const [source, seq] of behind) await sweepSource(events, source, swept[source] ?? 0, seq, chunks, signal);
-    await this.#save({ swept: floor.events });
+    const reached = { ...floor.events };
+    for (const [source, seq] of behind)
+      reached[source] = await sweepSource(events, source, swept[source] ?? 0, seq, chunks, signal);
+    await this.#save({ swept: reached });
   }
 
   async #save(changes: Partial<Retention>): Promise<void> {

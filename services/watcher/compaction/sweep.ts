@@ -1,5 +1,5 @@
 import type { Stream } from "../../../libs/bus/stream.js";
-import { parseSummary } from "../../../libs/protocol/event.js";
+import { hasPassed, markerSchema, parseSummary } from "../../../libs/protocol/event.js";
 import { subjects } from "../../../libs/protocol/subjects.js";
 
 /** Removals share the server's API queue with everything else, so only a few go at once. */
@@ -19,7 +19,7 @@ export async function chunksBySubject(stream: Stream): Promise<Map<string, numbe
 
 /**
  * Removes what the events between two positions have superseded, and the tombstones among them. An object's latest
- * event is never named by another, so no living object can be lost.
+ * event is never named by another, so no living object can be lost. Returns the position that the next sweep begins after.
  */
 export async function sweepSource(
   events: Stream,
@@ -28,7 +28,9 @@ export async function sweepSource(
   untilSeq: number,
   chunks: Map<string, number[]>,
   signal: AbortSignal,
-): Promise<void> {
+): Promise<number> {
+  const { value: marker } = await events.read(subjects.marker(source), markerSchema);
+  let sweptSeq = untilSeq;
   const removeAll = async (seqs: number[]): Promise<void> => {
     for (let at = 0; at < seqs.length; at += REMOVALS_AT_ONCE) {
       await Promise.all(seqs.slice(at, at + REMOVALS_AT_ONCE).map((seq) => events.remove(seq)));
@@ -47,9 +49,13 @@ export async function sweepSource(
       const summary = parseSummary(text);
       if (!summary) continue;
       if (summary.prev > 0 && summary.prev < seq) superseded.push(summary.prev);
-      if (summary.type === "delete") tombstones.push(seq);
+      // A watch that resumes from before a deletion repeats the object's create, and only the tombstone holds that back.
+      const needed = summary.type === "delete" && marker?.listed && !hasPassed(marker, { ...summary, seq });
+      const removable = summary.type === "delete" && !needed;
+      if (needed) sweptSeq = Math.min(sweptSeq, seq - 1);
+      if (removable) tombstones.push(seq);
       // A message's chunks are stored before it, and after its predecessor.
-      const through = summary.type === "delete" ? seq : summary.prev;
+      const through = removable ? seq : summary.prev;
       const own = chunks.get(subject);
       while (own?.[0] !== undefined && own[0] < through) tombstones.push(own.shift() ?? 0);
     }
@@ -57,4 +63,5 @@ export async function sweepSource(
     await removeAll(superseded);
     await removeAll(tombstones);
   }
+  return sweptSeq;
 }
