@@ -2,6 +2,7 @@
 import { describe, expect, test } from "vitest";
 import { History } from "../../libs/inspect/history/history.js";
 import { replay } from "../../libs/inspect/replay/replay.js";
+import { subjects } from "../../libs/protocol/subjects.js";
 import { checkQuiet } from "./checks/rest.js";
 import { play } from "./scripted.js";
 
@@ -84,6 +85,37 @@ test("compaction keeps a tombstone that a resumed watch could undo", () =>
     const creates = checks.bus.all("events", "widgets").filter(({ value }) => value.type === "create");
     expect(creates.filter(({ value }) => value.epoch > 1)).toEqual([]);
     expect(world.apiServer.store.all().filter(({ metadata }) => !metadata.name.startsWith("anchor"))).toEqual([]);
+  }));
+
+/** Stores a timer as `reckon requeue` or another worker would. */
+function plantTimer({ world, checks }, fields) {
+  const timer = { v: 1, key: "chaos/a", attempt: 0, dueAtMs: 2 ** 42, cause: { type: "manual" }, ...fields };
+  const subject = subjects.timer("widget", timer.key);
+  world.bus.publish(`reckon.sim.timers.${subject}`, Buffer.from(JSON.stringify(timer)));
+  return { timer, stored: () => checks.bus.last("timers", subject) };
+}
+
+test.each([0, 1, 2, 3])("a timer that is stored %i ms before its partition is given up is kept", (leadMs) =>
+  play({}, async (stage) => {
+    const { timer, stored } = plantTimer(stage, {});
+    await stage.sleep(leadMs);
+    await stage.first("reconciler").stop();
+    await stage.sleep(100);
+    expect(stored()).toEqual(timer);
+    stage.restart("reconciler");
+  }),
+);
+
+test("a worker that wakes from a freeze leaves alone a timer that was stored meanwhile", () =>
+  play({}, async (stage) => {
+    const { process } = stage.first("reconciler");
+    process.freeze(5000);
+    await stage.sleep(4000);
+    const { timer, stored } = plantTimer(stage, { attempt: 7, error: "no" });
+    const versions = new Set();
+
+    for (let looks = 0; looks < 1200; looks++) versions.add(JSON.stringify(await stage.sleep(1).then(stored)));
+    expect([...versions]).toEqual([JSON.stringify(timer)]);
   }));
 
 describe("a run whose inputs were compacted before its record is skipped, and not blamed on the code", () => {

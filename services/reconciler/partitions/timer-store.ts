@@ -2,6 +2,7 @@ import { WrongSequenceError } from "../../../libs/bus/errors.js";
 import type { Delivery } from "../../../libs/bus/message.js";
 import type { Plan } from "../../../libs/core/controller/plan.js";
 import type { KeyMachine } from "../../../libs/core/keys/key-machine.js";
+import { withWake } from "../../../libs/core/keys/timer-rules.js";
 import { subjects } from "../../../libs/protocol/subjects.js";
 import { timerSchema, type Timer } from "../../../libs/protocol/timer.js";
 import type { Readiness } from "../../../libs/runtime/host/readiness.js";
@@ -135,6 +136,11 @@ export class TimerStore {
     const { membership, plan, readiness } = this.options;
     const { timers } = membership.bus;
     while (slot.wanted !== slot.stored && !this.#stopped.signal.aborted) {
+      if (!membership.isFresh()) {
+        // After a freeze the message may be a successor's, which this worker must not replace.
+        await membership.until(() => membership.isFresh());
+        continue;
+      }
       const { wanted } = slot;
       if (slot.reply) timers.acknowledge(slot.reply);
       slot.reply = undefined;
@@ -172,7 +178,10 @@ export class TimerStore {
     slot.seq = seq;
     slot.stored = seq === 0 ? undefined : null;
     if (value?.dueAtMs === undefined || subjects.timer(plan.name, value.key) !== subject) return;
-    this.options.keys.wake(value.key, { dueAtMs: value.dueAtMs, cause: value.cause });
+    const wake = { dueAtMs: value.dueAtMs, cause: value.cause };
+    // During a handover the machine takes nothing in any more, and the timer must still be kept for the next owner.
+    this.#want(slot, withWake(value.key, slot.wanted, wake));
+    this.options.keys.wake(value.key, wake);
   }
 
   #delivered(delivery: Delivery): void {
