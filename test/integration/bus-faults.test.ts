@@ -157,7 +157,8 @@ test("a server whose storage is full is waited for", async () => {
   };
   await expect(fill(500_000)).rejects.toThrow(/insufficient resources/);
   await widgets.put("a", { value: 2 });
-  await expectProblem(reckon, /is full|insufficient resources/);
+  // The next heartbeat is refused too, which ends the connection while the event may still be waiting for room.
+  await expectProblem(reckon, /^watcher: Waiting for the bus.*insufficient resources/);
 
   await connection.api("STREAM.DELETE.other");
   await widgets.converged(["a"], 2);

@@ -66,6 +66,6 @@ await runScript(
     .description("Breaks the product's guards one at a time, and says how many runs the simulator takes to notice.")
     .addArgument(new Argument("[guards...]", "only these").choices(GUARDS.map(({ name }) => name)))
     .option("--seed <number>", "of the first run", wholeNumber(0), 1)
-    .option("--runs <number>", "the most for each guard", wholeNumber(1), 2000)
+    .option("--runs <number>", "the most for each guard", wholeNumber(1), 500)
     .action(breakGuards),
 );

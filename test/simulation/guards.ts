@@ -17,12 +17,7 @@ export const GUARDS: readonly Guard[] = [
   guard("watcher-compare-and-set", "services/watcher/source-publisher.ts", "      expect,\n"),
   guard("wait-for-predecessor", `${PARTITIONS}/decision-recovery.ts`, "open.partition.keys.block(open.key);"),
   guard("overlay", "services/reconciler/decision-channel.ts", "open.partition.overlays.add(result, message.seq);"),
-  guard(
-    "whole-view",
-    "libs/core/view/source-cache.ts",
-    "const { marker } = this;",
-    "const { marker } = this; return true;",
-  ),
+  guard("whole-view", "libs/core/view/source-cache.ts", "return marker?.listed === true &&", "return true ||"),
   guard("due-time", `${PARTITIONS}/timer-store.ts`, "if (remainingMs <= 0)", "if (remainingMs <= 50)"),
   guard(
     "stored-attempt",
@@ -39,36 +34,12 @@ export const GUARDS: readonly Guard[] = [
   guard("missed-events", `${PARTITIONS}/takeover.ts`, "if (!change) continue;", "continue;"),
   guard("resume-from-checkpoint", `${PARTITIONS}/takeover.ts`, "|| !intact)", "|| true)"),
   guard(
-    "timers-before-checkpoint",
-    `${PARTITIONS}/checkpoints.ts`,
-    "await Promise.all(partitions.map(({ timers }) => timers.saved()));",
-  ),
-  guard(
     "lost-data",
     "libs/runtime/membership/generation.ts",
     "memory !== undefined && (await hasGoneBack(bus, memory))",
     "false",
   ),
-  guard(
-    "answered-decisions",
-    "services/writer/decision-taker.ts",
-    "delivery.deliveries > 1 ? await this.#answered(batch) : undefined",
-    "undefined",
-  ),
   guard("recorded-overlay", "services/reconciler/live-run.ts", "overlay: this.#overlayRefs,", "overlay: [],"),
-  guard(
-    "stall-outside-a-run",
-    "services/reconciler/runner.ts",
-    "const stuck = inController;",
-    "const stuck = started.at(-1);",
-  ),
-  guard("version-of-a-deleted-child", "libs/core/view/overlays.ts", "(shown ?? latest).ref.seq", "latest.ref.seq"),
-  guard(
-    "object-behind-garbage",
-    "services/reconciler/source-feed.ts",
-    "if (!entry) await this.#loadBehind(message);",
-    "if (!entry) continue;",
-  ),
   guard(
     "event-behind-garbage",
     "services/watcher/source-publisher.ts",

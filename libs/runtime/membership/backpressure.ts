@@ -20,6 +20,8 @@ export async function publishWithBackpressure(
       return seq;
     } catch (error) {
       if (!(error instanceof BusFullError)) throw error;
+      // The connection itself may have ended for lack of room. Trying again would then never yield.
+      stream.connection.signal.throwIfAborted();
       readiness.fail(
         topic,
         `${stream.name} is full. Waiting for compaction; if this lasts, raise \`bus.maxBytes\` or the server's storage.`,
