@@ -19,10 +19,6 @@ export class DelayQueue<T> {
       this.#swap(at, parent);
   }
 
-  get size(): number {
-    return this.#items.length;
-  }
-
   /** Removes the earliest, if it is due by this time. */
   takeDue(nowMs: number): Item<T> | undefined {
     const items = this.#items;

@@ -122,7 +122,6 @@ export class KeyMachine<Run = never> {
   /** What a controller's trigger asked for. */
   request(request: Request, cause: Cause, nowMs: number, backlog = false): void {
     const { key } = request;
-    this.#dirty = true;
     switch (request.type) {
       case "now":
         return this.enqueue(key, cause, nowMs, backlog);
