@@ -14,6 +14,8 @@ export interface ConsumeOptions {
   readonly redeliverable?: boolean;
   /** Ends the iteration quietly. */
   readonly signal?: AbortSignal;
+  /** The consumer was lost and has been made again. What was put back before will not come. */
+  readonly onRestart?: () => void;
 }
 
 export const NS_PER_MS = 1_000_000;

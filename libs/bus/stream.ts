@@ -15,6 +15,8 @@ export interface PublishOptions {
   readonly summary?: string;
   readonly encrypt?: boolean;
   readonly timeoutMs?: number;
+  /** It may use part of the room that a full log keeps free. */
+  readonly urgent?: boolean;
 }
 
 export interface StreamInfo extends Fill {
@@ -68,7 +70,9 @@ export class Stream {
       for (let at = 0; at < data.length; at += room) {
         const summary = `${FORMAT} ${subject}`;
         const id = this.connection.platform.randomBytes(16).toString("hex");
-        chunks.push(await this.#store(subjects.chunk(id), data.subarray(at, at + room), { summary }));
+        chunks.push(
+          await this.#store(subjects.chunk(id), data.subarray(at, at + room), { summary, urgent: options.urgent }),
+        );
       }
       return await this.#store(subject, encodeSpill(chunks), options);
     } catch (error) {
@@ -195,7 +199,11 @@ export class Stream {
     return { firstSeq, lastSeq, messages, bytes, maxBytes: config.max_bytes };
   }
 
-  async #store(subject: string, data: Uint8Array, { expect, summary, timeoutMs }: PublishOptions): Promise<number> {
+  async #store(
+    subject: string,
+    data: Uint8Array,
+    { expect, summary, timeoutMs, urgent }: PublishOptions,
+  ): Promise<number> {
     const headers =
       expect === undefined && summary === undefined
         ? undefined
@@ -206,7 +214,7 @@ export class Stream {
     const what = `Publishing to ${this.name}`;
     const address = this.prefix + subject;
     const bytes = address.length + (summary?.length ?? 0) + data.length + FRAMING_BYTES;
-    if (this.#capacity && !(await this.#capacity.claim(bytes))) throw new BusFullError(`${what}: it is full.`);
+    if (this.#capacity && !(await this.#capacity.claim(bytes, urgent))) throw new BusFullError(`${what}: it is full.`);
     try {
       const { seq } = await this.connection.request<{ seq: number }>(what, address, data, { headers, timeoutMs });
       this.confirmedSeq = Math.max(this.confirmedSeq, seq);

@@ -1,6 +1,7 @@
 import { randomBytes } from "node:crypto";
 import { hostname } from "node:os";
 import { createContext, Script } from "node:vm";
+import type { Task } from "../protocol/blame.js";
 import { systemClock, type Clock } from "./clock.js";
 
 /** What a service takes from its process besides its connections. The simulator gives each process one of its own. */
@@ -18,6 +19,8 @@ export interface Platform {
    * should cover many short tasks.
    */
   runWithin(limitMs: number, task: () => void): boolean;
+  /** Calls a controller's code. If that code, or what it awaits or schedules, ends the thread, the task is blamed. */
+  attribute<T>(task: Task, code: () => T): T;
 }
 
 const callTask = new Script("task()");
@@ -29,6 +32,7 @@ export const systemPlatform: Platform = {
   pid: process.pid,
   random: Math.random,
   randomBytes,
+  attribute: (_, code) => code(),
   runWithin(limitMs, task) {
     scope ??= createContext({});
     scope.task = task;

@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { blameSchema, trialSchema } from "./blame.js";
 import { causeSchema } from "./decision.js";
 import { formatSchema, seqSchema } from "./format.js";
 import { PARTITIONS } from "./key.js";
@@ -7,6 +8,8 @@ import { sourceSchema } from "./source.js";
 export const HEARTBEAT_MS = 500;
 /** A member whose last heartbeat is older than this, by the bus's clock, is evicted by the others. */
 export const LEASE_MS = 3000;
+/** What the members of this release understand of each other. Those of the first release state none. */
+export const PROTOCOL = 2;
 
 /**
  * The generation changes when the bus is found to have lost data, or a cluster to have been replaced. Markers and
@@ -31,6 +34,10 @@ const controllerStateSchema = z.object({
   running: z.int().optional(),
   sleeping: z.int().optional(),
   failing: z.int().optional(),
+  /** Of the failing keys, those that ended a worker. */
+  quarantined: z.int().optional(),
+  /** During a gradual rollout of this revision: the partitions in which every key has done as well as before. */
+  proven: z.int().optional(),
   /** Events in the log that the worker has not yet taken into its view. */
   lag: z.int().optional(),
   /** Runs since this member joined. */
@@ -45,6 +52,8 @@ const sourceStateSchema = z.object({
   state: z.enum(["standby", "listing", "watching", "waiting"]),
   objects: z.int(),
   problem: z.string().optional(),
+  /** Once the holder has brought the log up to date with the cluster: a position in EVENTS by which it had. */
+  upToDateAt: seqSchema.optional(),
 });
 export type SourceState = z.infer<typeof sourceStateSchema>;
 
@@ -64,6 +73,19 @@ export const memberSchema = z.object({
   /** A worker lists a controller once it could run it; a writer, once it takes its decisions. */
   controllers: z.record(z.string(), controllerStateSchema),
   sources: z.array(sourceStateSchema),
+  protocol: z.int().optional(),
+  /** Workers only: the IDs of the sources that their controllers read. */
+  reads: z.array(z.string()).optional(),
+  /** Those of `reads` that no watcher lists. */
+  asks: z.array(sourceSchema).optional(),
+  /** By controller: why it cannot do its work here. Other controllers are not affected. */
+  stuck: z.record(z.string(), z.string()).optional(),
+  /** It stays when the member is evicted. */
+  trials: z.array(trialSchema).optional(),
+  /** On a member that has left: its process fell silent, or its thread ended for no known reason. */
+  died: z.literal(true).optional(),
+  /** On a member that has left: whose code ended its thread. */
+  blame: blameSchema.optional(),
 });
 export type Member = z.infer<typeof memberSchema>;
 
@@ -73,12 +95,23 @@ const leaseFields = { holder: z.string().optional(), epoch: z.int(), token: z.st
 export const leaseSchema = z.object({ v: formatSchema, ...leaseFields });
 export type Lease = z.infer<typeof leaseSchema>;
 
+/** A gradual rollout that has begun and not ended. */
+const rolloutSchema = z.object({
+  revision: z.string(),
+  /** How many partitions it may hold. 0 once it is halted. */
+  share: z.int(),
+  /** `by` names the processes, as `host/pid`, that ran it then. Another process tries again. */
+  halted: z.object({ reason: z.string(), by: z.array(z.string()) }).optional(),
+});
+export type Rollout = z.infer<typeof rolloutSchema>;
+
 export const partitionLeasesSchema = z.object({
   v: formatSchema,
   /** Oldest first, in order of first appearance. */
   revisions: z.array(z.string()),
   /** The revision that last took partitions. */
   serving: z.string().optional(),
+  rollout: rolloutSchema.optional(),
   partitions: z.array(z.object(leaseFields)).length(PARTITIONS),
 });
 export type PartitionLeases = z.infer<typeof partitionLeasesSchema>;
@@ -99,28 +132,3 @@ export const checkpointSchema = z.object({
   unfinished: z.array(z.object({ key: z.string(), cause: causeSchema, backlog: z.boolean() })),
 });
 export type Checkpoint = z.infer<typeof checkpointSchema>;
-
-/** A moment that history can be cut at: every later decision reads only what these positions keep. */
-const horizonSchema = z.object({
-  atMs: z.number(),
-  /** Decisions after this position can be replayed in full. */
-  replayableAfter: seqSchema,
-  /** Messages up to these positions can go. */
-  decisions: seqSchema,
-  results: seqSchema,
-  /** For each source: the state at this position, and every later event, must stay. */
-  events: z.record(z.string(), seqSchema),
-});
-export type Horizon = z.infer<typeof horizonSchema>;
-
-export const retentionSchema = z.object({
-  v: formatSchema,
-  generation: z.string(),
-  /** Where history begins. It is stored before anything is removed. */
-  floor: horizonSchema.optional(),
-  /** For each source: how far the removal has got. */
-  swept: z.record(z.string(), seqSchema),
-  /** The horizons that may become the floor later, oldest first. */
-  horizons: z.array(horizonSchema),
-});
-export type Retention = z.infer<typeof retentionSchema>;

@@ -12,5 +12,9 @@ export const timerSchema = z.object({
   attempt: z.int().nonnegative(),
   cause: causeSchema,
   error: z.string().optional(),
+  /** The revision under which the key's last run ended a worker. Under it, triggers wait until the timer is due. */
+  quarantined: z.string().optional(),
+  /** When the timer was set, if this message only repeats an earlier one. */
+  sinceMs: z.number().optional(),
 });
 export type Timer = z.infer<typeof timerSchema>;

@@ -111,7 +111,7 @@ export class ControllerWorker implements PartitionHolder {
     this.#eligible = !stopping.aborted;
     membership.announce();
     await new Balancer(membership, plan, this).run(stopping);
-    await this.#decisions.recorded();
+    await this.#decisions.recorder.recorded(true);
   }
 
   async take(leases: readonly { number: number; token: string }[]): Promise<void> {

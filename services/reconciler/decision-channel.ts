@@ -1,7 +1,6 @@
 import { BusError } from "../../libs/bus/errors.js";
 import { SharedConsumer } from "../../libs/bus/shared-consumer.js";
 import type { Plan } from "../../libs/core/controller/plan.js";
-import type { Cancel } from "../../libs/platform/clock.js";
 import type { Decision, DecisionBatch, Note } from "../../libs/protocol/decision.js";
 import { FORMAT } from "../../libs/protocol/format.js";
 import { partId, resultBatchSchema, type Result } from "../../libs/protocol/result.js";
@@ -10,12 +9,9 @@ import type { Readiness } from "../../libs/runtime/host/readiness.js";
 import { publishWithBackpressure } from "../../libs/runtime/membership/backpressure.js";
 import type { Membership } from "../../libs/runtime/membership/membership.js";
 import type { Partition, ReadFrom } from "./partitions/partition.js";
+import { RunRecorder } from "./run-recorder.js";
 
 const LARGEST_BATCH = 128;
-/** Nothing waits for a record, so records gather for a moment and share a message. */
-const RECORD_DELAY_MS = 50;
-const MOST_UNSTORED = 4096;
-const FULL_AFTER_MS = 1000;
 
 interface Open extends ReadFrom {
   readonly partition: Partition;
@@ -30,27 +26,22 @@ interface Open extends ReadFrom {
 export class DecisionChannel {
   /** Whatever is published from now on, and its results, will lie after these positions. */
   readonly known = { decisionsAfter: 0, resultsAfter: 0 };
+  readonly recorder: RunRecorder;
   readonly #consumer: SharedConsumer;
   readonly #open = new Map<string, Open>();
-  readonly #publishing = new Set<Promise<void>>();
   #writes: Decision[] = [];
-  #records: Decision[] = [];
-  #notes: Note[] = [];
-  #recordTimer: Cancel | undefined;
-  #unstored = 0;
 
   constructor(
     private readonly membership: Membership,
     private readonly plan: Plan,
     private readonly readiness: Readiness,
-    private readonly onUncongested: () => void,
+    onUncongested: () => void,
   ) {
     this.#consumer = new SharedConsumer(membership.bus.decisions, plan.name, plan.revision);
-  }
-
-  /** So many records wait for the bus that no more runs should start. */
-  get congested(): boolean {
-    return this.#unstored > MOST_UNSTORED;
+    const { clock, signal } = membership;
+    const publish = (records: Decision[], notes: Note[]): Promise<unknown> =>
+      new Promise((resolve) => this.#publish("record", records, notes, resolve));
+    this.recorder = new RunRecorder({ clock, signal, publish, onUncongested });
   }
 
   async start(): Promise<void> {
@@ -68,6 +59,7 @@ export class DecisionChannel {
 
   /** Resolves with a writer's answer, which is by then in the key's overlay. */
   decide(partition: Partition, decision: Decision): Promise<Result> {
+    this.recorder.decided(decision);
     return new Promise((resolve) => {
       const open: Open = { ...this.known, partition, resolve };
       this.#open.set(partId(decision), open);
@@ -76,28 +68,6 @@ export class DecisionChannel {
       if (count === 1) this.membership.clock.soon(() => this.#sendWrites());
       else if (count >= LARGEST_BATCH) this.#sendWrites();
     });
-  }
-
-  /** For a run's last part, if it has no writes. */
-  record(decision: Decision): void {
-    this.#records.push(decision);
-    this.#gathered();
-  }
-
-  note(note: Note): void {
-    this.#notes.push(note);
-    this.#gathered();
-  }
-
-  /**
-   * Resolves once the records handed in so far are stored, or DECISIONS has been full for a moment. Only a checkpoint
-   * lets compaction make room, so it cannot wait for room itself.
-   */
-  async recorded(): Promise<void> {
-    this.#sendRecords();
-    const stored = new AbortController();
-    await Promise.race([Promise.all(this.#publishing), this.membership.clock.pause(FULL_AFTER_MS, stored.signal)]);
-    stored.abort();
   }
 
   /** Throws if a decision will never be answered, as when it was removed from the stream. Call it now and then. */
@@ -109,30 +79,12 @@ export class DecisionChannel {
     oldest.overdue = true;
   }
 
-  #gathered(): void {
-    this.#unstored++;
-    if (this.#records.length >= LARGEST_BATCH || this.#notes.length >= 8 * LARGEST_BATCH) this.#sendRecords();
-    else this.#recordTimer ??= this.membership.clock.after(RECORD_DELAY_MS, () => this.#sendRecords());
-  }
-
   #sendWrites(): void {
     const decisions = this.#writes;
     if (decisions.length === 0) return;
     this.#writes = [];
     const opens = decisions.flatMap((decision) => this.#open.get(partId(decision)) ?? []);
     this.#publish("write", decisions, [], (seq) => opens.forEach((open) => (open.seq = seq)));
-  }
-
-  #sendRecords(): void {
-    const [records, notes] = [this.#records, this.#notes];
-    this.#recordTimer?.();
-    [this.#records, this.#notes, this.#recordTimer] = [[], [], undefined];
-    if (records.length + notes.length === 0) return;
-    this.#publish("record", records, notes, () => {
-      const { congested } = this;
-      this.#unstored -= records.length + notes.length;
-      if (congested) this.onUncongested();
-    });
   }
 
   #publish(lane: "write" | "record", decisions: Decision[], notes: Note[], onStored: (seq: number) => void): void {
@@ -158,11 +110,9 @@ export class DecisionChannel {
       batch,
       { encrypt: plan.sensitive },
     ).then((seq) => {
-      this.#publishing.delete(publishing);
       known.decisionsAfter = Math.max(known.decisionsAfter, seq);
       onStored(seq);
     });
-    this.#publishing.add(publishing);
     membership.spawn(publishing);
   }
 

@@ -32,7 +32,7 @@ export class Dispatcher {
     private readonly decisions: DecisionChannel,
     view: ViewProvider,
     log: Logger,
-    platform: Platform,
+    private readonly platform: Platform,
   ) {
     const [nowMs, random] = [(): number => platform.clock.nowMs(), (): number => platform.random()];
     this.#host = { view, log: log.child({ controller: plan.name }), nowMs, random };
@@ -46,17 +46,19 @@ export class Dispatcher {
   dispatch({ type, source, seq, event, backlog }: Change, partitionFor: PartitionLookup): void {
     if (!this.triggers(source)) return;
     const cause = { type, source, seq, change: changeId(event.object) };
-    const { requests, dropped } = route(this.plan, this.#host, source, event);
+    const { requests, dropped } = this.platform.attribute({ controller: this.plan.name, seq }, () =>
+      route(this.plan, this.#host, source, event),
+    );
     // Every worker gets the events of kinds other than `for`. So that a dropped one is noted once and not by each, only
     // the worker that holds the partition of the object's own name notes it.
     if (dropped.length > 0 && partitionFor(partitionOf(keyOf(event.object.metadata))))
-      this.decisions.note({ source, seq, verdict: "dropped", detail: dropped.join("; ").slice(0, 1000) });
+      this.decisions.recorder.note({ source, seq, verdict: "dropped", detail: dropped.join("; ").slice(0, 1000) });
     for (const request of requests) {
       const partition = partitionFor(partitionOf(request.key));
       partition?.keys.request(request, cause, this.#host.nowMs(), backlog);
       if (!partition || request.type !== "after") continue;
       const detail = `${request.key} by ${formatDuration(request.delayMs)}`;
-      this.decisions.note({ source, seq, verdict: "delayed", detail });
+      this.decisions.recorder.note({ source, seq, verdict: "delayed", detail });
     }
   }
 }

@@ -126,7 +126,7 @@ export class LiveRun implements RunHost {
       outcome,
     };
     if (writes.length > 0) return this.#decide(decision).then((result) => (this.run.answered(result), result));
-    this.environment.decisions.record(decision);
+    this.environment.decisions.recorder.record(decision);
     return undefined;
   }
 

@@ -63,7 +63,8 @@ export class Runner {
   #startRuns(): void {
     const { membership, caches, decisions, plan } = this.options;
     const { clock, platform } = membership;
-    if (!membership.isFresh() || decisions.congested || ![...caches.values()].every(({ listed }) => listed)) return;
+    if (!membership.isFresh() || decisions.recorder.congested || ![...caches.values()].every(({ listed }) => listed))
+      return;
     if (this.#fetched.length === 0 && this.slotsInUse >= plan.concurrency) return;
     const deadlineMs = clock.monotonicMs() + TURN_MS;
     const started: LiveRun[] = [];
@@ -74,7 +75,7 @@ export class Runner {
       for (let live = this.#next(slots); live; live = this.#next(slots)) {
         started.push(live);
         inController = live;
-        live.run.start();
+        platform.attribute({ controller: plan.name, key: live.key }, () => live.run.start());
         inController = undefined;
         if (live.run.endedQuietly) slots++;
         if (clock.monotonicMs() > deadlineMs) return this.startSoon();

@@ -1,6 +1,6 @@
 import { randomBytes } from "node:crypto";
 import { expect, test } from "vitest";
-import { retentionSchema } from "../../libs/protocol/state.js";
+import { retentionSchema } from "../../libs/protocol/retention.js";
 import { subjects } from "../../libs/protocol/subjects.js";
 import { useStack } from "../support/installation.js";
 import { WIDGET_CRD, atRest, expectShares, widgetsOn } from "../support/widgets.js";

@@ -1,7 +1,8 @@
 // What a log says about itself: its sources, its members, and where its history begins.
 import { markerSchema } from "../../protocol/event.js";
+import { retentionSchema, type Horizon } from "../../protocol/retention.js";
 import type { Source } from "../../protocol/source.js";
-import { installationSchema, memberSchema, retentionSchema, type Horizon, type Member } from "../../protocol/state.js";
+import { installationSchema, memberSchema, type Member } from "../../protocol/state.js";
 import { subjects } from "../../protocol/subjects.js";
 import type { Decoded, History } from "./history.js";
 

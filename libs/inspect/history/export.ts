@@ -7,7 +7,7 @@ import type { RawMessage } from "../../bus/message.js";
 import { UsageError } from "../../platform/usage-error.js";
 import { decisionBatchSchema } from "../../protocol/decision.js";
 import { FORMAT } from "../../protocol/format.js";
-import { retentionSchema, type Horizon, type Retention } from "../../protocol/state.js";
+import { retentionSchema, type Horizon, type Retention } from "../../protocol/retention.js";
 import { subjects, type StreamName } from "../../protocol/subjects.js";
 import { recordedSources } from "./catalog.js";
 import { FILE_TYPE, FILE_VERSION, formatLine, type FileHeader } from "./file-format.js";

@@ -1,7 +1,7 @@
 import type { Input, Plan } from "../../core/controller/plan.js";
 import type { RunRecord } from "../../protocol/decision.js";
+import type { Horizon } from "../../protocol/retention.js";
 import type { Source } from "../../protocol/source.js";
-import type { Horizon } from "../../protocol/state.js";
 import type { History } from "../history/history.js";
 import type { RecordedRun } from "../history/recorded-run.js";
 import { coversOf } from "./cover.js";

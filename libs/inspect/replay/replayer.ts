@@ -2,7 +2,7 @@ import type { Plan } from "../../core/controller/plan.js";
 import type { RunReport } from "../../core/run/run.js";
 import type { DecisionBatch, RunRecord } from "../../protocol/decision.js";
 import type { ObservedState } from "../../protocol/result.js";
-import type { Horizon } from "../../protocol/state.js";
+import type { Horizon } from "../../protocol/retention.js";
 import { historyFloor, recordedGeneration, recordedSources } from "../history/catalog.js";
 import type { Decoded, History } from "../history/history.js";
 import { addPart, isWhole, type RecordedRun } from "../history/recorded-run.js";

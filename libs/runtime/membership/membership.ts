@@ -4,7 +4,7 @@ import { BusError, WrongSequenceError } from "../../bus/errors.js";
 import type { Cancel, Clock } from "../../platform/clock.js";
 import type { Platform } from "../../platform/platform.js";
 import { FORMAT } from "../../protocol/format.js";
-import { HEARTBEAT_MS, LEASE_MS, type Installation, type Member } from "../../protocol/state.js";
+import { HEARTBEAT_MS, LEASE_MS, PROTOCOL, type Installation, type Member } from "../../protocol/state.js";
 import { subjects } from "../../protocol/subjects.js";
 import type { Readiness } from "../host/readiness.js";
 import { ignoreLostRace, type Memory } from "./generation.js";
@@ -15,6 +15,8 @@ const FRESH_MS = LEASE_MS - 400;
 const HEARTBEAT_TIMEOUT_MS = LEASE_MS - HEARTBEAT_MS;
 /** A timer that fires this much early still counts for its beat. */
 const TIMER_SLACK_MS = 20;
+
+export type Description = Pick<Member, "controllers" | "sources" | "reads" | "asks" | "stuck" | "trials">;
 
 /**
  * One service's time on the bus. Its heartbeat is a compare-and-set, and so is its eviction, so an evicted member
@@ -29,7 +31,7 @@ export class Membership extends EventEmitter<{ beat: []; change: [] }> {
   readonly clock: Clock;
   readonly live: LiveState;
   /** What the service adds to each heartbeat. */
-  describe: () => Pick<Member, "controllers" | "sources"> = () => ({ controllers: {}, sources: [] });
+  describe: () => Description = () => ({ controllers: {}, sources: [] });
   #state: Member["state"] = "active";
   #confirmed = { beat: 0, seq: 0, sentAtMs: 0 };
   #beating: Promise<void> = Promise.resolve();
@@ -83,6 +85,13 @@ export class Membership extends EventEmitter<{ beat: []; change: [] }> {
     if (this.#beatQueued || this.#state === "left") return;
     this.#beatQueued = true;
     this.#beating = this.#beating.then(() => this.#beat()).catch((error: unknown) => this.fail(error));
+  }
+
+  /** Resolves once a heartbeat with the present description is stored. Rejects if the membership ends. */
+  async announced(): Promise<void> {
+    this.announce();
+    await this.#beating;
+    this.signal.throwIfAborted();
   }
 
   drain(): void {
@@ -153,6 +162,7 @@ export class Membership extends EventEmitter<{ beat: []; change: [] }> {
       beat,
       state: this.#state,
       problems,
+      protocol: PROTOCOL,
       ...this.describe(),
     };
     const sentAtMs = this.clock.monotonicMs();
@@ -181,17 +191,17 @@ export class Membership extends EventEmitter<{ beat: []; change: [] }> {
       // lies between them, so neither this process's clock nor its lag can get a living member evicted.
       for (const [id, { value, atMs }] of live.members) {
         const silentMs = own.atMs - atMs;
-        if (value?.state !== "left" && value && silentMs > LEASE_MS) this.spawn(this.#evict(id));
+        if (value?.state !== "left" && value && silentMs > LEASE_MS) this.spawn(this.#evict(id, true));
         else if (silentMs > 10 * LEASE_MS) live.members.delete(id);
       }
       this.emit("change");
     }
   }
 
-  async #evict(id: string): Promise<void> {
+  async #evict(id: string, died?: true): Promise<void> {
     const { value, seq } = this.live.members.get(id) ?? {};
     if (!value || value.state === "left") return;
-    const left: Member = { ...value, state: "left", problems: [], controllers: {}, sources: [] };
+    const left: Member = { ...value, state: "left", died, problems: [], controllers: {}, sources: [] };
     await this.bus.state.publish(subjects.member(id), left, { expect: seq }).catch(ignoreLostRace);
   }
 }

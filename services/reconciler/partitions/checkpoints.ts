@@ -63,7 +63,7 @@ export class Checkpoints {
     });
     // A checkpoint says that these runs are over, so their timers and records must be stored first.
     await Promise.all(partitions.map(({ timers }) => timers.saved()));
-    await this.decisions.recorded();
+    await this.decisions.recorder.recorded();
     await Promise.all(changed.map(({ partition, checkpoint }) => this.#write(partition, checkpoint)));
   }
 

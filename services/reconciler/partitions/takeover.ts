@@ -1,6 +1,7 @@
 import type { Plan } from "../../../libs/core/controller/plan.js";
 import { changeOf } from "../../../libs/core/view/source-cache.js";
-import { retentionSchema, type Checkpoint } from "../../../libs/protocol/state.js";
+import { isResumable, retentionSchema } from "../../../libs/protocol/retention.js";
+import { type Checkpoint } from "../../../libs/protocol/state.js";
 import { subjects } from "../../../libs/protocol/subjects.js";
 import type { Membership } from "../../../libs/runtime/membership/membership.js";
 import type { Dispatcher } from "../dispatcher.js";
@@ -85,9 +86,8 @@ export async function takeOver(parts: TakeoverParts, partitions: readonly Partit
   const triggering = feeds.filter(({ source }) => dispatcher.triggers(source.id));
   for (const [index, partition] of partitions.entries()) {
     const checkpoint = stored[index];
-    const intact = triggering.every(
-      ({ source: { id } }) => (checkpoint?.positions[id] ?? -1) >= (retention?.floor?.events[id] ?? 0),
-    );
+    const needs = { controller: plan.name, sources: triggering.map(({ source }) => source.id) };
+    const intact = checkpoint !== undefined && isResumable(checkpoint, needs, retention);
     if (checkpoint?.revision !== plan.revision || !intact) afresh.add(partition);
     if (checkpoint) checkpointed.set(partition.number, { partition, checkpoint });
     if (checkpoint) partition.keys.restore(checkpoint, membership.clock.nowMs());

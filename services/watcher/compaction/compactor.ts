@@ -1,7 +1,7 @@
 import type { StreamInfo } from "../../../libs/bus/stream.js";
 import { linkedAbort } from "../../../libs/platform/abort.js";
 import { FORMAT } from "../../../libs/protocol/format.js";
-import { retentionSchema, type Horizon, type Retention } from "../../../libs/protocol/state.js";
+import { retentionSchema, type Horizon, type Retention } from "../../../libs/protocol/retention.js";
 import { subjects } from "../../../libs/protocol/subjects.js";
 import type { ServiceContext } from "../../../libs/runtime/host/service.js";
 import type { Membership } from "../../../libs/runtime/membership/membership.js";

@@ -1,4 +1,5 @@
-import { checkpointSchema, type Horizon } from "../../../libs/protocol/state.js";
+import { type Horizon } from "../../../libs/protocol/retention.js";
+import { checkpointSchema } from "../../../libs/protocol/state.js";
 import { subjects } from "../../../libs/protocol/subjects.js";
 import type { Membership } from "../../../libs/runtime/membership/membership.js";
 

@@ -1,5 +1,6 @@
 import { Clock, type Cancel } from "../../../libs/platform/clock.js";
 import type { Platform } from "../../../libs/platform/platform.js";
+import type { Task } from "../../../libs/protocol/blame.js";
 import type { Scheduler } from "./scheduler.js";
 
 /** The time of day when a run begins. */
@@ -107,6 +108,10 @@ export class SimProcess extends Clock implements Platform {
 
   randomBytes(count: number): Buffer {
     return Buffer.from(Array.from({ length: count }, () => this.chance() * 256));
+  }
+
+  attribute<T>(_: Task, code: () => T): T {
+    return code();
   }
 
   /** Code can catch what stops it here, so every later point throws too, until the task has ended. */

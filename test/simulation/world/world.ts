@@ -33,6 +33,10 @@ export interface Settings {
   readonly historyWindowMs: number;
   readonly watchTimeoutMs: number;
   readonly maxPayloadBytes: number;
+  /** The cap on each log. */
+  readonly maxBytes?: number;
+  /** For a script that needs other controllers than the usual ones. There is no `clock` in a replay. */
+  readonly plans?: (usual: Plan[], release: number, clock?: SimProcess) => Plan[];
 }
 
 /** One start of one service. */
@@ -128,11 +132,12 @@ export class World {
 
   /** Without a process, for a replay. */
   plans(release: number, process?: SimProcess): Plan[] {
-    return plansFor({
+    const usual = plansFor({
       ...this.settings,
       release,
       live: process && { clock: process, probe: this.observer.probeFor(process) },
     });
+    return this.settings.plans?.(usual, release, process) ?? usual;
   }
 
   startAll(): void {
@@ -169,7 +174,7 @@ export class World {
         name: INSTALLATION,
         clusters: new Map([["default", {}]]),
         plans: this.plans(release, process),
-        bus: { replicas: 1, maxBytes: MAX_BYTES },
+        bus: { replicas: 1, maxBytes: settings.maxBytes ?? MAX_BYTES },
         drainTimeoutMs: DRAIN_TIMEOUT_MS,
         files: [],
       },

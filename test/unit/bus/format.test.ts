@@ -4,6 +4,7 @@ import { z } from "zod";
 import { decisionBatchSchema } from "../../../libs/protocol/decision.js";
 import { logEntrySchema } from "../../../libs/protocol/event.js";
 import { resultBatchSchema } from "../../../libs/protocol/result.js";
+import { retentionSchema } from "../../../libs/protocol/retention.js";
 import { defineSource } from "../../../libs/protocol/source.js";
 import * as state from "../../../libs/protocol/state.js";
 import { subjects } from "../../../libs/protocol/subjects.js";
@@ -49,7 +50,7 @@ test("format 1 keeps every message's subject", () => {
 });
 
 test("format 1 keeps every message's fields", async () => {
-  const schemas = { logEntrySchema, decisionBatchSchema, resultBatchSchema, timerSchema, ...state };
+  const schemas = { logEntrySchema, decisionBatchSchema, resultBatchSchema, timerSchema, retentionSchema, ...state };
   const lines = Object.entries(schemas)
     .filter(([name]) => name.endsWith("Schema"))
     .flatMap(([name, schema]) => fieldsOf(z.toJSONSchema(schema, { unrepresentable: "any" }), name));
