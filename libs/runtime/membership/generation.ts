@@ -11,18 +11,36 @@ export interface Memory {
   readonly memberId: string;
   /** The last heartbeat that the bus confirmed. */
   readonly beat: number;
-  /** The last positions that the bus confirmed, in the streams that checkpoints point into. */
-  readonly confirmed: Readonly<Record<StreamWithHistory, number>>;
+  /** The last heartbeat that it read back, with the bus's time. */
+  readonly seen: { readonly seq: number; readonly atMs: number } | undefined;
+  /** The last positions that the bus confirmed, in STATE and in the streams that checkpoints point into. */
+  readonly confirmed: Readonly<Record<(typeof CHECKED)[number], number>>;
 }
 
-const LOGS = ["events", "decisions", "results"] as const;
-type StreamWithHistory = (typeof LOGS)[number];
+const CHECKED = ["events", "decisions", "results", "state"] as const;
+/** A departed member's record is removed after an hour. This allows for the clock of whoever removes it. */
+const KEPT_AT_LEAST_MS = 1_800_000;
+/** How far the clocks of the bus's servers may differ. */
+const SERVER_SKEW_MS = 10_000;
+
+/**
+ * Whether a member's record may be missing because it grew old. An older store that others have written to since
+ * gives itself away by a message that is later than our heartbeat in time, and not in position.
+ */
+async function mayBeTidiedAway({ state }: Bus, seen: Memory["seen"]): Promise<boolean> {
+  const newest = await state.last(">");
+  if (!seen || !newest || newest.atMs - seen.atMs < KEPT_AT_LEAST_MS) return false;
+  for await (const [first] of state.scan({ from: { sinceMs: seen.atMs + SERVER_SKEW_MS }, headersOnly: true }))
+    if (first) return first.seq > seen.seq;
+  return true;
+}
 
 /** A crash of the server's machine can cut each stream short by itself, so each is checked. */
-async function hasGoneBack(bus: Bus, { memberId, beat, confirmed }: Memory): Promise<boolean> {
+async function hasGoneBack(bus: Bus, { memberId, beat, seen, confirmed }: Memory): Promise<boolean> {
+  const cutShort = await Promise.all(CHECKED.map(async (name) => (await bus[name].info()).lastSeq < confirmed[name]));
+  if (cutShort.includes(true)) return true;
   const { value: member } = await bus.state.read(subjects.member(memberId), memberSchema);
-  const cutShort = await Promise.all(LOGS.map(async (log) => (await bus[log].info()).lastSeq < confirmed[log]));
-  return (member?.beat ?? 0) < beat || cutShort.includes(true);
+  return member ? member.beat < beat : !(await mayBeTidiedAway(bus, seen));
 }
 
 /**

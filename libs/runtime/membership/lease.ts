@@ -24,7 +24,7 @@ export async function holdLease(
   const latest = (): NonNullable<ReturnType<typeof live.leases.get>> => live.leases.get(name) ?? NOTHING;
   let triedSeq = -1;
   for (;;) {
-    await membership.until(() => latest().seq > triedSeq && !live.isPresent(latest().value?.holder), stopping);
+    await membership.until(() => latest().seq > triedSeq && !live.isPresent(latest().value?.holder), stopping, "shift");
     if (stopping.aborted) return;
     const { value, seq } = latest();
     triedSeq = seq;
@@ -36,9 +36,9 @@ export async function holdLease(
     const checkHeld = (): void => {
       if (latest().seq > heldAt) membership.fail(new BusError(`The lease on ${name} was lost.`));
     };
-    membership.on("change", checkHeld);
+    membership.on("shift", checkHeld);
     await work(lease.epoch);
-    membership.off("change", checkHeld);
+    membership.off("shift", checkHeld);
     if (stopping.aborted) return;
     await bus.state.publish(subjects.lease(name), { ...lease, holder: undefined }, { expect: heldAt });
     await membership.clock.pause(STAND_BACK_MS, stopping);

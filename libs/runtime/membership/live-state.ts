@@ -20,27 +20,53 @@ export interface Latest<T> {
 
 export const NOTHING: Latest<never> = { seq: 0, atMs: 0 };
 
+const BEAT = Buffer.from('"beat":');
+const COUNTERS = ["queued", "running", "sleeping", "failing", "quarantined", "lag", "runs", "writes", "objects"];
+const NO_COUNTERS = Object.fromEntries(COUNTERS.map((name) => [name, undefined]));
+
+/** A heartbeat's number, and the bytes around it. `undefined` for one that is not plain JSON. */
+function splitAtBeat(data: Buffer): { beat: number; rest: Buffer } | undefined {
+  const start = data[0] === 0x7b ? data.indexOf(BEAT) + BEAT.length : 0;
+  const digits = start >= BEAT.length && /^[1-9]\d{0,14}(?=,)/.exec(data.toString("latin1", start, start + 16))?.[0];
+  if (!digits) return undefined;
+  return { beat: Number(digits), rest: Buffer.concat([data.subarray(0, start), data.subarray(start + digits.length)]) };
+}
+
+/** Everything in a member's record but what changes while it merely works. */
+function outlineOf(member: Member): string {
+  const controllers = Object.entries(member.controllers).map(([name, state]) => [name, { ...state, ...NO_COUNTERS }]);
+  const sources = member.sources.map((state) => ({ ...state, ...NO_COUNTERS }));
+  return JSON.stringify({ ...member, beat: undefined, controllers, sources });
+}
+
+interface LatestMember extends Latest<Member> {
+  readonly bytes?: Buffer;
+  readonly outline?: string;
+}
+
 /** Members and leases, as far as the STATE stream has been read. */
 export class LiveState {
   installation: Latest<Installation> = NOTHING;
-  readonly members = new Map<string, Latest<Member>>();
+  readonly members = new Map<string, LatestMember>();
   /** By controller. */
   readonly partitions = new Map<string, Latest<PartitionLeases>>();
   readonly leases = new Map<string, Latest<Lease>>();
 
   constructor(private readonly state: Stream) {}
 
-  async fold(message: RawMessage): Promise<void> {
+  /** Resolves to false if the message was a heartbeat that changed nothing but counters. */
+  async fold(message: RawMessage): Promise<boolean> {
     const { subject, seq, atMs } = message;
     const [, group, name = ""] = subject.split(".");
     const { state } = this;
-    if (group === "member") this.members.set(name, { value: await state.decode(message, memberSchema), seq, atMs });
-    else if (group === "lease") this.leases.set(name, { value: await state.decode(message, leaseSchema), seq, atMs });
+    if (group === "member") return this.#foldMember(name, message);
+    if (group === "lease") this.leases.set(name, { value: await state.decode(message, leaseSchema), seq, atMs });
     else if (group === "partitions")
       this.partitions.set(name, { value: await state.decode(message, partitionLeasesSchema), seq, atMs });
     else if (subject === "live.installation")
       this.installation = { value: await state.decode(message, installationSchema), seq, atMs };
     else state.setAside(message, "its subject is unknown");
+    return true;
   }
 
   /** The members that have not left. */
@@ -52,5 +78,20 @@ export class LiveState {
   isPresent(id: string | undefined): boolean {
     const state = id === undefined ? undefined : this.members.get(id)?.value?.state;
     return state !== undefined && state !== "left";
+  }
+
+  /** An idle member repeats a large record twice a second, so a repeat is not decoded. */
+  async #foldMember(id: string, message: RawMessage): Promise<boolean> {
+    const { seq, atMs } = message;
+    const known = this.members.get(id);
+    const split = splitAtBeat(message.data);
+    if (split && known?.value && known.bytes?.equals(split.rest)) {
+      this.members.set(id, { ...known, value: { ...known.value, beat: split.beat }, seq, atMs });
+      return false;
+    }
+    const value = await this.state.decode(message, memberSchema);
+    const outline = value && outlineOf(value);
+    this.members.set(id, { value, seq, atMs, outline, bytes: split?.beat === value?.beat ? split?.rest : undefined });
+    return outline !== known?.outline;
   }
 }

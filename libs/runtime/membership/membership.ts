@@ -1,6 +1,6 @@
 import { EventEmitter } from "node:events";
 import type { Bus } from "../../bus/bus.js";
-import { BusError, WrongSequenceError } from "../../bus/errors.js";
+import { BusError } from "../../bus/errors.js";
 import type { Cancel, Clock } from "../../platform/clock.js";
 import type { Platform } from "../../platform/platform.js";
 import { FORMAT } from "../../protocol/format.js";
@@ -8,11 +8,12 @@ import { HEARTBEAT_MS, LEASE_MS, PROTOCOL, type Installation, type Member } from
 import { subjects } from "../../protocol/subjects.js";
 import type { Readiness } from "../host/readiness.js";
 import { ignoreLostRace, type Memory } from "./generation.js";
+import { departed, Heartbeat, type Heart } from "./heartbeat.js";
 import { LiveState } from "./live-state.js";
+import { Silence } from "./silence.js";
 
 /** A little less than the lease, so that a member doubts itself before others may evict it. */
 const FRESH_MS = LEASE_MS - 400;
-const HEARTBEAT_TIMEOUT_MS = LEASE_MS - HEARTBEAT_MS;
 /** A timer that fires this much early still counts for its beat. */
 const TIMER_SLACK_MS = 20;
 
@@ -22,9 +23,10 @@ export type Description = Pick<Member, "controllers" | "sources" | "reads" | "as
  * One service's time on the bus. Its heartbeat is a compare-and-set, and so is its eviction, so an evicted member
  * always finds out. Any failure of the bus ends the membership and closes its connection.
  *
- * Events: `beat` just before each heartbeat is sent; `change` after the live state changed, heartbeats included.
+ * Events: `beat` just before each heartbeat is sent; `change` after the live state changed, heartbeats included;
+ * `shift` just before a `change` that is more than heartbeats and their counters.
  */
-export class Membership extends EventEmitter<{ beat: []; change: [] }> {
+export class Membership extends EventEmitter<{ beat: []; change: []; shift: [] }> {
   readonly id: string;
   readonly joinedAtMs: number;
   readonly platform: Platform;
@@ -33,7 +35,7 @@ export class Membership extends EventEmitter<{ beat: []; change: [] }> {
   /** What the service adds to each heartbeat. */
   describe: () => Description = () => ({ controllers: {}, sources: [] });
   #state: Member["state"] = "active";
-  #confirmed = { beat: 0, seq: 0, sentAtMs: 0 };
+  readonly #evicting = new Set<string>();
   #beating: Promise<void> = Promise.resolve();
   #beatQueued = false;
 
@@ -42,6 +44,9 @@ export class Membership extends EventEmitter<{ beat: []; change: [] }> {
     private readonly service: Member["service"],
     private readonly installation: Installation,
     private readonly readiness: Readiness,
+    /** This process's last membership, which this one ends. */
+    readonly previousId?: string,
+    private readonly heart: Heart = new Heartbeat(bus),
   ) {
     super();
     this.setMaxListeners(0);
@@ -61,23 +66,35 @@ export class Membership extends EventEmitter<{ beat: []; change: [] }> {
   }
 
   get memory(): Memory {
-    const { events, decisions, results } = this.bus;
-    const confirmed = { events: events.confirmedSeq, decisions: decisions.confirmedSeq, results: results.confirmedSeq };
-    return { installation: this.installation, memberId: this.id, beat: this.#confirmed.beat, confirmed };
+    const { events, decisions, results, state } = this.bus;
+    const { beat, seq } = this.heart.confirmed;
+    const own = this.live.members.get(this.id);
+    return {
+      installation: this.installation,
+      memberId: this.id,
+      beat,
+      seen: own && { seq: own.seq, atMs: own.atMs },
+      confirmed: {
+        events: events.confirmedSeq,
+        decisions: decisions.confirmedSeq,
+        results: results.confirmedSeq,
+        state: Math.max(state.confirmedSeq, seq),
+      },
+    };
   }
 
   /** False if this process may have been evicted without knowing it yet, as after a freeze. */
   isFresh(): boolean {
-    return this.clock.monotonicMs() - this.#confirmed.sentAtMs < FRESH_MS && !this.signal.aborted;
+    return this.heart.ageMs < FRESH_MS && !this.signal.aborted;
   }
 
-  /** Resolves once the live state is up to date. `previousId` is this process's last membership, which it ends. */
-  async join(previousId: string | undefined): Promise<void> {
+  /** Resolves once the live state is up to date. */
+  async join(): Promise<void> {
     await this.#beat();
     this.#keepBeating();
     this.spawn(this.#follow());
     await this.until(() => this.live.members.has(this.id));
-    if (previousId !== undefined) await this.#evict(previousId);
+    if (this.previousId !== undefined) await this.#evict(this.previousId);
   }
 
   /** Sends a heartbeat now, so that others learn of a change without waiting for the next. */
@@ -115,17 +132,20 @@ export class Membership extends EventEmitter<{ beat: []; change: [] }> {
     task.catch((error: unknown) => this.fail(error));
   }
 
-  /** Resolves when the condition holds after a change, or when `orElse` aborts. Rejects if the membership ends. */
-  until(condition: () => boolean, orElse?: AbortSignal): Promise<void> {
+  /**
+   * Resolves when the condition holds, or when `orElse` aborts. Rejects if the membership ends. A condition that reads
+   * no counter and no time can be checked on `shift`, which is far rarer.
+   */
+  until(condition: () => boolean, orElse?: AbortSignal, event: "change" | "shift" = "change"): Promise<void> {
     return new Promise((resolve, reject) => {
       const check = (): void => {
         if (this.signal.aborted) reject(this.signal.reason);
         else if (orElse?.aborted || condition()) resolve();
         else return;
-        this.off("change", check);
+        this.off(event, check);
         for (const signal of [this.signal, orElse]) signal?.removeEventListener("abort", check);
       };
-      this.on("change", check);
+      this.on(event, check);
       for (const signal of [this.signal, orElse]) signal?.addEventListener("abort", check);
       check();
     });
@@ -148,60 +168,59 @@ export class Membership extends EventEmitter<{ beat: []; change: [] }> {
 
   async #beat(): Promise<void> {
     this.#beatQueued = false;
-    if (this.#confirmed.beat > 0) this.emit("beat");
+    if (this.heart.confirmed.beat > 0) this.emit("beat");
     const { id, service, joinedAtMs } = this;
-    const beat = this.#confirmed.beat + 1;
-    const { problems } = this.readiness;
-    const member: Member = {
+    await this.heart.send({
       v: FORMAT,
       id,
       service,
       host: this.platform.host,
       pid: this.platform.pid,
       joinedAtMs,
-      beat,
       state: this.#state,
-      problems,
+      problems: this.readiness.problems,
       protocol: PROTOCOL,
       ...this.describe(),
-    };
-    const sentAtMs = this.clock.monotonicMs();
-    try {
-      const seq = await this.bus.state.publish(subjects.member(id), member, {
-        expect: this.#confirmed.seq,
-        timeoutMs: HEARTBEAT_TIMEOUT_MS,
-      });
-      this.#confirmed = { beat, seq, sentAtMs };
-    } catch (error) {
-      throw error instanceof WrongSequenceError
-        ? new BusError("This service missed its heartbeats and lost its leases.")
-        : error;
-    }
+    });
   }
 
   async #follow(): Promise<void> {
     const { live } = this;
+    const ownSubject = subjects.member(this.id);
+    const silence = new Silence(this.previousId !== undefined);
+    let shifted = false;
     for await (const batch of this.bus.state.follow({ filter: subjects.live })) {
-      for (const message of batch) await live.fold(message);
-      const own = live.members.get(this.id);
-      if (!own) continue;
+      for (const message of batch) {
+        if (await live.fold(message)) shifted = true;
+        if (message.subject === ownSubject) silence.beat(message.atMs);
+      }
+      if (!live.members.has(this.id)) continue;
       if (live.installation.value?.generation !== this.generation)
         throw new BusError("The installation has a new generation.");
-      // A member's silence is measured up to our own latest heartbeat. The bus stamped both, and we have read all that
-      // lies between them, so neither this process's clock nor its lag can get a living member evicted.
-      for (const [id, { value, atMs }] of live.members) {
-        const silentMs = own.atMs - atMs;
-        if (value?.state !== "left" && value && silentMs > LEASE_MS) this.spawn(this.#evict(id, true));
-        else if (silentMs > 10 * LEASE_MS) live.members.delete(id);
+      for (const [id, { atMs }] of live.members) {
+        const silentMs = silence.sinceMs(atMs);
+        if (live.isPresent(id) && silentMs > LEASE_MS) this.spawn(this.#evict(id));
+        else if (silentMs > 10 * LEASE_MS && !this.#isHolder(id)) live.members.delete(id);
       }
+      if (shifted) this.emit("shift");
+      shifted = false;
       this.emit("change");
     }
   }
 
-  async #evict(id: string, died?: true): Promise<void> {
+  /** The record of a member that has left says why, which whoever takes over its partitions needs to know. */
+  #isHolder(id: string): boolean {
+    return [...this.live.partitions.values()].some(({ value }) =>
+      value?.partitions.some(({ holder }) => holder === id),
+    );
+  }
+
+  async #evict(id: string): Promise<void> {
     const { value, seq } = this.live.members.get(id) ?? {};
-    if (!value || value.state === "left") return;
-    const left: Member = { ...value, state: "left", died, problems: [], controllers: {}, sources: [] };
+    if (!value || value.state === "left" || this.#evicting.has(id)) return;
+    const left = departed(value, id === this.previousId ? {} : { died: true });
+    this.#evicting.add(id);
     await this.bus.state.publish(subjects.member(id), left, { expect: seq }).catch(ignoreLostRace);
+    this.#evicting.delete(id);
   }
 }

@@ -46,8 +46,8 @@ export async function supervise(
 
   await stayOnBus(context, { role: service, onUnreadable }, async (bus, ready) => {
     const installation = await settleGeneration(bus, await provision(bus, config.bus), memory, log);
-    const membership = new Membership(bus, service, installation, readiness);
-    await membership.join(memory?.memberId);
+    const membership = new Membership(bus, service, installation, readiness, memory?.memberId);
+    await membership.join();
     try {
       joins.inc({ service });
       log.info({ member: membership.id, nats: busEndpoint.description }, "Joined the bus");
