@@ -104,6 +104,19 @@ const eventPlanSchema = z.object({
 });
 export type EventPlan = z.infer<typeof eventPlanSchema>;
 
+/** Runs in a row of one key that have no record. Each was caused by the key's timer, and wrote nothing. */
+const foldedSchema = z.object({
+  runs: z.int().positive(),
+  /** When the first and the last of them began. */
+  firstAtMs: z.number(),
+  lastAtMs: z.number(),
+  /** The recorded run before the first of them. */
+  after: z.string(),
+  /** They did not all end like the run that counts them. */
+  varied: z.literal(true).optional(),
+});
+export type Folded = z.infer<typeof foldedSchema>;
+
 /** A run sends one part for each flush that has writes, then a last part with the record. */
 export const decisionSchema = z.object({
   run: z.string(),
@@ -118,6 +131,8 @@ export const decisionSchema = z.object({
   /** Only events of the `for` source caused the run. Those keep their order, so no child's has overtaken its owner's. */
   ownEventsOnly: z.literal(true).optional(),
   record: runRecordSchema.optional(),
+  /** The runs left out just before this one. */
+  folded: foldedSchema.optional(),
 });
 export type Decision = z.infer<typeof decisionSchema>;
 
@@ -128,6 +143,8 @@ const noteSchema = z.object({
   /** `dropped`: `detail` names the filter. `delayed`: it gives the key and the delay. */
   verdict: z.enum(["dropped", "delayed"]),
   detail: z.string(),
+  /** Other notes of this source and verdict that were left out, and the positions that their events lie within. */
+  unnoted: z.object({ count: z.int(), firstSeq: seqSchema, lastSeq: seqSchema }).optional(),
 });
 export type Note = z.infer<typeof noteSchema>;
 

@@ -8,7 +8,7 @@ import { counter } from "../../libs/platform/metrics.js";
 import { keyOf } from "../../libs/protocol/key.js";
 import type { ServiceContext } from "../../libs/runtime/host/service.js";
 
-type Verdict = Finding["type"] | "simulated";
+type Verdict = Finding["type"] | "simulated" | "folded";
 
 function inBrief({ writes, droppedEffects = [], outcome }: Difference): string {
   const told = [
@@ -25,16 +25,24 @@ function inBrief({ writes, droppedEffects = [], outcome }: Difference): string {
 /** Logs and counts what the shadow finds. */
 export class Findings {
   readonly #runs: Counter;
-  readonly #totals: Record<Verdict, number> = { same: 0, different: 0, unanswerable: 0, skipped: 0, simulated: 0 };
+  readonly #totals: Record<Verdict, number> = {
+    same: 0,
+    different: 0,
+    unanswerable: 0,
+    skipped: 0,
+    simulated: 0,
+    folded: 0,
+  };
 
   constructor(private readonly context: Pick<ServiceContext, "log" | "metrics">) {
     const help = "Runs that the dry run has made, by how they compare with the live ones.";
     this.#runs = counter(context.metrics, "reckon_dry_runs_total", help, ["controller", "verdict"]);
   }
 
-  replayed({ controller, key, id: run }: RecordedRun, finding: Finding): void {
+  replayed({ controller, key, id: run, folded }: RecordedRun, finding: Finding): void {
     const { log } = this.context;
     this.#count(controller, finding.type);
+    if (folded) this.#count(controller, "folded", folded.runs);
     if (finding.type === "unanswerable")
       log.warn({ controller, key, run }, `The record has no answer: ${finding.reason}`);
     if (finding.type !== "different") return;
@@ -62,8 +70,8 @@ export class Findings {
     this.context.log.info(this.#totals, "The dry run has ended");
   }
 
-  #count(controller: string, verdict: Verdict): void {
-    this.#totals[verdict]++;
-    this.#runs.inc({ controller, verdict });
+  #count(controller: string, verdict: Verdict, runs = 1): void {
+    this.#totals[verdict] += runs;
+    this.#runs.inc({ controller, verdict }, runs);
   }
 }

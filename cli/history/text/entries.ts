@@ -5,11 +5,12 @@ import { describeObject, type ObjectRef } from "../../../libs/inspect/history/ob
 import type { RunSummary, WriteSummary } from "../../../libs/inspect/history/run-summary.js";
 import type { ExplainedChange } from "../../../libs/inspect/history/story.js";
 import { diffWrite } from "../../../libs/inspect/replay/compare.js";
-import type { Cause, RunOutcome } from "../../../libs/protocol/decision.js";
+import type { PendingTimer } from "../../../libs/inspect/history/timeline.js";
+import type { Cause, Folded, RunOutcome } from "../../../libs/protocol/decision.js";
 import { formatDuration } from "../../../libs/sdk/duration.js";
 import { fieldLines, firstOf, valueText, type Detail } from "./fields.js";
-import { bold, cyan, dim, green, indent, magenta, red, yellow, type Line, type Span } from "./lines.js";
-import { roughly } from "./times.js";
+import { bold, counted, cyan, dim, green, indent, magenta, red, yellow, type Line, type Span } from "./lines.js";
+import { relative, roughly } from "./times.js";
 
 const VERBS = { create: "created", update: "updated", delete: "deleted", unselected: "left the watched selector" };
 const AFTER_CHANGE = "after a change";
@@ -36,10 +37,33 @@ export function changeLines(change: Change & Partial<ExplainedChange>, detail: D
   ];
 }
 
-export function noteLines({ notes }: ExplainedChange): Line[] {
-  return notes.map(({ controller, verdict, detail }) => [
-    dim(verdict === "dropped" ? `no run of ${controller}: dropped by ${detail}` : `${controller} delayed ${detail}`),
-  ]);
+export function noteLines({ notes, unnoted = [] }: ExplainedChange): Line[] {
+  return [
+    ...notes.map(({ controller, verdict, detail }) =>
+      verdict === "dropped" ? `no run of ${controller}: dropped by ${detail}` : `${controller} delayed ${detail}`,
+    ),
+    ...unnoted.map(
+      (name) => `not noted whether ${name} dropped or delayed it: there were too many events to note each`,
+    ),
+  ].map((text) => [dim(text)]);
+}
+
+export function quarantineLines({ controller, dueAtMs, error, quarantined }: PendingTimer, nowMs: number): Line[] {
+  const when = dueAtMs === undefined ? "" : `, which ${dueAtMs > nowMs ? "is" : "was"} due ${relative(dueAtMs, nowMs)}`;
+  return [
+    [red("! Quarantined"), ": its last run by ", magenta(controller), " ended a worker, and so has no record."],
+    ...indent(4, [
+      ...(error === undefined ? [] : [[red(error)]]),
+      [`Under revision ${quarantined}, its triggers wait for its timer${when}.`],
+      ["`reckon requeue` lifts the quarantine and runs it now."],
+    ]),
+  ];
+}
+
+function foldedLine({ runs, firstAtMs, lastAtMs, varied }: Folded): Line {
+  const span = runs > 1 ? ` over ${roughly(Math.max(0, lastAtMs - firstAtMs))}` : "";
+  const which = varied ? "on its timer, without writes" : "like it";
+  return [dim(`≡ after ${counted(runs, "run")} ${which}${span}, folded and not recorded`)];
 }
 
 /** Finishes the sentence "it ran …". `objects` names what the events were about, by position. */
@@ -52,7 +76,7 @@ export function causeText(cause: Cause, objects?: ReadonlyMap<number, string>): 
     case "requeue":
       return "on its requeue";
     case "retry":
-      return "as a retry";
+      return cause.run === "" ? "as a retry after it ended a worker" : "as a retry";
     case "conflict":
       return "again after a conflict";
     case "manual":
@@ -162,7 +186,10 @@ export function runLines(
   const [first, ...more] = texts(true).map((text) => (text === itself ? `${AFTER_CHANGE} to it` : text));
   const others = more.length > 1 ? ` and to ${more.length} others` : (more[0]?.replace(AFTER_CHANGE, " and") ?? "");
   const told = [...texts(false), ...(first ? [first + others] : [])].join(", ");
-  return [[...runHeading(run, object), dim(` ${told}`)], ...indent(4, runBody(run, detail))];
+  return [
+    [...runHeading(run, object), dim(` ${told}`)],
+    ...indent(4, [...(run.folded ? [foldedLine(run.folded)] : []), ...runBody(run, detail)]),
+  ];
 }
 
 export function leftOutLines(leftOut: readonly LeftOut[]): Line[] {

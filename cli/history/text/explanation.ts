@@ -2,8 +2,9 @@ import type { Chain, Link } from "../../../libs/inspect/history/causes.js";
 import { describeObject } from "../../../libs/inspect/history/object-name.js";
 import type { Fight, Loop } from "../../../libs/inspect/history/patterns.js";
 import type { ReadSummary } from "../../../libs/inspect/history/run-summary.js";
+import type { ExplainedChange } from "../../../libs/inspect/history/story.js";
 import type { Explanation } from "../../../libs/inspect/history/why.js";
-import { causeText, changeLines, leftOutLines, noteLines, runBody, runHeading } from "./entries.js";
+import { causeText, changeLines, leftOutLines, noteLines, quarantineLines, runBody, runHeading } from "./entries.js";
 import { firstOf, valueText, type Detail } from "./fields.js";
 import { bold, counted, dim, green, indent, magenta, yellow, type Line } from "./lines.js";
 import { relative, TimeMargin, timeOfDay } from "./times.js";
@@ -16,6 +17,7 @@ const ORIGINS: Record<Chain["origin"], string> = {
   manual: "Someone asked for that run with `reckon requeue`.",
   lost: "The log does not say what came before that.",
   long: "The chain goes on. Follow it further with --until.",
+  quarantine: "The run before that ended its worker, and so has no record.",
 };
 
 function readText({ what, from, object, found }: ReadSummary): string {
@@ -35,16 +37,20 @@ function linkLines(link: Link, detail: Detail): Line[] {
       ),
     ];
   }
-  const { run, cause, repeats } = link;
+  const { run, cause, repeats, folded, uncounted } = link;
   const own = run.ownResults > 0 ? [`the results of its own last writes, to ${counted(run.ownResults, "object")}`] : [];
   const reads = [...new Set(run.reads.map(readText)), ...own].map((text) => [[dim("· "), `read ${text}`]]);
+  const gaps = [
+    folded && `of the runs before it, ${folded.toLocaleString("en")} wrote nothing and got folded, with no record`,
+    uncounted && "more runs before it have no record and no count, as when a worker dies while it folds them",
+  ].flatMap((text): Line[] => (text ? [[dim(`≡ ${text}`)]] : []));
   return [
     [
       ...runHeading(run, run.object),
       cause && cause.type !== "event" && dim(` ${causeText(cause)}`),
       repeats > 0 && dim(`, like ${counted(repeats, "run")} before it`),
     ],
-    ...indent([dim("│"), "   "], [...firstOf(reads, MOST_READS, "read", detail), ...runBody(run, detail)]),
+    ...indent([dim("│"), "   "], [...gaps, ...firstOf(reads, MOST_READS, "read", detail), ...runBody(run, detail)]),
   ];
 }
 
@@ -107,22 +113,22 @@ function loopLines({ controller, key, runs, writes, lastAtMs }: Loop): Line[] {
 }
 
 export function explanationLines(explanation: Explanation, nowMs: number, detail: Detail): Line[] {
-  const { chain, lastByRun, dropped, fights, loops, leftOut } = explanation;
+  const { chain, lastByRun, dropped, unnoted, quarantined, fights, loops, leftOut } = explanation;
   const margin = new TimeMargin();
   const section = (title: string, lines: Line[]): Line[] => (lines.length > 0 ? [[], [bold(title)], ...lines] : []);
+  const idleLines = (change: ExplainedChange): Line[] => {
+    const fields = change.fields.map(({ field }) => field);
+    const [heading = []] = changeLines(change, detail);
+    const which = `${fields.slice(0, 2).join(", ")}${fields.length > 2 ? `, and ${fields.length - 2} more` : ""}`;
+    return margin.stamp(change.atMs, [heading, ...indent(4, [...(which ? [[which]] : []), ...noteLines(change)])]);
+  };
   return [
     verdict(explanation, nowMs),
+    ...quarantined.flatMap((timer) => [[], ...quarantineLines(timer, nowMs)]),
     ...(chain ? [[], ...chainLines(chain, margin, detail)] : []),
     ...section("The last change that a run made", lastByRun ? chainLines(lastByRun, margin, detail) : []),
-    ...section(
-      "Changes that caused no run",
-      dropped.flatMap((change) => {
-        const fields = change.fields.map(({ field }) => field);
-        const [heading = []] = changeLines(change, detail);
-        const which = `${fields.slice(0, 2).join(", ")}${fields.length > 2 ? `, and ${fields.length - 2} more` : ""}`;
-        return margin.stamp(change.atMs, [heading, ...indent(4, [...(which ? [[which]] : []), ...noteLines(change)])]);
-      }),
-    ),
+    ...section("Changes that caused no run", dropped.flatMap(idleLines)),
+    ...section("Changes with no recorded run, and no note of why", unnoted.flatMap(idleLines)),
     ...fights.flatMap(fightLines),
     ...loops.flatMap(loopLines),
     ...leftOutLines(leftOut),

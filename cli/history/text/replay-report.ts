@@ -98,7 +98,7 @@ function conclusion({ ok, runs, different, unanswerable, objects, elapsedMs }: R
 }
 
 export function reportLines(report: ReplayReport, detail: Detail): Line[] {
-  const { objects, skipped, controllers, otherControllers, leftOut } = report;
+  const { objects, skipped, folded, controllers, otherControllers, leftOut } = report;
   const shown = detail.full
     ? objects
     : objects.toSorted((a, b) => Number(b.different > 0) - Number(a.different > 0)).slice(0, MOST_OBJECTS);
@@ -106,6 +106,7 @@ export function reportLines(report: ReplayReport, detail: Detail): Line[] {
     ...Object.entries(skipped).map(
       ([reason, count]) => count > 0 && `Skipped ${counted(count, "run")} ${SKIPS[reason as SkipReason]}.`,
     ),
+    folded > 0 && `Not replayed: ${counted(folded, "folded run")}. Repeated timer runs without writes have no record.`,
     ...controllers.map(
       ({ name, recordedRevisions: all }) =>
         all.length > 1 &&

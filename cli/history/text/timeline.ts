@@ -1,11 +1,13 @@
 import { describeObject, sameObject } from "../../../libs/inspect/history/object-name.js";
 import type { PendingTimer, Timeline } from "../../../libs/inspect/history/timeline.js";
-import { causeText, changeLines, leftOutLines, noteLines, runLines } from "./entries.js";
+import { causeText, changeLines, leftOutLines, noteLines, quarantineLines, runLines } from "./entries.js";
 import type { Detail } from "./fields.js";
 import { bold, counted, dim, indent, magenta, red, type Line } from "./lines.js";
 import { fullTime, relative, TimeMargin } from "./times.js";
 
-function timerLines({ controller, dueAtMs, attempt, cause, error }: PendingTimer, nowMs: number): Line[] {
+function timerLines(timer: PendingTimer, nowMs: number): Line[] {
+  const { controller, dueAtMs, attempt, cause, error, quarantined, unrecorded } = timer;
+  if (quarantined !== undefined) return quarantineLines(timer, nowMs);
   const failure =
     error === undefined
       ? []
@@ -16,6 +18,9 @@ function timerLines({ controller, dueAtMs, attempt, cause, error }: PendingTimer
   return [
     [bold("Next  "), magenta(controller), ` ${when}`, dim(` ${causeText(cause)}, at ${fullTime(dueAtMs)}`)],
     ...failure,
+    ...(unrecorded
+      ? [["      ", dim("The run that set this timer is not shown. Repeated runs are folded, and counted later.")]]
+      : []),
   ];
 }
 

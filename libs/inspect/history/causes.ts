@@ -10,8 +10,18 @@ import { storyOf, type ExplainedChange, type Story } from "./story.js";
 
 export type Link =
   | { readonly type: "change"; readonly object: ObjectRef; readonly change: ExplainedChange }
-  /** `cause` is the one that the chain follows. `repeats` counts earlier runs, left out, that only woke the next. */
-  | { readonly type: "run"; readonly run: RunSummary; readonly cause?: Cause; readonly repeats: number };
+  | {
+      readonly type: "run";
+      readonly run: RunSummary;
+      /** The one that the chain follows. */
+      readonly cause?: Cause;
+      /** Earlier runs, left out of the chain, that only woke the next. */
+      readonly repeats: number;
+      /** How many of those were folded, and so have no record. */
+      readonly folded?: number;
+      /** There were more than `repeats`: a worker ended before it had stored its count of folded runs. */
+      readonly uncounted?: true;
+    };
 
 /** From an effect back to its cause. */
 export interface Chain {
@@ -19,8 +29,9 @@ export interface Chain {
   /**
    * `outside`: the last link is a change that no recorded run made. `start`: a first start or new code ran every object.
    * `manual`: `reckon requeue`. `lost`: the log no longer has the next link, or cannot read it. `long`: it goes on.
+   * `quarantine`: the run before ended its worker, and so has no record.
    */
-  readonly origin: "outside" | "start" | "manual" | "lost" | "long";
+  readonly origin: "outside" | "start" | "manual" | "lost" | "long" | "quarantine";
 }
 
 const MOST_LINKS = 24;
@@ -36,6 +47,17 @@ function mainCause(causes: readonly Cause[], story: Story): Cause | undefined {
   );
   return outside ?? events.at(-1) ?? causes[0];
 }
+
+/** A run that ends its worker has no ID to be named by. */
+const isQuarantine = (cause: Cause | undefined): boolean => cause?.type === "retry" && cause.run === "";
+
+/** Whether the runs after this one may have been folded. */
+function mayBeginFold({ record, parts }: RecordedRun): boolean {
+  const byTimer = record?.causes.every(({ type }) => type === "requeue" || type === "retry") ?? false;
+  return byTimer && record?.outcome.type !== "done" && parts.every(({ writes }) => writes.length === 0);
+}
+
+const startOf = ({ record, atMs }: RecordedRun): number => record?.startedAtMs ?? atMs;
 
 /** Follows causes from object to object, and reads each object's story once. */
 export class CauseTracer {
@@ -68,6 +90,7 @@ export class CauseTracer {
       }
       const cause = await this.#throughRuns(run, links);
       if (!cause) return { links, origin: "lost" };
+      if (isQuarantine(cause)) return { links, origin: "quarantine" };
       if (!("seq" in cause)) return { links, origin: cause.type === "manual" ? "manual" : "long" };
       if (cause.type === "start") return { links, origin: "start" };
 
@@ -89,18 +112,32 @@ export class CauseTracer {
     const earlier = new Map(story?.runs.map((run) => [run.id, run]));
     const causeOf = ({ record }: RecordedRun): Cause | undefined =>
       story ? mainCause(record?.causes ?? [], story) : record?.causes[0];
-    const before = (cause: Cause | undefined): RecordedRun | undefined => {
-      const run = cause && "run" in cause ? earlier.get(cause.run) : undefined;
-      if (run) earlier.delete(run.id);
-      return run;
+    const own = [...earlier.values()]
+      .filter(({ controller, key }) => controller === latest.controller && key === latest.key)
+      .sort((a, b) => startOf(a) - startOf(b));
+    /** The recorded run that led to this one. What lies between the two is added to `gap`. */
+    const before = (run: RecordedRun, gap: { folded?: number; uncounted?: true }): RecordedRun | undefined => {
+      const cause = causeOf(run);
+      if (!cause || !("run" in cause) || isQuarantine(cause)) return undefined;
+      let found = earlier.get(run.folded?.after ?? cause.run);
+      if (run.folded) gap.folded = (gap.folded ?? 0) + run.folded.runs;
+      else if (!found && cause.type !== "conflict") {
+        const last = own.findLast((one) => startOf(one) < startOf(run));
+        if (last && earlier.has(last.id) && mayBeginFold(last)) [found, gap.uncounted] = [last, true];
+      }
+      if (found) earlier.delete(found.id);
+      return found;
     };
 
     for (let run: RecordedRun | undefined = latest; run;) {
       const cause = causeOf(run);
-      let [previous, repeats] = [before(cause), 0];
-      for (; previous && causeOf(previous)?.type === cause?.type; repeats++) previous = before(causeOf(previous));
-      links.push({ type: "run", run: summarizeRun(run, this.sources), cause, repeats });
-      if (!cause || !("run" in cause) || links.length >= MOST_LINKS) return cause;
+      const isRepeat = (other?: Cause): boolean => other?.type === cause?.type && !isQuarantine(other);
+      const gap: { folded?: number; uncounted?: true } = {};
+      let [previous, recorded]: [RecordedRun | undefined, number] = [before(run, gap), 0];
+      for (; previous && isRepeat(causeOf(previous)); recorded++) previous = before(previous, gap);
+      const repeats = recorded + (gap.folded ?? 0);
+      links.push({ type: "run", run: summarizeRun(run, this.sources), cause, repeats, ...gap });
+      if (!cause || !("run" in cause) || isQuarantine(cause) || links.length >= MOST_LINKS) return cause;
       run = previous;
     }
     return undefined;

@@ -8,6 +8,12 @@ import { addPart, isWhole, type RecordedPart, type RecordedRun } from "./recorde
 
 export type ControllerNote = Note & { readonly controller: string };
 
+/** One of the object's events, from a time when this controller left out notes on its source. */
+export interface MissingNote {
+  readonly controller: string;
+  readonly seq: number;
+}
+
 export interface RunSearch extends TimeRange {
   readonly object: ObjectRef;
   /** The sources that could hold the object. */
@@ -19,6 +25,7 @@ export interface RunSearch extends TimeRange {
 }
 
 const OPENING_BRACE = 0x7b;
+const UNNOTED = Buffer.from('"unnoted":');
 const CLOCK_SKEW_MS = 60_000;
 
 /**
@@ -31,6 +38,7 @@ function mentioning(texts: Iterable<string>, events?: ReadonlySet<number>): (mes
     if (data[0] !== OPENING_BRACE || needles.length > 16 || needles.some((needle) => data.includes(needle)))
       return true;
     if (!events?.size) return false;
+    if (data.includes(UNNOTED)) return true;
     for (const [, seq] of data.toString("latin1").matchAll(/"seq":(\d+)/g)) if (events.has(Number(seq))) return true;
     return false;
   };
@@ -44,6 +52,20 @@ function concerns({ object, sources, events }: RunSearch, batch: DecisionBatch, 
     decision.writes.some(({ target }) => keyOf(target) === key && sameResource(target, object)) ||
     (decision.record?.causes.some((cause) => "seq" in cause && events.has(cause.seq)) ?? false)
   );
+}
+
+/** Those of the ascending positions that lie within the range. */
+function within(positions: readonly number[], { firstSeq, lastSeq }: NonNullable<Note["unnoted"]>): number[] {
+  const countBelow = (seq: number): number => {
+    let [low, high] = [0, positions.length];
+    while (low < high) {
+      const middle = (low + high) >> 1;
+      if ((positions[middle] ?? seq) < seq) low = middle + 1;
+      else high = middle;
+    }
+    return low;
+  };
+  return positions.slice(countBelow(firstSeq), countBelow(lastSeq + 1));
 }
 
 /** A run's other parts need not mention the object, so they are looked for by the run's ID. */
@@ -85,15 +107,21 @@ async function addResults(history: History, runs: Iterable<RecordedRun>): Promis
 export async function findRuns(
   history: History,
   search: RunSearch,
-): Promise<{ runs: RecordedRun[]; notes: ControllerNote[]; omitted: number }> {
+): Promise<{ runs: RecordedRun[]; notes: ControllerNote[]; missingNotes: MissingNote[]; omitted: number }> {
   const runs = new Map<string, RecordedRun>();
   const notes: ControllerNote[] = [];
+  const missingNotes: MissingNote[] = [];
   let omitted = 0;
-  const { sinceMs, untilMs, events, object, limit } = search;
+  const { sinceMs, untilMs, events, object, sources, limit } = search;
+  const positions = [...events].sort((a, b) => a - b);
   const options = { from: startingAt(sinceMs), untilMs, worth: mentioning([object.name], events) };
   for await (const batch of history.read("decisions", decisionBatchSchema, options)) {
     const { controller, decisions } = batch.value;
-    for (const note of batch.value.notes) if (events.has(note.seq)) notes.push({ controller, ...note });
+    for (const note of batch.value.notes) {
+      if (events.has(note.seq)) notes.push({ controller, ...note });
+      if (note.unnoted && sources.has(note.source))
+        for (const seq of within(positions, note.unnoted)) missingNotes.push({ controller, seq });
+    }
     for (const decision of decisions)
       if (runs.has(decision.run) || concerns(search, batch.value, decision)) addPart(runs, batch, decision);
     for (const oldest of runs.keys()) {
@@ -104,5 +132,5 @@ export async function findRuns(
   }
   await addMissingParts(history, runs);
   await addResults(history, runs.values());
-  return { runs: [...runs.values()], notes, omitted };
+  return { runs: [...runs.values()], notes, missingNotes, omitted };
 }

@@ -1,4 +1,4 @@
-import type { Decision, DecisionBatch, RunRecord } from "../../protocol/decision.js";
+import type { Decision, DecisionBatch, Folded, RunRecord } from "../../protocol/decision.js";
 import type { Result } from "../../protocol/result.js";
 import type { Write } from "../../protocol/write.js";
 import type { Decoded } from "./history.js";
@@ -27,6 +27,8 @@ export interface RecordedRun extends Pick<
   readonly parts: RecordedPart[];
   /** Absent if the run is still going, or its worker died. */
   record?: RunRecord;
+  /** The runs of its key just before it that have no record. */
+  folded?: Folded;
 }
 
 /** Adds a decision to its run in `runs`, and returns that run. */
@@ -37,7 +39,7 @@ export function addPart(
 ): RecordedRun {
   const { seq, atMs, sealed, value } = batch;
   const { controller, revision, cluster, primary, worker, generation, resultsAfter } = value;
-  const { run: id, key, part, writes, record } = decision;
+  const { run: id, key, part, writes, record, folded } = decision;
   let run = runs.get(id);
   if (!run) {
     run = { id, key, controller, revision, cluster, primary, worker, generation, sealed, seq, atMs, parts: [] };
@@ -46,6 +48,7 @@ export function addPart(
   if (run.parts.every((known) => known.part !== part) && run.parts.push({ part, writes, atMs, resultsAfter }) > 1)
     run.parts.sort((a, b) => a.part - b.part);
   run.record ??= record;
+  if (folded) run.folded = folded;
   return run;
 }
 

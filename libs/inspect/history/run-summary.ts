@@ -1,4 +1,4 @@
-import type { Cause, Read, RunOutcome, RunRecord } from "../../protocol/decision.js";
+import type { Cause, Folded, Read, RunOutcome, RunRecord } from "../../protocol/decision.js";
 import { changeId, parseKey } from "../../protocol/key.js";
 import type { WriteResult } from "../../protocol/result.js";
 import { describeSource, type Source } from "../../protocol/source.js";
@@ -55,6 +55,8 @@ export interface RunSummary {
   readonly ownResults: number;
   readonly effects: readonly EffectSummary[];
   readonly writes: readonly WriteSummary[];
+  /** The runs of its key just before it that have no record. */
+  readonly folded?: Folded;
 }
 
 function writesOf({ parts, sealed }: RecordedRun): WriteSummary[] {
@@ -100,5 +102,6 @@ export function summarizeRun(run: RecordedRun, sources: ReadonlyMap<string, Sour
       return { name, ended: ended?.type ?? "unfinished", value: sealed ? maskValues(value) : value };
     }),
     writes: writesOf(run),
+    folded: run.folded,
   };
 }

@@ -20,6 +20,8 @@ export interface ExplainedChange extends Change {
   readonly caused: readonly RunRef[];
   /** The filters that dropped or delayed it. */
   readonly notes: readonly Pick<ControllerNote, "controller" | "verdict" | "detail">[];
+  /** The controllers that have neither a run nor a note for it, and that were leaving out notes at the time. */
+  readonly unnoted?: readonly string[];
 }
 
 /** Everything that the log has about one object. */
@@ -77,7 +79,7 @@ export async function storyOf(
 ): Promise<Story> {
   const sources = sourcesOf(recorded, object);
   const { changes, hasField } = await changesOf(history, sources, object, options);
-  const { runs, notes, omitted } = await findRuns(history, {
+  const { runs, notes, missingNotes, omitted } = await findRuns(history, {
     object,
     sources: new Set(sources.map(({ id }) => id)),
     events: new Set(changes.flatMap(({ seqs }) => seqs)),
@@ -87,6 +89,7 @@ export async function storyOf(
   });
   const authors = authorsOf(runs);
   const noted = groupBySeq(notes.map((note) => [note.seq, note] as const));
+  const missing = groupBySeq(missingNotes.map(({ seq, controller }) => [seq, controller] as const));
   const caused = groupBySeq(
     runs.flatMap((run) =>
       (run.record?.causes ?? []).flatMap((cause) => ("seq" in cause ? [[cause.seq, run] as const] : [])),
@@ -102,8 +105,12 @@ export async function storyOf(
     const made = author && author.atMs <= atMs + STAMP_SKEW_MS && !(sawIt && type !== "delete");
     const reactions = seqs.flatMap((seq) => caused.get(seq) ?? []);
     const filters = seqs.flatMap((seq) => noted.get(seq) ?? []);
+    const unnoted = [...new Set(seqs.flatMap((seq) => missing.get(seq) ?? []))].filter((name) =>
+      [...reactions, ...filters].every(({ controller }) => controller !== name),
+    );
     return {
       ...change,
+      ...(unnoted.length > 0 && { unnoted }),
       by: made && !reactions.includes(author.run) ? refOf(author.run) : undefined,
       caused: [...new Set(reactions)].map(refOf),
       // Every worker reads all of a source other than the `for` kind's, and each records the same note, so repeats are

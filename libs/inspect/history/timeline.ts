@@ -7,13 +7,17 @@ import type { History, LeftOut, TimeRange } from "./history.js";
 import { sourcesOf, type ObjectRef } from "./object-name.js";
 import type { RecordedRun } from "./recorded-run.js";
 import { summarizeRun, type RunSummary } from "./run-summary.js";
-import { storyOf, type ExplainedChange } from "./story.js";
+import { storyOf, type ExplainedChange, type Story } from "./story.js";
 
 export type TimelineEntry =
   | { readonly type: "change"; readonly atMs: number; readonly change: ExplainedChange }
   | { readonly type: "run"; readonly atMs: number; readonly run: RunSummary };
 
-export type PendingTimer = Omit<Timer, "v"> & { readonly controller: string };
+export interface PendingTimer extends Omit<Timer, "v"> {
+  readonly controller: string;
+  /** The run that set it is not among those found, as while the key's runs are being folded. */
+  readonly unrecorded?: true;
+}
 
 export interface Timeline {
   readonly object: ObjectRef;
@@ -46,6 +50,24 @@ export async function controllersFor(
   );
 }
 
+/** The timers that controllers have for the story's object. */
+export async function timersOf(
+  history: History,
+  sources: ReadonlyMap<string, Source>,
+  { object, runs }: Story,
+): Promise<PendingTimer[]> {
+  const timers: PendingTimer[] = [];
+  for (const controller of (await controllersFor(history, sourcesOf(sources, object), runs)).keys()) {
+    const timer = await history.one("timers", subjects.timer(controller, keyOf(object)), timerSchema);
+    if (!timer) continue;
+    const { v, ...pending } = timer.value;
+    const { cause } = pending;
+    const unrecorded = "run" in cause && cause.run !== "" && runs.every(({ id }) => id !== cause.run);
+    timers.push({ controller, ...pending, ...(unrecorded && { unrecorded }) });
+  }
+  return timers;
+}
+
 /** An object's changes, the runs that concern it, and its timers. `limit` keeps the latest entries. */
 export async function timelineOf(
   history: History,
@@ -68,13 +90,7 @@ export async function timelineOf(
     .filter(({ atMs }) => atMs >= sinceMs)
     .sort((a, b) => a.atMs - b.atMs);
 
-  const timers: PendingTimer[] = [];
-  for (const controller of (await controllersFor(history, sourcesOf(sources, object), story.runs)).keys()) {
-    const timer = await history.one("timers", subjects.timer(controller, keyOf(object)), timerSchema);
-    if (!timer) continue;
-    const { v, ...pending } = timer.value;
-    timers.push({ controller, ...pending });
-  }
+  const timers = await timersOf(history, sources, story);
   const over = Math.max(0, entries.length - limit);
   return {
     object,

@@ -8,6 +8,7 @@ import { describeObject, sourcesOf, type ObjectRef } from "./object-name.js";
 import { findFights, findLoops, type Fight, type Loop } from "./patterns.js";
 import { summarizeRun } from "./run-summary.js";
 import type { ExplainedChange } from "./story.js";
+import { timersOf, type PendingTimer } from "./timeline.js";
 
 export interface Explanation {
   readonly object: ObjectRef;
@@ -18,6 +19,10 @@ export interface Explanation {
   readonly lastByRun?: Chain;
   /** The latest changes that a filter dropped and that caused no run, newest first. A controller's own writes do not count. */
   readonly dropped: readonly ExplainedChange[];
+  /** Likewise, those of which it is not known whether a filter dropped them, since notes were being left out. */
+  readonly unnoted: readonly ExplainedChange[];
+  /** The object's timers under which its triggers wait, because its last run ended a worker. */
+  readonly quarantined: readonly PendingTimer[];
   readonly fights: readonly Fight[];
   readonly loops: readonly Loop[];
   readonly leftOut: readonly LeftOut[];
@@ -58,6 +63,8 @@ export async function explain(history: History, object: ObjectRef, options: WhyO
   const byRun = last && !last.by && seq === undefined ? changes.findLast(({ by }) => by) : undefined;
   const chain = last && (await tracer.trace(story, last, keptSinceMs));
   const lastByRun = byRun && (await tracer.trace(story, byRun, keptSinceMs));
+  // A timer tells of the present only.
+  const timers = untilMs === undefined ? await timersOf(history, sources, story) : [];
   // A run whose record is encrypted may well have made a change that looks as if it came from outside.
   const blind = history.leftOut.some(({ stream }) => stream === "decisions" || stream === "results");
   const hedged = (one: Chain | undefined): Chain | undefined =>
@@ -75,6 +82,11 @@ export async function explain(history: History, object: ObjectRef, options: WhyO
       )
       .slice(-MOST_DROPPED)
       .reverse(),
+    unnoted: changes
+      .filter(({ caused, unnoted, by }) => caused.length === 0 && unnoted?.some((name) => name !== by?.controller))
+      .slice(-MOST_DROPPED)
+      .reverse(),
+    quarantined: timers.filter(({ quarantined }) => quarantined !== undefined),
     fights: findFights(changes),
     loops: findLoops(story.runs.filter(({ atMs }) => atMs >= sinceMs).map((run) => summarizeRun(run, sources))),
     leftOut: history.leftOut,

@@ -44,6 +44,8 @@ export interface ReplayReport extends Counts {
   /** Some runs were replayed, all were the same, and nothing that was asked for was unreadable. */
   readonly ok: boolean;
   readonly skipped: Readonly<Record<SkipReason, number>>;
+  /** Runs that have no record to replay, since they only repeated a recorded one. */
+  readonly folded: number;
   readonly controllers: readonly (Counts & { readonly name: string; readonly recordedRevisions: string[] })[];
   readonly objects: readonly ObjectFinding[];
   /** Controllers that have records in the range, and that were not replayed. */
@@ -67,10 +69,12 @@ export async function replay(
   const tallies = new Map(plans.map((plan) => [plan.name, { plan, counts: noCounts(), revisions: new Set<string>() }]));
   const objects = new Map<string, ObjectFinding>();
   const others = new Set<string>();
+  let folded = 0;
 
   const onRun = (run: RecordedRun, finding: Finding): void => {
     const { controller, key } = run;
     const tally = tallies.get(controller);
+    folded += run.folded?.runs ?? 0;
     if (finding.type === "skipped") skipped[finding.reason]++;
     if (finding.type === "skipped" || !tally) return;
     for (const counts of [total, tally.counts]) {
@@ -118,6 +122,7 @@ export async function replay(
     ok: total.runs > 0 && total.same === total.runs && !leftOut.some(({ stream }) => stream === "decisions"),
     ...total,
     skipped,
+    folded,
     controllers: [...tallies].map(([name, { counts, revisions }]) => ({
       name,
       ...counts,

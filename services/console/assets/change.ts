@@ -60,9 +60,10 @@ export function changeTitle({ type, listed, by, manager }: ExplainedChange): Chi
   ];
 }
 
-export function changeNotes({ baseline, notes }: ExplainedChange): Child {
+export function changeNotes({ baseline, notes, unnoted = [] }: ExplainedChange): Child {
   return [
     baseline && h("p.dim", "The state before this one is no longer kept, so there is no diff."),
     notes.map(({ controller, verdict, detail }) => h("p.dim", `${controller} ${verdict} it: ${detail}`)),
+    unnoted.map((name) => h("p.dim", `Not noted whether ${name} dropped or delayed it: there were too many events.`)),
   ];
 }

@@ -7,7 +7,7 @@ import { h, type Child } from "./dom.js";
 import { count, due, moment } from "./format.js";
 import { CAUSES } from "./keys.js";
 import { badge, card, empty, leftOutNotice, loaded, more, notice, objectLink, type Page } from "./parts.js";
-import { hasFailed, runBody, runFacts, runTitle } from "./run.js";
+import { foldedNote, hasFailed, runBody, runFacts, runTitle } from "./run.js";
 import { patternNotices, whyPanel } from "./why.js";
 
 function entryItem(entry: TimelineEntry, object: ObjectRef, chosenSeq: number | undefined): Element {
@@ -19,6 +19,7 @@ function entryItem(entry: TimelineEntry, object: ObjectRef, chosenSeq: number | 
       { "data-key": run.id },
       h(".title", h("span", runTitle(run)), moment(entry.atMs)),
       h("p.dim", other && ["For ", objectLink(other), " · "], runFacts(run)),
+      foldedNote(run),
       runBody(run),
     );
   }
@@ -38,14 +39,31 @@ function entryItem(entry: TimelineEntry, object: ObjectRef, chosenSeq: number | 
   );
 }
 
-function timerNotice({ controller, error, attempt, dueAtMs, cause }: PendingTimer): Element {
+function timerNotice(timer: PendingTimer): Element {
+  const { controller, error, attempt, dueAtMs, cause, quarantined, unrecorded } = timer;
   const name = h("strong", controller);
-  if (error === undefined) return notice("plain", name, " runs it ", due(dueAtMs ?? 0), `, for ${CAUSES[cause.type]}.`);
+  if (quarantined !== undefined) {
+    return notice(
+      "bad",
+      [name, " has quarantined it. Its last run ended a worker, and so has no record. "],
+      [
+        `Under revision ${quarantined}, its triggers wait for the next try`,
+        dueAtMs !== undefined && [", ", due(dueAtMs)],
+        ". ",
+      ],
+      [h("code", "reckon requeue"), " lifts the quarantine."],
+      h("p.error", error),
+    );
+  }
+  const folding =
+    unrecorded && " The run that set this timer is not shown. Repeated runs are folded, and counted later.";
+  if (error === undefined)
+    return notice("plain", name, " runs it ", due(dueAtMs ?? 0), `, for ${CAUSES[cause.type]}.`, folding);
   const next =
     dueAtMs === undefined
       ? " failed, and waits for a change."
       : [` failed ${count(attempt, "time")} in a row. Next try `, due(dueAtMs), "."];
-  return notice("bad", name, next, h("p.error", error));
+  return notice("bad", name, next, folding, h("p.error", error));
 }
 
 function timelineCard({ object, entries, omitted, historyBeginsMs }: Timeline, chosenSeq: number | undefined): Element {

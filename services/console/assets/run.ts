@@ -31,6 +31,14 @@ export function runTitle(run: RunSummary): Child {
   return [h("span.controller", run.controller), " ran ", outcomeBadge(run)];
 }
 
+export function foldedNote({ folded }: RunSummary): Child {
+  if (!folded) return undefined;
+  const { runs, firstAtMs, lastAtMs, varied } = folded;
+  const span = runs > 1 ? ` over ${duration(Math.max(0, lastAtMs - firstAtMs))}` : "";
+  const which = varied ? "on its timer, without writes" : "like it";
+  return h("p.dim", `After ${count(runs, "run")} ${which}${span}, folded and not recorded.`);
+}
+
 export function runFacts({ causes, phase, attempt, durationMs }: RunSummary): string {
   const reasons = [...new Set(causes.map(({ type }) => CAUSES[type]))].join(" and ");
   return [

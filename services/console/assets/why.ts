@@ -13,6 +13,7 @@ const ORIGINS: Readonly<Record<Chain["origin"], string>> = {
   manual: "It began with reckon requeue.",
   lost: "The log no longer has what came before, or cannot read it.",
   long: "The chain goes on. Open the last object to follow it further.",
+  quarantine: "The run before that ended its worker, and so has no record.",
 };
 
 function linkItem(link: Link): Element {
@@ -25,11 +26,13 @@ function linkItem(link: Link): Element {
       diff(change.fields, undefined, 3),
     );
   }
-  const { run, repeats } = link;
+  const { run, repeats, folded, uncounted } = link;
   return h(
     "li.run",
     h(".title", h("span", runTitle(run)), moment(run.atMs)),
     h("p.dim", runFacts(run), repeats > 0 && ` · ${count(repeats, "earlier run")} like it`),
+    folded !== undefined && h("p.dim", `${count(folded, "run")} among those got folded, with no record.`),
+    uncounted && h("p.dim", "More runs have no record and no count, as when a worker dies while it folds them."),
     h("ul.reads", readLines(run)),
   );
 }

@@ -15,6 +15,8 @@ export class TimerCheck {
   /** By key: the attempts that have been stored since its partition last changed hands. A new owner loads one of them. */
   readonly #stored = new Map<string, { token: string | undefined; attempts: Set<number> }>();
   readonly #records = new Map<string, RunRecord & { readonly key: string }>();
+  /** By the run that set it: when a stored timer is due. It stands in for the record of a run that was folded. */
+  readonly #dueAtMs = new Map<string, number>();
 
   constructor(
     private readonly bus: BusView,
@@ -30,7 +32,8 @@ export class TimerCheck {
     for (const key of this.#scripts.keys()) this.#noteStored(key);
   }
 
-  timerStored({ key, attempt, error }: Timer): void {
+  timerStored({ key, attempt, error, cause, dueAtMs }: Timer): void {
+    if ("run" in cause && cause.run !== "" && dueAtMs !== undefined) this.#dueAtMs.set(cause.run, dueAtMs);
     const failedAt = Number(/^Failed at attempt (\d+)/.exec(error ?? "")?.[1] ?? NaN);
     if (failedAt >= 0 && attempt !== failedAt + 1)
       this.report("G5", "wrong attempt stored", `${key} failed at attempt ${failedAt}, and its timer has ${attempt}`);
@@ -66,9 +69,10 @@ export class TimerCheck {
 
   #dueAfter(run: string): number {
     const record = this.#records.get(run);
-    if (record?.outcome.type === "error") return record.startedAtMs + Math.min(5 * 2 ** record.attempt, 1_000_000);
+    if (!record) return this.#dueAtMs.get(run) ?? 0;
+    if (record.outcome.type === "error") return record.startedAtMs + Math.min(5 * 2 ** record.attempt, 1_000_000);
     // A requeue whose writes failed is retried sooner, so only runs without writes tell.
-    return record?.outcome.type === "requeue" && this.#scripts.has(record.key)
+    return record.outcome.type === "requeue" && this.#scripts.has(record.key)
       ? record.startedAtMs + record.outcome.afterMs
       : 0;
   }
