@@ -54,8 +54,16 @@ class Guards {
   }
 }
 
-/** Applies a decision's writes in order, up to the first failure. `redelivered`: another writer may have begun. */
-export async function applyDecision(access: WriteAccess, decision: Decision, redelivered: boolean): Promise<Result> {
+/**
+ * Applies a decision's writes in order, up to the first failure. `redelivered`: another writer may have begun. `refuse`
+ * says why this writer may not make a write.
+ */
+export async function applyDecision(
+  access: WriteAccess,
+  decision: Decision,
+  redelivered: boolean,
+  refuse = (write: Write) => refusalOf(access.plan, write),
+): Promise<Result> {
   const { plan, client } = access;
   const { run, part, key, ownEventsOnly } = decision;
   const objects = new ChildWriter(plan, { ownEventsOnly, redelivered });
@@ -66,7 +74,7 @@ export async function applyDecision(access: WriteAccess, decision: Decision, red
   let ending: Pick<Result, "status" | "message"> = { status: "applied" };
 
   for (const [index, write] of decision.writes.entries()) {
-    const refusal = refusalOf(plan, write) ?? mismatchOf(write);
+    const refusal = refuse(write) ?? mismatchOf(write);
     let result: WriteResult = { status: "skipped" };
     let sent = false;
     if (ending.status === "applied") {

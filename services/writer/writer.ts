@@ -3,21 +3,22 @@ import { hasStatus } from "../../libs/cluster/errors.js";
 import type { Plan } from "../../libs/core/controller/plan.js";
 import { aborted, linkedAbort } from "../../libs/platform/abort.js";
 import { messageOf } from "../../libs/platform/error-message.js";
-import { counter } from "../../libs/platform/metrics.js";
+import { counter, sampledGauge } from "../../libs/platform/metrics.js";
 import type { Decision } from "../../libs/protocol/decision.js";
 import type { Result } from "../../libs/protocol/result.js";
 import { describeWrite } from "../../libs/protocol/write.js";
 import { firstTimes } from "../../libs/runtime/host/once.js";
 import type { ServiceContext } from "../../libs/runtime/host/service.js";
+import type { Description } from "../../libs/runtime/membership/membership.js";
 import { supervise } from "../../libs/runtime/membership/supervise.js";
-import { DecisionTaker } from "./decision-taker.js";
+import { ControllerWriter } from "./controller-writer.js";
 
 const [PROBE_WHILE_UP_MS, PROBE_WHILE_DOWN_MS] = [5000, 500];
 
 function resultReporter(
   { log, metrics }: ServiceContext,
   { name: controller }: Plan,
-  tally: { writes: number } | undefined,
+  tally: { writes: number },
   isFirst: (warning: string) => boolean,
 ): (decision: Decision, result: Result) => void {
   const total = counter(metrics, "reckon_writes_total", "Writes, by how they ended.", ["controller", "verb", "result"]);
@@ -25,7 +26,7 @@ function resultReporter(
     for (const [index, write] of writes.entries()) {
       const { status = "skipped", message, warnings = [] } = result.writes[index] ?? {};
       total.inc({ controller, verb: write.verb, result: status });
-      if (tally && status === "applied") tally.writes++;
+      if (status === "applied") tally.writes++;
       const fields = { change, controller, key, run, write: describeWrite(write) };
       if (status === "applied") log.info(fields, "Wrote");
       else if (status === "failed") log.warn(fields, message);
@@ -41,59 +42,72 @@ async function probe(
   client: Cluster,
   { readiness, platform: { clock } }: ServiceContext,
   signal: AbortSignal,
-  onChange: (up: boolean) => void,
+  onProbed: (problem: string | undefined) => void,
 ): Promise<void> {
   const topic = `the API server of cluster ${client.cluster}`;
   readiness.pending(topic, `Reaching ${topic}`);
   while (!signal.aborted) {
     const problem = await client.text({ verb: "get", signal, silenceMs: PROBE_WHILE_UP_MS }).then(
       () => undefined,
-      (error: unknown) => (hasStatus(error, 403, 429) ? undefined : messageOf(error)),
+      (error: unknown) => (hasStatus(error, 403, 429) ? undefined : `Waiting for ${topic}. ${messageOf(error)}`),
     );
     if (signal.aborted) return;
     if (problem === undefined) readiness.clear(topic);
-    else readiness.fail(topic, `Waiting for ${topic}. ${problem}`);
-    onChange(problem === undefined);
+    else readiness.fail(topic, problem);
+    onProbed(problem);
     await clock.pause(problem === undefined ? PROBE_WHILE_UP_MS : PROBE_WHILE_DOWN_MS, signal);
   }
 }
 
+function describe(all: readonly ControllerWriter[]): Description {
+  const controllers = Object.fromEntries(all.flatMap(({ name, state }) => (state ? [[name, state]] : [])));
+  const stuck = all.flatMap(({ name, problem }) => (problem === undefined ? [] : [[name, problem] as const]));
+  return { controllers, sources: [], ...(stuck.length > 0 && { stuck: Object.fromEntries(stuck) }) };
+}
+
 /** Applies the controllers' decisions to the clusters, and publishes what the API servers answered. */
 export async function writer(context: ServiceContext, clients: readonly Cluster[]): Promise<void> {
-  const { config, readiness, stopping } = context;
+  const { config, metrics, stopping } = context;
   const { clock } = context.platform;
-
   const isFirst = firstTimes();
+  let current: readonly ControllerWriter[] = [];
+  sampledGauge(
+    metrics,
+    "reckon_writer_stuck_controllers",
+    "1 while this writer cannot apply the controller's decisions.",
+    ["controller"],
+    () => current.map(({ name, problem }) => [{ controller: name }, Number(problem !== undefined)]),
+  );
 
   await supervise(context, "writer", async (membership) => {
     const { signal } = linkedAbort(membership.signal, stopping);
-    const controllers = Object.fromEntries(config.plans.map(({ name, revision }) => [name, { revision, writes: 0 }]));
-    const takers = clients.flatMap((client) => {
+    const all = clients.flatMap((client) => {
       const own = config.plans
         .filter(({ cluster }) => cluster === client.cluster)
-        .map(
-          (plan) =>
-            new DecisionTaker({
-              plan,
-              client,
-              membership,
-              readiness,
-              onResult: resultReporter(context, plan, controllers[plan.name], isFirst),
-            }),
-        );
-      membership.spawn(probe(client, context, signal, (up) => own.forEach((taker) => taker.setReachable(up))));
+        .map((plan) => {
+          const state = { revision: plan.revision, writes: 0 };
+          const onResult = resultReporter(context, plan, state, isFirst);
+          return new ControllerWriter({ ...context, plan, client, membership, state, onResult });
+        });
+      membership.spawn(probe(client, context, signal, (problem) => own.forEach((one) => one.setOutage(problem))));
       return own;
     });
-    await Promise.all(takers.map((taker) => taker.start()));
-    membership.describe = () => ({ controllers, sources: [] });
-    membership.announce();
+    current = all;
+    const review = (): void => {
+      const members = membership.live.present();
+      if (!signal.aborted) for (const one of all) one.review(members);
+    };
+    membership.describe = () => describe(all);
+    membership.on("change", review);
+    membership.on("beat", () => all.forEach((one) => one.beat()));
+    review();
 
     await aborted(signal);
     membership.drain();
-    for (const taker of takers) taker.stopTaking();
+    for (const one of all) one.stopTaking();
     const deadlineMs = clock.nowMs() + config.drainTimeoutMs;
     do await clock.pause(10, membership.signal);
-    while (takers.some((taker) => !taker.idle) && clock.nowMs() < deadlineMs && !membership.signal.aborted);
-    for (const taker of takers) taker.handBack();
+    while (all.some((one) => !one.idle) && clock.nowMs() < deadlineMs && !membership.signal.aborted);
+    for (const one of all) one.handBack();
   });
 }
