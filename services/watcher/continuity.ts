@@ -9,8 +9,11 @@ import type { KubeObject } from "../../libs/sdk/object.js";
 import type { MirrorOptions } from "./mirror.js";
 import { eventAt } from "./source-index.js";
 
-/** `unknown`: the cluster no longer has the versions that would tell, so only a list can be trusted. */
-export type Continuity = "same" | "replaced" | "unknown";
+/**
+ * `unknown`: the cluster no longer has the versions that would tell, so only a list can be trusted. If the history is
+ * the same, `reached` is the version that the cluster has got to.
+ */
+export type Continuity = { readonly reached: string } | "replaced" | "unknown";
 
 function agrees(event: ObjectEvent | undefined, found: KubeObject | undefined): boolean {
   if (!event) return !found;
@@ -31,11 +34,13 @@ export async function checkContinuity(
   const { living, deleted } = publisher.newest();
   const [last, lastDelete] = await Promise.all([living, deleted].map(async (one) => one && eventAt(events, one)));
   if (!isOrdered(version) || (living && !last)) return "unknown";
+  let reached = version;
   for (const event of lastDelete ? [last, lastDelete] : [last]) {
     const key = event?.object.metadata;
     const at = key && isAtLeast(key.resourceVersion, version) ? key.resourceVersion : version;
     const now = await firstObject(client, source, { key }, signal);
     if (!isAtLeast(now.resourceVersion, at)) return isOrdered(now.resourceVersion) ? "replaced" : "unknown";
+    reached = now.resourceVersion;
     if (agrees(event, now.object)) continue;
     const then = await firstObject(client, source, { key, at }, signal).catch((error: unknown) => {
       if (!hasStatus(error, 400, 410, 422)) throw error;
@@ -45,5 +50,5 @@ export async function checkContinuity(
     // The log can be ahead of `version`, so an object that it does not show may be one that it saw deleted.
     if (!agrees(event, then.object)) return event ? "replaced" : "unknown";
   }
-  return "same";
+  return { reached };
 }

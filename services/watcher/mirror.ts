@@ -1,8 +1,10 @@
 import type { Cluster } from "../../libs/cluster/cluster.js";
 import { firstObject, listPages, watch, type WatchNotice } from "../../libs/cluster/list-watch.js";
 import type { Cancel, Clock } from "../../libs/platform/clock.js";
+import { isAtLeast } from "../../libs/protocol/key.js";
 import { isSecret, type Source } from "../../libs/protocol/source.js";
 import type { KubeObject } from "../../libs/sdk/object.js";
+import { Pipeline } from "./pipeline.js";
 import type { SourcePublisher, Stamp } from "./source-publisher.js";
 import { checkObject, checkVersion } from "./versions.js";
 
@@ -18,32 +20,21 @@ export interface MirrorOptions {
   readonly signal: AbortSignal;
   /** The API server has sent something on an open watch. */
   readonly onHeard: () => void;
+  /** The log has caught up with the cluster by this position. Without one, the watch has broken. */
+  readonly onUpToDate: (position: number | undefined) => void;
   readonly onFailure: (error: unknown) => void;
 }
 
 const MARKER_EVERY_MS = 1000;
-const DELETES_AT_ONCE = 16;
-
-/** Lets one batch be stored while the next is fetched, and no more, which bounds the memory. */
-class Pipeline {
-  #storing: Promise<unknown> = Promise.resolve();
-
-  async push(publishes: Promise<void>[], then?: () => void): Promise<void> {
-    const before = this.#storing;
-    this.#storing = Promise.all([before, ...publishes]).then(then);
-    this.#storing.catch(() => undefined);
-    await before;
-  }
-
-  async finish(): Promise<void> {
-    await this.#storing;
-  }
-}
+/** A server that has changes left to replay does not stay silent for this long. */
+const REPLAY_OVER_AFTER_MS = 500;
 
 /** The two ways of bringing a source's log up to date with the cluster: one list, or one watch. */
 export class Mirror {
   #version: string | undefined;
   #cancelMarker: Cancel | undefined;
+  /** What the last list left unfinished, for the watch to take over. */
+  #listing: Pipeline | undefined;
 
   constructor(readonly options: MirrorOptions) {}
 
@@ -57,54 +48,73 @@ export class Mirror {
     this.#version = undefined;
   }
 
-  /** Publishes the differences between the cluster and the log, then a marker. Returns the version to watch from. */
+  /**
+   * Publishes the differences between the cluster and the log, then a marker. Returns the version to watch from. If
+   * deletions still wait for their lookups, the watch begins beside them, and the marker follows when they are stored.
+   */
   async list(): Promise<string> {
-    const { client, source, written, publisher, stamp, signal } = this.options;
+    const { client, source, written, publisher, stamp, watchTimeoutMs, signal } = this.options;
     const seen = isSecret(source) && publisher.marker?.keyId !== stamp.keyId ? "rewrite" : "list";
     const missing = await publisher.beginList();
-    const pipeline = new Pipeline();
+    const pipeline = new Pipeline(signal);
     let version = "";
-    for await (const { objects, resourceVersion } of listPages(client, source, this.options.watchTimeoutMs, signal)) {
-      checkVersion(resourceVersion, written);
-      for (const object of objects) checkObject(object, written);
-      version = resourceVersion;
-      if (missing.size > 0) for (const object of objects) missing.delete(publisher.subjectOf(object));
-      await pipeline.push(objects.map((object) => publisher.put(object, seen)));
+    try {
+      for await (const { objects, resourceVersion } of listPages(client, source, watchTimeoutMs, pipeline.signal)) {
+        checkVersion(resourceVersion, written);
+        for (const object of objects) checkObject(object, written);
+        version = resourceVersion;
+        if (missing.size > 0) for (const object of objects) missing.delete(publisher.subjectOf(object));
+        await pipeline.push(objects.map((object) => publisher.put(object, seen)));
+      }
+      const stillExists = (last: KubeObject): Promise<boolean> => this.#stillExists(last, pipeline.signal);
+      for (const subject of missing) {
+        const removal = publisher.removeMissing(subject, version, stillExists, (task) => pipeline.lookUp(task));
+        pipeline.setAside(subject, removal, 0);
+      }
+      pipeline.whenStored(async () => {
+        await publisher.mark(stamp, true, version);
+        this.#version = version;
+      });
+      if (missing.size > 0 && source.selector !== undefined) this.#listing = pipeline;
+      return version;
+    } finally {
+      if (!this.#listing) await pipeline.finish();
     }
-    const gone = [...missing];
-    for (let at = 0; at < gone.length; at += DELETES_AT_ONCE) {
-      const some = gone.slice(at, at + DELETES_AT_ONCE);
-      await pipeline.push(
-        some.map((subject) => publisher.removeMissing(subject, version, (last) => this.#stillExists(last))),
-      );
-    }
-    await pipeline.finish();
-    await publisher.mark(stamp, true, version);
-    return (this.#version = version);
   }
 
-  /** Publishes changes until the server ends the watch. */
-  async watch(from: string): Promise<void> {
-    const { client, source, written, watchTimeoutMs, signal, onHeard, onFailure } = this.options;
-    const pipeline = new Pipeline();
-    this.#version = from;
+  /**
+   * Publishes changes until the server ends the watch. With `target`, the log is behind the cluster, which has got that
+   * far. Returns whether it has caught up.
+   */
+  async watch(from: string, timeoutMs: number, target?: string): Promise<boolean> {
+    const { client, source, written, clock, signal, onHeard, onUpToDate } = this.options;
+    const pipeline = this.#listing ?? new Pipeline(signal);
+    if (!this.#listing) this.#version = from;
+    this.#listing = undefined;
+    let [caughtUp, broken, readAtMs] = [false, false, clock.monotonicMs()];
+    const report = async (): Promise<void> => {
+      await this.mark();
+      if (!broken) onUpToDate(this.options.publisher.markerSeq);
+    };
     try {
-      for await (const notices of watch(client, source, from, watchTimeoutMs, signal)) {
+      for await (const notices of watch(client, source, from, timeoutMs, pipeline.signal)) {
         onHeard();
         for (const { type, object } of notices) if (type !== "BOOKMARK") checkObject(object, written);
         const version = notices.at(-1)?.object.metadata.resourceVersion;
-        if (version === undefined) continue;
-        const publishes: Promise<void>[] = [];
-        for (const notice of notices) {
-          const unselected =
-            notice.type === "DELETED" && source.selector !== undefined && (await this.#stillExists(notice.object));
-          const publish = this.#publish(notice, unselected);
-          // The watch may stay quiet for a long time, and a failure must not wait for its next batch.
-          publish.catch(onFailure);
-          publishes.push(publish);
+        const room = pipeline.push(notices.flatMap((notice) => this.#publish(notice, pipeline) ?? []));
+        if (version !== undefined) pipeline.whenStored(() => this.#advance(version));
+        if (!caughtUp && (target === undefined || isAtLeast(version ?? from, target))) {
+          caughtUp = true;
+          pipeline.whenStored(report);
         }
-        await pipeline.push(publishes, () => this.#advance(version));
+        await room;
+        readAtMs = clock.monotonicMs();
       }
+      return caughtUp || clock.monotonicMs() - readAtMs >= REPLAY_OVER_AFTER_MS;
+    } catch (error) {
+      broken = true;
+      onUpToDate(undefined);
+      throw error;
     } finally {
       await pipeline.finish();
     }
@@ -125,16 +135,24 @@ export class Mirror {
     this.#cancelMarker ??= clock.after(MARKER_EVERY_MS, () => void this.mark().catch(onFailure));
   }
 
-  #publish({ type, object }: WatchNotice, unselected: boolean): Promise<void> {
-    if (type === "BOOKMARK") return Promise.resolve();
-    return type === "DELETED"
-      ? this.options.publisher.remove(object, unselected)
-      : this.options.publisher.put(object, "watch");
+  /** Returns the publish, unless there is none or it was set aside. */
+  #publish({ type, object }: WatchNotice, pipeline: Pipeline): Promise<void> | undefined {
+    if (type === "BOOKMARK") return undefined;
+    const { source, publisher } = this.options;
+    const publish =
+      type === "DELETED"
+        ? publisher.remove(object, () => pipeline.lookUp(() => this.#stillExists(object, pipeline.signal)))
+        : publisher.put(object, "watch");
+    if (source.selector === undefined) return publish;
+    const subject = publisher.subjectOf(object);
+    if (type !== "DELETED" && !pipeline.hasSetAside(subject)) return publish;
+    pipeline.setAside(subject, publish, JSON.stringify(object).length);
+    return undefined;
   }
 
   /** A watch reports leaving its selector exactly as it reports a deletion. */
-  async #stillExists({ metadata }: KubeObject): Promise<boolean> {
-    const { client, source, signal } = this.options;
+  async #stillExists({ metadata }: KubeObject, signal: AbortSignal): Promise<boolean> {
+    const { client, source } = this.options;
     if (source.selector === undefined) return false;
     const { object } = await firstObject(client, { ...source, selector: undefined }, { key: metadata }, signal);
     return object?.metadata.uid === metadata.uid;

@@ -65,6 +65,10 @@ export class SourcePublisher {
     return this.#marker;
   }
 
+  get markerSeq(): number {
+    return this.#markerSeq;
+  }
+
   subjectOf({ metadata }: KubeObject): string {
     return subjects.event(this.options.source.id, keyOf(metadata));
   }
@@ -118,38 +122,39 @@ export class SourcePublisher {
   }
 
   /** A deletion that the watch reported. */
-  remove(object: KubeObject, unselected: boolean): Promise<void> {
+  remove(object: KubeObject, stillExists: () => Promise<boolean>): Promise<void> {
     takeManagedFields(object);
     return this.#onSubject(this.subjectOf(object), async (subject, known) => {
       if (!known || known.state === "deleted") return;
       const { resourceVersion } = object.metadata;
       if (known.resourceVersion !== resourceVersion && isAtLeast(known.resourceVersion, resourceVersion)) return;
-      await this.#publish(subject, { type: "delete", object, unselected: unselected || undefined });
+      await this.#publish(subject, { type: "delete", object, unselected: (await stillExists()) || undefined });
     });
   }
 
-  /** A deletion that only a list shows. Like the watch's, it carries the last state under the later version. */
+  /**
+   * A deletion that only a list shows. Like the watch's, it carries the last state under the later version. `limit`
+   * bounds how many such states are loaded at once.
+   */
   removeMissing(
     subject: string,
     resourceVersion: string,
     stillExists: (last: KubeObject) => Promise<boolean>,
+    limit: (task: () => Promise<void>) => Promise<void>,
   ): Promise<void> {
-    return this.#onSubject(subject, async (_, known) => {
+    const remove = async (known: Logged | undefined): Promise<void> => {
       if (!known || (known.state === "deleted" && !known.garbageSeq)) return;
       const last = known.state === "present" ? (await eventAt(this.options.events, known))?.object : undefined;
       if (last) {
         const object = { ...last, metadata: { ...last.metadata, resourceVersion } };
-        return this.#publish(subject, {
-          type: "delete",
-          object,
-          listed: true,
-          unselected: (await stillExists(last)) || undefined,
-        });
+        const unselected = (await stillExists(last)) || undefined;
+        return this.#publish(subject, { type: "delete", object, listed: true, unselected });
       }
       // No delete can be made of what cannot be read, so it is taken away.
       await this.options.events.remove(known.garbageSeq ?? known.seq);
       throw new WrongSequenceError("Look again.");
-    });
+    };
+    return this.#onSubject(subject, (_, known) => limit(() => remove(known)));
   }
 
   /** Publishes a marker. Call it only once every publish up to this version has succeeded. */

@@ -7,6 +7,7 @@ import { linkedAbort } from "../../libs/platform/abort.js";
 import type { Clock } from "../../libs/platform/clock.js";
 import { messageOf } from "../../libs/platform/error-message.js";
 import type { ObjectEvent } from "../../libs/protocol/event.js";
+import { isAtLeast } from "../../libs/protocol/key.js";
 import { describeSource, isSecret, type Source } from "../../libs/protocol/source.js";
 import type { SourceState } from "../../libs/protocol/state.js";
 import { subjects } from "../../libs/protocol/subjects.js";
@@ -18,7 +19,7 @@ import { Mirror } from "./mirror.js";
 import { loadSourceIndex } from "./source-index.js";
 import { SourcePublisher, type Stamp } from "./source-publisher.js";
 import { UnsupportedKindError } from "./versions.js";
-import { nextState, startAt, type WatchFault, type WatchOutcome, type WatchState } from "./watch-state.js";
+import { CATCH_UP_MS, nextState, startAt, type WatchFault, type WatchOutcome, type WatchState } from "./watch-state.js";
 
 const REPAIR_AFTER_MS = 100;
 /** An aggregated API whose versions jump about must not keep starting every controller afresh. */
@@ -42,6 +43,7 @@ export class SourceWatcher {
   /** When the API server last sent something for this source, by the monotonic clock. */
   heardAtMs = 0;
   #status: Pick<SourceState, "state" | "problem"> = { state: "standby" };
+  #upToDateAt: number | undefined;
   #publisher: SourcePublisher | undefined;
   readonly #name: string;
   readonly #clock: Clock;
@@ -60,7 +62,7 @@ export class SourceWatcher {
   }
 
   describe(): SourceState {
-    return { source: this.source, objects: this.#publisher?.size ?? 0, ...this.#status };
+    return { source: this.source, objects: this.#publisher?.size ?? 0, ...this.#status, upToDateAt: this.#upToDateAt };
   }
 
   /** Returns when the service stops, or to give the lease up. */
@@ -76,6 +78,7 @@ export class SourceWatcher {
         if (!attempt.signal.aborted || stopping.aborted) break;
       } finally {
         attempt.abort();
+        this.#setUpToDate(undefined);
       }
       signal.throwIfAborted();
       log.warn({ source: this.#name }, "Something else published to this source. Listing it again to repair the log");
@@ -115,6 +118,7 @@ export class SourceWatcher {
       signal,
       watchTimeoutMs: config.watchTimeoutMs,
       onFailure: (error) => membership.fail(error),
+      onUpToDate: (position) => this.#setUpToDate(signal.aborted ? undefined : position),
       onHeard: () => {
         this.heardAtMs = this.#clock.monotonicMs();
         if (this.#status.state === "watching") return;
@@ -132,7 +136,15 @@ export class SourceWatcher {
       mirror,
       startAt(resumable && !overwritten && !index.suspect ? marker.resourceVersion : undefined),
     );
+    await publisher.settled();
     await mirror.mark();
+  }
+
+  /** The first position stands for as long as the watch does, so that workers have no moving goal to chase. */
+  #setUpToDate(position: number | undefined): void {
+    if ((position === undefined) === (this.#upToDateAt === undefined)) return;
+    this.#upToDateAt = position;
+    this.membership.announce();
   }
 
   /** Steps the state machine until the signal aborts, or until another watcher should try. */
@@ -141,7 +153,9 @@ export class SourceWatcher {
     for (let state = first; !signal.aborted;) {
       const startedAtMs = this.#clock.monotonicMs();
       const watchedMs = (): number =>
-        state.type === "watching" && this.heardAtMs >= startedAtMs ? this.#clock.monotonicMs() - startedAtMs : 0;
+        (state.type === "watching" || state.type === "catching-up") && this.heardAtMs >= startedAtMs
+          ? this.#clock.monotonicMs() - startedAtMs
+          : 0;
       const outcome = await this.#perform(mirror, state, watchedMs).catch((error: unknown) =>
         this.#failed(mirror, state, error, watchedMs()),
       );
@@ -162,10 +176,15 @@ export class SourceWatcher {
       }
       case "checking":
         return this.#checkCluster(mirror, state.version);
+      case "catching-up": {
+        const caughtUp = await mirror.watch(state.version, CATCH_UP_MS, state.target);
+        return { type: "stopped", version: mirror.version, watchedMs: watchedMs(), caughtUp };
+      }
       case "watching":
-        await mirror.watch(state.version);
+        await mirror.watch(state.version, mirror.options.watchTimeoutMs);
         return { type: "stopped", version: mirror.version, watchedMs: watchedMs() };
       case "backing-off": {
+        this.#setUpToDate(undefined);
         const { signal } = mirror.options;
         const untilMs = this.#clock.monotonicMs() + state.delayMs;
         while (!(state.unreachable && this.#shouldStandDown())) {
@@ -203,7 +222,10 @@ export class SourceWatcher {
   async #checkCluster(mirror: Mirror, version: string): Promise<WatchOutcome> {
     const { bus, generation } = this.membership;
     const continuity = await checkContinuity(bus.events, mirror.options, version);
-    if (continuity === "same") return { type: "up-to-date", version };
+    if (typeof continuity === "object")
+      return isAtLeast(version, continuity.reached)
+        ? { type: "up-to-date", version }
+        : { type: "behind", version, target: continuity.reached };
     mirror.forgetVersion();
     const nowMs = this.#clock.monotonicMs();
     const again = nowMs - (this.replacedAtMs.get(this.source.id) ?? -Infinity) < REPLACED_AT_MOST_EVERY_MS;

@@ -39,3 +39,13 @@ test("the wait is short for a missing CRD, and never less than the server asked 
   expect(after(failing, stopped({ fault: "not-found" })).delayMs).toBe(2000);
   expect(after(failing, stopped({ fault: "other", retryAfterMs: 90_000 })).delayMs).toBe(90_000);
 });
+
+test("a watch that is behind goes on in short watches until one has caught up, and lists if the server ends none", () => {
+  const behind = after(startAt("7"), { type: "behind", version: "7", target: "20" });
+  expect(after(behind, stopped({ watchedMs: 1000 }))).toMatchObject({ type: "catching-up", version: "9" });
+  expect(after(behind, stopped({ watchedMs: 1000, caughtUp: true })).type).toBe("watching");
+  expect(after(behind, stopped({ watchedMs: 999, caughtUp: true }), waited).type).toBe("checking");
+  const silent = stopped({ watchedMs: 3000, fault: "unreachable" });
+  expect(after(behind, silent, waited)).toMatchObject({ type: "checking", failures: 1 });
+  expect(after({ ...behind, failures: 2 }, silent, waited).type).toBe("listing");
+});
