@@ -1,6 +1,16 @@
 import type { Cancel } from "../platform/clock.js";
 import type { Platform } from "../platform/platform.js";
-import { BusError, errorFromApi } from "./errors.js";
+import {
+  BusError,
+  BusTimeoutError,
+  errorFromApi,
+  hasCode,
+  JETSTREAM_CODES,
+  UnavailableError,
+  type ApiError,
+} from "./errors.js";
+import { InFlight } from "./in-flight.js";
+import { withRetries } from "./retry.js";
 import type { Envelope, Transport, WireMessage } from "./transport.js";
 
 const TICK_MS = 250;
@@ -16,13 +26,18 @@ interface Pending {
 }
 
 /**
- * Requests and their timeouts, over one connection. It never reconnects: after a break nothing that was in flight can be trusted, so its user
- * starts again from what the bus holds.
+ * Requests and their timeouts, over one connection. It never reconnects: after a break nothing that was in flight can
+ * be trusted, so its user starts again from what the bus holds.
  */
 export class Connection {
+  readonly inFlight = new InFlight();
+  /** Until JetStream has answered once, nothing is tried again, so that a command fails at once where it is off. */
+  hasAnswered = false;
   readonly #ended = new AbortController();
   readonly #inbox: string;
   readonly #pending = new Map<string, Pending>();
+  readonly #idPrefix: string;
+  #ids = 0;
   #requests = 0;
   #stopTicking: Cancel | undefined;
 
@@ -31,6 +46,7 @@ export class Connection {
     readonly platform: Platform,
   ) {
     this.#inbox = transport.newInbox();
+    this.#idPrefix = this.#inbox.slice(this.#inbox.lastIndexOf(".") + 1);
     // Requests are matched here because the NATS client's own `request` captures a stack trace and sets a timer for each.
     transport.subscribe(
       `${this.#inbox}.*`,
@@ -61,12 +77,17 @@ export class Connection {
     this.transport.close();
   }
 
+  /** A name for a message or a consumer, which no other on the bus has. */
+  newId(): string {
+    return `${this.#idPrefix}-${(this.#ids++).toString(36).padStart(6, "0")}`;
+  }
+
   /** Sends without waiting for an answer. After the end of the connection it does nothing. */
   send(subject: string, data: string | Uint8Array = "", reply?: string): void {
     if (!this.signal.aborted) this.transport.publish(subject, data, { reply });
   }
 
-  /** A request that JetStream answers with JSON. */
+  /** One attempt at a request that JetStream answers with JSON. */
   async request<T>(
     what: string,
     subject: string,
@@ -86,18 +107,32 @@ export class Connection {
       this.#stopTicking ??= this.platform.clock.every(TICK_MS, () => this.#tick());
     });
     if (message.data.length === 0) {
-      throw new BusError(
+      throw new UnavailableError(
         `${what}: nothing answered. JetStream is off (start nats-server with -js), has no leader, or has lost the stream.`,
       );
     }
-    const answer = JSON.parse(decoder.decode(message.data)) as T & {
-      error?: { err_code?: number; description?: string };
-    };
+    const answer = JSON.parse(decoder.decode(message.data)) as T & { error?: ApiError };
+    this.hasAnswered = true;
     if (answer.error) throw errorFromApi(what, answer.error);
     return answer;
   }
 
+  /** A call of JetStream's API that does no harm if it is carried out twice. It outlasts an election or a lost answer. */
   api<T>(operation: string, body?: object, timeoutMs?: number): Promise<T> {
+    let attempts = 0;
+    const attempt = (attemptMs: number): Promise<T> =>
+      this.apiOnce<T>(operation, body, attemptMs).catch((error: unknown) => {
+        const deletedBefore =
+          attempts++ > 0 &&
+          operation.startsWith("CONSUMER.DELETE.") &&
+          hasCode(error, JETSTREAM_CODES.consumerNotFound);
+        if (deletedBefore) return {} as T;
+        throw error;
+      });
+    return withRetries(this, attempt, { timeoutMs });
+  }
+
+  apiOnce<T>(operation: string, body?: object, timeoutMs?: number): Promise<T> {
     return this.request(operation, `$JS.API.${operation}`, body ? JSON.stringify(body) : "", { timeoutMs });
   }
 
@@ -106,7 +141,7 @@ export class Connection {
     for (const [reply, pending] of this.#pending) {
       if (pending.ticksLeft-- > 0) continue;
       this.#pending.delete(reply);
-      pending.reject(new BusError(`${pending.what}: NATS did not answer in time.`));
+      pending.reject(new BusTimeoutError(`${pending.what}: NATS did not answer in time.`));
     }
     this.#restIfIdle();
   }

@@ -21,6 +21,21 @@ export class BusFullError extends BusError {
   override readonly name = "BusFullError";
 }
 
+/** NATS cannot serve the request just now, as during an election. The bus tries again for a while before it throws this. */
+export class UnavailableError extends BusError {
+  override readonly name: string = "UnavailableError";
+}
+
+/** No answer came, so the request may or may not have been carried out. */
+export class BusTimeoutError extends UnavailableError {
+  override readonly name = "BusTimeoutError";
+}
+
+/** A stream is gone, was made anew, or ends before a position that it once had. It ends the connection. */
+export class LostDataError extends BusError {
+  override readonly name = "LostDataError";
+}
+
 export const JETSTREAM_CODES = {
   insufficientResources: 10023,
   accountResourcesExceeded: 10002,
@@ -33,14 +48,26 @@ export const JETSTREAM_CODES = {
   storeFailed: 10077,
   sequenceNotFound: 10043,
   consumerNotFound: 10014,
+  tooManyConsumers: 10026,
+  /** From NATS 2.11: another message to the subject is being replicated, and may yet fail to be stored. */
+  rivalUnderWay: 10164,
 } as const;
 
-export function errorFromApi(
-  what: string,
-  { err_code: code, description }: { err_code?: number; description?: string },
-): BusError {
+/** No leader, not the leader, stream or consumer offline, same message or subject under way, too many requests. */
+const PASSING_CODES = [10008, 10009, 10118, 10119, 10158, 10163, 10167];
+
+export interface ApiError {
+  readonly code?: number;
+  readonly err_code?: number;
+  readonly description?: string;
+}
+
+export function errorFromApi(what: string, { code: status, err_code: code, description }: ApiError): BusError {
   const message = `${what}: ${description}`;
-  if (code === JETSTREAM_CODES.wrongLastSequence) return new WrongSequenceError(message, code);
+  if (code === JETSTREAM_CODES.wrongLastSequence || code === JETSTREAM_CODES.rivalUnderWay)
+    return new WrongSequenceError(message, code);
+  // A leader that is stepping down refuses a publish with a status alone.
+  if (code ? PASSING_CODES.includes(code) : status === 503) return new UnavailableError(message, code);
   const full =
     code === JETSTREAM_CODES.insufficientResources ||
     code === JETSTREAM_CODES.accountResourcesExceeded ||

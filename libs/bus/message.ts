@@ -6,6 +6,9 @@ export const SUMMARY_HEADER = "Reckon";
 /** Makes a publish a compare-and-set on its subject. */
 export const EXPECT_HEADER = "Nats-Expected-Last-Subject-Sequence";
 
+/** The server stores only the first of the publishes that carry the same one. */
+export const ID_HEADER = "Nats-Msg-Id";
+
 /** A message as it is stored, not yet decoded. */
 export interface RawMessage {
   /** Within its stream: without the installation's prefix. */
@@ -29,6 +32,13 @@ export class Delivery implements RawMessage {
   readonly pending: number;
   /** Where to acknowledge it. */
   readonly reply: string;
+
+  /** For a message that was fetched by its position. It cannot be acknowledged or put back. */
+  static of({ subject, seq, atMs, data, summary = "" }: RawMessage, pending: number): Delivery {
+    // Half a millisecond keeps the time exact when it is read as a double.
+    const reply = `$JS.ACK.none.none.1.${seq}.0.${atMs}500000.${pending}`;
+    return new Delivery({ subject, reply, data, headers: { code: 0, get: () => summary } }, 0);
+  }
 
   constructor(
     private readonly message: WireMessage,

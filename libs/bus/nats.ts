@@ -5,10 +5,11 @@ import {
   credsAuthenticator,
   headers as newHeaders,
   type ConnectionOptions,
+  type Msg,
   type NatsConnection,
 } from "nats";
 import { BusError } from "./errors.js";
-import type { BusEndpoint, Transport } from "./transport.js";
+import type { BusEndpoint, ReceivedMessage, Transport } from "./transport.js";
 
 export interface BusAddress {
   /** One or more URLs, apart by commas. `user:password@` or `token@` in one is used and never shown. */
@@ -80,7 +81,7 @@ function transportOver(nats: NatsConnection): Transport {
     },
     subscribe(subject, onMessage, onRefused) {
       const subscription = nats.subscribe(subject, {
-        callback: (error, message) => (error ? onRefused?.(error) : onMessage(message)),
+        callback: (error, message) => (error ? onRefused?.(error) : onMessage(message as Msg & ReceivedMessage)),
       });
       return {
         unsubscribe: () => subscription.unsubscribe(),

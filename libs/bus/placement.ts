@@ -1,38 +1,64 @@
 import type { Cancel } from "../platform/clock.js";
 import type { Connection } from "./connection.js";
+import { BusError, hasCode, JETSTREAM_CODES, UnavailableError } from "./errors.js";
+import type { RetryOptions } from "./retry.js";
+import type { Stream } from "./stream.js";
 
 /** A cluster's nodes hear from each other every second. */
 const ABSENT_AFTER_NS = 2_000_000_000;
+const FIRST_LOOK_MS = 200;
 
-async function lacksNode(connection: Connection, stream: string): Promise<boolean> {
-  const { cluster } = await connection.api<{ cluster?: { replicas?: { current: boolean; active: number }[] } }>(
-    `STREAM.INFO.${stream}`,
+async function lacksNode({ connection, name }: Stream): Promise<boolean> {
+  const { cluster } = await connection.apiOnce<{ cluster?: { replicas?: { current: boolean; active: number }[] } }>(
+    `STREAM.INFO.${name}`,
   );
   return (cluster?.replicas ?? []).some(({ current, active }) => !current || active > ABSENT_AFTER_NS);
 }
 
+/** It never rejects: the server also removes a consumer that nobody pulls from. */
+export async function deleteConsumer(connection: Connection, stream: string, consumer: string): Promise<void> {
+  await connection.apiOnce(`CONSUMER.DELETE.${stream}.${consumer}`, undefined, 2000).catch(() => undefined);
+}
+
 /**
  * Creates a consumer that lives on one node, and returns its name. A cluster picks that node at random, and for minutes
- * it also picks one that has crashed, so that no answer ever comes. The result is `undefined` if there is no answer
- * within `patienceMs` while the stream lacks a node: try again, with another inbox.
+ * it also picks one that has crashed, so that no answer ever comes. So while the stream lacks a node, an attempt is
+ * given up early. Each attempt has a name of its own, by which it is deleted if it fails.
  */
-export async function placeConsumer(
-  connection: Connection,
-  stream: string,
-  config: object,
-  { patienceMs, timeoutMs }: { readonly patienceMs: number; readonly timeoutMs: number | undefined },
-): Promise<string | undefined> {
-  const request = { stream_name: stream, config: { ...config, mem_storage: true, num_replicas: 1 } };
-  const created = connection.api<{ name: string }>(`CONSUMER.CREATE.${stream}`, request, timeoutMs);
-  let stopLooking: Cancel | undefined;
-  const misplaced = new Promise<undefined>((resolve, reject) => {
-    if (!connection.transport.clustered) return;
-    const look = (): void => void lacksNode(connection, stream).then((lacks) => lacks && resolve(undefined), reject);
-    stopLooking = connection.platform.clock.every(patienceMs, look);
-  });
-  try {
-    return (await Promise.race([created, misplaced]))?.name;
-  } finally {
-    stopLooking?.();
+export function placeConsumer(stream: Stream, config: object, options: RetryOptions): Promise<string> {
+  const { connection } = stream;
+  const { clustered } = connection.transport;
+  let attempts = 0;
+
+  async function attempt(timeoutMs: number): Promise<string> {
+    const name = connection.newId();
+    const request = { stream_name: stream.name, config: { ...config, name, mem_storage: true, num_replicas: 1 } };
+    let stopLooking: Cancel | undefined;
+    try {
+      await new Promise((resolve, reject) => {
+        connection.apiOnce(`CONSUMER.CREATE.${stream.name}.${name}`, request, timeoutMs).then(resolve, reject);
+        if (!clustered) return;
+        const giveUp = (): void => reject(new UnavailableError(`No NATS server took a consumer of ${stream.name}.`));
+        const lookMs = FIRST_LOOK_MS * 1.3 ** attempts++;
+        stopLooking = connection.platform.clock.every(lookMs, () => {
+          lacksNode(stream).then(
+            (lacks) => lacks && giveUp(),
+            () => undefined,
+          );
+        });
+      });
+      return name;
+    } catch (error) {
+      if (error instanceof UnavailableError) void deleteConsumer(connection, stream.name, name);
+      // A node that is stopping or starting refuses in many ways, and the next attempt may go to another.
+      const passing = clustered
+        ? !hasCode(error, JETSTREAM_CODES.streamNotFound)
+        : hasCode(error, JETSTREAM_CODES.tooManyConsumers);
+      if (!passing || !(error instanceof BusError) || error instanceof UnavailableError) throw error;
+      throw new UnavailableError(error.message, error.code);
+    } finally {
+      stopLooking?.();
+    }
   }
+  return stream.health.withRetries(attempt, options);
 }

@@ -78,6 +78,7 @@ async function provisionStream(stream: Stream, settings: StreamSettings): Promis
     config = await configOf(stream);
   }
   const id = idOf(stream, config);
+  stream.health.identify(config?.description);
   // Lowering the cap below what is stored would make the server evict the oldest events, living or not.
   if (
     limits.max_bytes > 0 &&

@@ -6,14 +6,18 @@ import type { Connection } from "./connection.js";
 import { consume, NS_PER_MS, type ConsumeOptions } from "./consume.js";
 import { BusFullError, hasCode, JETSTREAM_CODES } from "./errors.js";
 import { decodeFrame, encodeFrame, encodeSpill, spilledChunks, UnreadableError } from "./frame.js";
+import { LARGEST_MESSAGE_BYTES } from "./in-flight.js";
 import type { Keyring } from "./keyring.js";
-import { EXPECT_HEADER, SUMMARY_HEADER, type Delivery, type RawMessage } from "./message.js";
+import { SUMMARY_HEADER, type Delivery, type RawMessage } from "./message.js";
+import { provesNothingStored, storeOnce } from "./store-once.js";
+import { StreamHealth } from "./stream-health.js";
 
 export interface PublishOptions {
   /** Compare-and-set: the position of the subject's last message, or 0 for none. */
   readonly expect?: number;
   readonly summary?: string;
   readonly encrypt?: boolean;
+  /** How long the first attempt waits for its answer. */
   readonly timeoutMs?: number;
   /** It may use part of the room that a full log keeps free. */
   readonly urgent?: boolean;
@@ -40,6 +44,7 @@ interface ApiMessage {
 const HEADER_ROOM = 4096;
 /** More than the server stores for a message besides its subject, summary and data. */
 const FRAMING_BYTES = 160;
+const SUMMARY_LINE = new RegExp(`^${SUMMARY_HEADER}: (.*)$`, "m");
 
 /** One stream of one installation. Subjects are given and returned without the installation's prefix. */
 export class Stream {
@@ -47,6 +52,7 @@ export class Stream {
   readonly prefix: string;
   /** The latest position that the server has confirmed storing for this connection. */
   confirmedSeq = 0;
+  readonly health: StreamHealth;
   readonly #capacity: CapacityGuard | undefined;
 
   constructor(
@@ -56,13 +62,14 @@ export class Stream {
   ) {
     this.name = `${options.installation}_${role.toUpperCase()}`;
     this.prefix = `reckon.${options.installation}.${role}.`;
+    this.health = new StreamHealth(connection, this.name);
     this.#capacity = isLog(role) ? new CapacityGuard(() => this.info()) : undefined;
   }
 
   /** Resolves to the message's position once it is stored. A value of any size can be published. */
   async publish(subject: string, value: unknown, options: PublishOptions = {}): Promise<number> {
     const data = encodeFrame(value, subject, options.encrypt ? this.options.keyring : undefined);
-    const room = this.connection.transport.maxPayloadBytes - HEADER_ROOM;
+    const room = Math.min(this.connection.transport.maxPayloadBytes, LARGEST_MESSAGE_BYTES) - HEADER_ROOM;
     if (data.length <= room) return this.#store(subject, data, options);
 
     const chunks: number[] = [];
@@ -77,8 +84,7 @@ export class Stream {
       return await this.#store(subject, encodeSpill(chunks), options);
     } catch (error) {
       // Only a refusal proves that nothing points at the chunks. Compaction collects the others.
-      if (error instanceof BusFullError || hasCode(error, ...Object.values(JETSTREAM_CODES)))
-        await Promise.all(chunks.map((seq) => this.remove(seq)));
+      if (provesNothingStored(error)) await Promise.all(chunks.map((seq) => this.remove(seq)));
       throw error;
     }
   }
@@ -130,7 +136,7 @@ export class Stream {
 
   /** Delivers for ever. See `consume`. */
   follow(options: ConsumeOptions = {}): AsyncGenerator<Delivery[]> {
-    return consume(this.connection, this, options);
+    return consume(this, options);
   }
 
   /** Delivers what is stored now, or up to `untilSeq`, and ends. It may go on a little past the present end. */
@@ -141,14 +147,14 @@ export class Stream {
     const last = await this.last(filter);
     if (!last || last.seq <= position || (typeof from === "object" && "sinceMs" in from && last.atMs < from.sinceMs))
       return;
-    let end = Math.min(last.seq, untilSeq);
-    for await (const batch of this.follow(options)) {
+    const end = { seq: Math.min(last.seq, untilSeq), untilSeq };
+    for await (const batch of consume(this, options, end)) {
       // The message that was last may have been removed since.
-      if (batch.length === 0) end = Math.min(end, (await this.last(filter))?.seq ?? 0);
+      if (batch.length === 0) end.seq = Math.min(end.seq, (await this.last(filter))?.seq ?? 0);
       position = batch.at(-1)?.seq ?? position;
       const wanted = position > untilSeq ? batch.filter(({ seq }) => seq <= untilSeq) : batch;
       if (wanted.length > 0) yield wanted;
-      if (position >= end) return;
+      if (position >= end.seq) return;
     }
     options.signal?.throwIfAborted();
   }
@@ -172,7 +178,7 @@ export class Stream {
   /** Removing a message that is already gone is no error. */
   async remove(seq: number): Promise<void> {
     try {
-      await this.connection.api(`STREAM.MSG.DELETE.${this.name}`, { seq, no_erase: true });
+      await this.#api("MSG.DELETE", { seq, no_erase: true });
     } catch (error) {
       if (!hasCode(error, JETSTREAM_CODES.deleteFailed, JETSTREAM_CODES.sequenceNotFound)) throw error;
     }
@@ -187,36 +193,21 @@ export class Stream {
       "filter" in what
         ? { filter: this.prefix + what.filter }
         : { filter: `${this.prefix}>`, seq: what.throughSeq + 1 };
-    await this.connection.api(`STREAM.PURGE.${this.name}`, request, 60_000);
+    await this.#api("PURGE", request, 60_000);
   }
 
   async info(): Promise<StreamInfo> {
-    const { state, config } = await this.connection.api<{
-      state: { first_seq: number; last_seq: number; messages: number; bytes: number };
-      config: { max_bytes: number };
-    }>(`STREAM.INFO.${this.name}`);
+    const { state, config } = await this.health.info();
     const { first_seq: firstSeq, last_seq: lastSeq, messages, bytes } = state;
     return { firstSeq, lastSeq, messages, bytes, maxBytes: config.max_bytes };
   }
 
-  async #store(
-    subject: string,
-    data: Uint8Array,
-    { expect, summary, timeoutMs, urgent }: PublishOptions,
-  ): Promise<number> {
-    const headers =
-      expect === undefined && summary === undefined
-        ? undefined
-        : {
-            ...(expect !== undefined && { [EXPECT_HEADER]: String(expect) }),
-            ...(summary !== undefined && { [SUMMARY_HEADER]: summary }),
-          };
-    const what = `Publishing to ${this.name}`;
-    const address = this.prefix + subject;
-    const bytes = address.length + (summary?.length ?? 0) + data.length + FRAMING_BYTES;
-    if (this.#capacity && !(await this.#capacity.claim(bytes, urgent))) throw new BusFullError(`${what}: it is full.`);
+  async #store(subject: string, data: Uint8Array, options: PublishOptions): Promise<number> {
+    const bytes = this.prefix.length + subject.length + (options.summary?.length ?? 0) + data.length + FRAMING_BYTES;
+    if (this.#capacity && !(await this.#capacity.claim(bytes, options.urgent)))
+      throw new BusFullError(`Publishing to ${this.name}: it is full.`);
     try {
-      const { seq } = await this.connection.request<{ seq: number }>(what, address, data, { headers, timeoutMs });
+      const seq = await storeOnce(this, subject, data, options);
       this.confirmedSeq = Math.max(this.confirmedSeq, seq);
       return seq;
     } finally {
@@ -224,20 +215,32 @@ export class Stream {
     }
   }
 
+  #api<T>(operation: string, body: object, timeoutMs?: number): Promise<T> {
+    const attempt = (attemptMs: number): Promise<T> =>
+      this.connection.apiOnce(`STREAM.${operation}.${this.name}`, body, attemptMs);
+    return this.health.withRetries(attempt, { timeoutMs });
+  }
+
   async #fetch(request: object): Promise<RawMessage | undefined> {
+    const { logReads, stateReads } = this.connection.inFlight;
+    const reads = this.#capacity ? logReads : stateReads;
+    if (!reads.tryTake()) await reads.take();
     try {
-      const { message } = await this.connection.api<ApiMessage>(`STREAM.MSG.GET.${this.name}`, request);
+      const { message } = await this.#api<ApiMessage>("MSG.GET", request);
+      this.health.reached(message.seq);
       const headers = Buffer.from(message.hdrs ?? "", "base64").toString();
       return {
         subject: message.subject.slice(this.prefix.length),
         seq: message.seq,
         atMs: Date.parse(message.time),
         data: Buffer.from(message.data ?? "", "base64"),
-        summary: new RegExp(`^${SUMMARY_HEADER}: (.*)$`, "m").exec(headers)?.[1],
+        summary: SUMMARY_LINE.exec(headers)?.[1],
       };
     } catch (error) {
       if (hasCode(error, JETSTREAM_CODES.noMessage)) return undefined;
       throw error;
+    } finally {
+      reads.release();
     }
   }
 }

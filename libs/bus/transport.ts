@@ -6,6 +6,11 @@ export interface WireMessage {
   readonly headers?: { readonly code: number; get(name: string): string };
 }
 
+export interface ReceivedMessage extends WireMessage {
+  /** The bytes of its subject, reply, headers and data, which is what the server counts against a pull. */
+  size(): number;
+}
+
 export interface Envelope {
   readonly reply?: string;
   readonly headers?: Readonly<Record<string, string>>;
@@ -35,7 +40,7 @@ export interface Transport {
   publish(subject: string, data: string | Uint8Array, envelope: Envelope): void;
   subscribe(
     subject: string,
-    onMessage: (message: WireMessage) => void,
+    onMessage: (message: ReceivedMessage) => void,
     onRefused?: (error: Error) => void,
   ): Subscription;
   close(): void;

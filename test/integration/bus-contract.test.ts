@@ -2,7 +2,7 @@
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { z } from "zod";
 import { Bus } from "../../libs/bus/bus.js";
-import { BusError, BusFullError, WrongSequenceError } from "../../libs/bus/errors.js";
+import { BusError, BusFullError, LostDataError, WrongSequenceError } from "../../libs/bus/errors.js";
 import { Keyring } from "../../libs/bus/keyring.js";
 import { MemoryBus } from "../../libs/bus/memory/memory-bus.js";
 import { natsEndpoint } from "../../libs/bus/nats.js";
@@ -13,6 +13,7 @@ import { systemPlatform } from "../../libs/platform/platform.js";
 import { faultlessNetwork } from "../../libs/platform/wire.js";
 import { LEASE_MS } from "../../libs/protocol/state.js";
 import { startNats } from "../../libs/tooling/stack/index.js";
+import { LossyEndpoint } from "../support/lossy-endpoint.js";
 
 const SERVERS = {
   async "nats-server"() {
@@ -51,8 +52,8 @@ describe.each(Object.keys(SERVERS))("%s", (kind) => {
     await server.stop();
   });
 
-  async function connect(installation = `contract-${++installations}`) {
-    const bus = await Bus.connect(server.endpoint, systemPlatform, {
+  async function connect(installation = `contract-${++installations}`, endpoint = server.endpoint) {
+    const bus = await Bus.connect(endpoint, systemPlatform, {
       installation,
       keyring: new Keyring(),
       clientName: "test",
@@ -60,11 +61,19 @@ describe.each(Object.keys(SERVERS))("%s", (kind) => {
     opened.push(bus);
     return bus;
   }
-  async function fresh(maxBytes = 16 * 1024 * 1024) {
-    const bus = await connect();
+  async function fresh(maxBytes = 16 * 1024 * 1024, endpoint = server.endpoint) {
+    const bus = await connect(undefined, endpoint);
     await provision(bus, { replicas: 1, maxBytes });
     return bus;
   }
+  async function lossy(maxBytes = undefined) {
+    const faults = new LossyEndpoint(server.endpoint);
+    return { faults, bus: await fresh(maxBytes, faults) };
+  }
+  const consumersOf = async ({ connection, name }) => (await connection.api(`CONSUMER.NAMES.${name}`)).consumers ?? [];
+  /** Straight to the stream, since a value would be compressed. */
+  const plant = (stream, subject, bytes) =>
+    stream.connection.request("Planting", stream.prefix + subject, Buffer.alloc(bytes, subject));
   async function publishAll(stream, subjects) {
     for (const subject of subjects) await stream.publish(subject, subject, { summary: `of ${subject}` });
   }
@@ -239,6 +248,131 @@ describe.each(Object.keys(SERVERS))("%s", (kind) => {
     expect(performance.now() - startedAtMs).toBeGreaterThan(LEASE_MS - 5);
     expect(answers.count).toBeGreaterThan(3);
     expect((await idle).value).toEqual([]);
+  });
+
+  describe.concurrent("faults", () => {
+    test("a publish whose request or answer is lost is stored once", async ({ expect }) => {
+      const { bus, faults } = await lossy();
+      const seqs = [];
+      for (const fault of ["loseRequest", "loseAnswer"]) {
+        for (const options of [{}, { expect: 0 }]) {
+          const subject = `at${seqs.length}`;
+          faults[fault](subject);
+          seqs.push(await bus.events.publish(subject, fault, { ...options, timeoutMs: 100 }));
+        }
+      }
+      expect([faults.spent, seqs, (await bus.events.info()).lastSeq]).toEqual([true, [1, 2, 3, 4], 4]);
+    });
+
+    test("a compare-and-set that timed out, or met a rival under way, loses only to a stored rival", async ({
+      expect,
+    }) => {
+      const { bus, faults } = await lossy();
+      const rival = await connect(bus.options.installation);
+      faults.loseRequest("state.a");
+      const ours = bus.state.publish("a", "ours", { expect: 0, timeoutMs: 500 }).catch((error) => error);
+      await rival.state.publish("a", "theirs", { expect: 0 });
+      expect(await ours).toBeInstanceOf(WrongSequenceError);
+
+      for (const code of [10164, 10008, 10164]) faults.refuse("state.a", { err_code: code });
+      expect([await bus.state.publish("a", "ours", { expect: 1 }), faults.spent]).toEqual([2, true]);
+    });
+
+    test("a follower goes on after a lost delivery, pull or consumer, and skips and repeats nothing", async ({
+      expect,
+    }) => {
+      const { bus, faults } = await lossy();
+      await publishAll(bus.events, ["1", "2", "3"]);
+      faults.loseAnswer("CONSUMER.CREATE");
+      faults.loseDelivery("events.2");
+      let restarts = 0;
+      const deliveries = gather(bus.events.follow({ onRestart: () => restarts++ }));
+      await expect.poll(() => deliveries).toHaveLength(3);
+      await expect.poll(() => consumersOf(bus.events)).toHaveLength(1);
+      const [consumer] = await consumersOf(bus.events);
+      await bus.connection.api(`CONSUMER.DELETE.${bus.events.name}.${consumer}`);
+      await publishAll(bus.events, ["4"]);
+      await expect.poll(() => deliveries.map(({ seq }) => seq)).toEqual([1, 2, 3, 4]);
+      expect([restarts, faults.spent]).toEqual([2, true]);
+    });
+
+    test("a scan goes on after a lost pull or last delivery", async ({ expect }) => {
+      const { bus, faults } = await lossy();
+      await publishAll(bus.events, ["a", "b", "a", "c", "c"]);
+      faults.loseRequest("MSG.NEXT");
+      faults.loseDelivery("events.c");
+      expect(await seqsOf(bus.events.scan({ from: "last-per-subject" }))).toEqual([2, 3, 5]);
+      expect(faults.spent).toBe(true);
+    });
+
+    test("timers can be put back without their bodies, from a position, and again after a restart", async ({
+      expect,
+    }) => {
+      const { bus, faults } = await lossy();
+      await publishAll(bus.timers, ["before", "a"]);
+      const deliveries = gather(bus.timers.follow({ redeliverable: true, headersOnly: true, from: { afterSeq: 1 } }));
+      const putBackLast = async (count) => {
+        await expect.poll(() => deliveries).toHaveLength(count);
+        bus.timers.putBack(deliveries.at(-1).reply, 10);
+        await expect.poll(() => deliveries).toHaveLength(count + 1);
+      };
+      await putBackLast(1);
+      faults.loseDelivery("timers.b");
+      await publishAll(bus.timers, ["b"]);
+      await putBackLast(3);
+      const seen = deliveries.map(({ subject, deliveries, data }) => `${subject} ${deliveries} ${data.length}`);
+      expect(seen).toEqual(["a 1 0", "a 2 0", "b 1 0", "b 2 0"]);
+    });
+
+    test.for([
+      ["is gone", "publish"],
+      ["is gone", "follow"],
+      ["was made anew", "follow"],
+      ["was made anew", "info"],
+      ["ends at 0", "info"],
+      ["stored a message at 1", "publish"],
+    ])("a stream that %s is lost data to %s, and ends the connection", async ([sign, use], { expect }) => {
+      const bus = await fresh();
+      const { state, connection } = bus;
+      await publishAll(state, ["a"]);
+      const batches = state.follow();
+      await batches.next();
+      const { config } = await connection.api(`STREAM.INFO.${state.name}`);
+      await connection.api(`STREAM.DELETE.${state.name}`);
+      const description = sign === "was made anew" ? "Reckon format 1, id other" : config.description;
+      if (sign !== "is gone") await connection.api(`STREAM.CREATE.${state.name}`, { ...config, description });
+      const uses = { publish: () => state.publish("b", 1), follow: () => all(batches), info: () => state.info() };
+      const error = await uses[use]().catch((thrown) => thrown);
+      expect(error).toBeInstanceOf(LostDataError);
+      expect([error.message, bus.signal.reason]).toEqual([expect.stringContaining(sign), error]);
+    });
+  });
+
+  test("scans that take many pulls miss nothing, whatever the sizes of the messages", async () => {
+    const { events } = await fresh(64 * 1024 * 1024);
+    const lastOf = new Map();
+    for (let count = 0; count < 60; count++) {
+      const subject = `k${count % 40}`;
+      lastOf.set(subject, (await plant(events, subject, count % 3 ? 500_000 + count : 100)).seq);
+    }
+    expect(await seqsOf(events.scan())).toEqual(Array.from({ length: 60 }, (_, at) => at + 1));
+    const last = await all(events.scan({ from: "last-per-subject" }));
+    expect(last.map(({ subject, seq }) => [subject, seq])).toEqual([...lastOf].sort((a, b) => a[1] - b[1]));
+    expect(last.filter(({ subject, data }) => !data.equals(Buffer.alloc(data.length || 1, subject)))).toEqual([]);
+  });
+
+  test("scans that stall, nest or are abandoned hold up no others, and those that end leave no consumer", async () => {
+    const { events } = await fresh();
+    await Promise.all(Array.from({ length: 12 }, (_, at) => plant(events, `big.${at}`, 600_000)));
+    await publishAll(events, ["small"]);
+    const stalled = Array.from({ length: 10 }, () => events.scan());
+    await Promise.all(stalled.map((scan) => scan.next()));
+    const nest = async (depth) => {
+      for await (const _ of events.scan({ filter: "small" })) return depth === 0 ? 1 : 1 + (await nest(depth - 1));
+    };
+    expect(await Promise.all(Array.from({ length: 50 }, () => nest(2)))).toEqual(Array(50).fill(3));
+    await Promise.all(stalled.map((scan) => scan.return(undefined)));
+    await expect.poll(() => consumersOf(events), { timeout: 3000 }).toEqual([]);
   });
 
   test("a kill ends every connection, and keeps the messages and the writers' place", async () => {

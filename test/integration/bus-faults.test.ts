@@ -1,7 +1,9 @@
 import { cpSync, rmSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, onTestFinished, test } from "vitest";
+import { Bus } from "../../libs/bus/bus.js";
 import { BusFullError } from "../../libs/bus/errors.js";
+import { Keyring } from "../../libs/bus/keyring.js";
 import { provision } from "../../libs/bus/provision.js";
 import { HEARTBEAT_MS, LEASE_MS } from "../../libs/protocol/state.js";
 import { STREAMS } from "../../libs/protocol/subjects.js";
@@ -243,4 +245,26 @@ test("a three-node NATS cluster loses the leader of its streams", async () => {
     for await (const batch of events.scan()) return batch[0].seq;
   };
   expect(await Promise.all(Array.from({ length: 20 }, firstBatch))).toEqual(Array(20).fill(1));
+});
+
+test("many scans and reads at once, on a thread that is often blocked, do not cost the connection", async () => {
+  const nats = await startNats();
+  onTestFinished(() => nats.stop());
+  const options = { installation: "bulk", keyring: new Keyring(), clientName: "test" };
+  const bus = await Bus.open({ ...options, address: { url: nats.url } });
+  onTestFinished(() => bus.close());
+  await provision(bus, { replicas: 1, maxBytes: 1 << 26 });
+  const { events, connection } = bus;
+  for (let at = 0; at < 5; at++) await connection.request("Planting", events.prefix + at, Buffer.alloc(900_000));
+
+  let blocks = 0;
+  const block = () => blocks++ < 3 && Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 500);
+  const count = async () => {
+    let messages = 0;
+    for await (const batch of events.scan()) messages += (block(), batch.length);
+    return messages;
+  };
+  const reading = Promise.all(Array.from({ length: 100 }, async () => (await events.get(1)).data.length));
+  const scanning = Promise.all(Array.from({ length: 40 }, count));
+  expect(await Promise.all([scanning, reading])).toEqual([Array(40).fill(5), Array(100).fill(900_000)]);
 });

@@ -1,16 +1,15 @@
 import { JETSTREAM_CODES } from "../errors.js";
+import { ID_HEADER } from "../message.js";
 import type { Envelope } from "../transport.js";
-import { Consumer, type ConsumerConfig, type Router } from "./consumer.js";
+import { Consumer, type ConsumerConfig, type PullRequest, type Router } from "./consumer.js";
 import { matcherFor, Refusal, StoredStream, type StoredMessage, type StreamConfig } from "./stored-stream.js";
 
 /** Every field that some request of ours has. */
-interface Request extends StreamConfig {
+interface Request extends StreamConfig, Omit<PullRequest, "max_bytes"> {
   readonly seq?: number;
   readonly last_by_subj?: string;
   readonly filter?: string;
   readonly config: ConsumerConfig;
-  readonly batch: number;
-  readonly expires: number;
 }
 
 const OPERATION = /^\$JS\.API\.((?:STREAM|CONSUMER)(?:\.MSG|\.DURABLE)?\.[A-Z]+)(?:\.([^.]+))?(?:\.([^.]+))?$/;
@@ -20,7 +19,6 @@ export class JetStream {
   readonly streams = new Map<string, StoredStream>();
   /** By stream, then by name. */
   readonly #consumers = new Map<StoredStream, Map<string, Consumer>>();
-  #created = 0;
 
   constructor(
     private readonly router: Router,
@@ -74,6 +72,8 @@ export class JetStream {
   #store(subject: string, data: Buffer, headers: Envelope["headers"]): object | undefined {
     for (const [stream, consumers] of this.#consumers) {
       if (!stream.takes(subject)) continue;
+      const repeated = stream.positionOfId(headers?.[ID_HEADER]);
+      if (repeated) return { stream: stream.config.name, seq: repeated, duplicate: true };
       const message = stream.append({ subject, data, headers, atMs: this.router.clock.nowMs() });
       this.onStored(message);
       for (const consumer of consumers.values()) consumer.stored(message);
@@ -94,20 +94,26 @@ export class JetStream {
     const stream = this.streams.get(name);
     const consumers = stream && this.#consumers.get(stream);
     if (!stream || !consumers) throw new Refusal(JETSTREAM_CODES.streamNotFound, "stream not found");
+    if (operation === "STREAM.DELETE") {
+      for (const consumer of consumers.values()) consumer.delete();
+      return { success: this.#consumers.delete(stream) && this.streams.delete(name) };
+    }
     if (operation.startsWith("STREAM.")) return streamApi(operation, stream, request);
     if (operation === "CONSUMER.NAMES") return { consumers: [...consumers.keys()] };
     if (operation.endsWith(".CREATE")) {
-      const id = consumerName || `c${++this.#created}`;
-      const created = consumers.get(id) ?? new Consumer(id, stream, request.config, this.router);
-      consumers.set(id, created);
-      created.deliver();
-      return { name: id };
+      const remove = (): void => {
+        consumers.get(consumerName)?.stop();
+        consumers.delete(consumerName);
+      };
+      if (!consumers.has(consumerName))
+        consumers.set(consumerName, new Consumer(consumerName, stream, request.config, this.router, remove));
+      return { name: consumerName };
     }
     const consumer = consumers.get(consumerName);
     if (!consumer) throw new Refusal(JETSTREAM_CODES.consumerNotFound, "consumer not found");
     if (operation === "CONSUMER.INFO") return consumer.info();
     if (operation !== "CONSUMER.DELETE") throw new Error(`The bus in memory has no ${operation}.`);
-    consumer.stop();
+    consumer.delete();
     return { success: consumers.delete(consumerName) };
   }
 }

@@ -1,9 +1,10 @@
 import type { Clock } from "../../platform/clock.js";
 import type { Network, Wire } from "../../platform/wire.js";
 import { BusError } from "../errors.js";
-import type { BusEndpoint, Envelope, Transport, WireMessage } from "../transport.js";
-import { headersOf, statusMessage, type Router } from "./consumer.js";
+import type { BusEndpoint, Envelope, ReceivedMessage, Transport } from "../transport.js";
+import type { Router } from "./consumer.js";
 import { JetStream } from "./jetstream.js";
+import { MemoryMessage, statusMessage } from "./memory-message.js";
 import { matcherFor, type Matcher, type StoredMessage } from "./stored-stream.js";
 
 export interface MemoryBusOptions {
@@ -21,11 +22,17 @@ interface Session {
 interface Interest {
   readonly session: Session;
   readonly matches: Matcher;
-  readonly onMessage: (message: WireMessage) => void;
+  readonly onMessage: (message: ReceivedMessage) => void;
 }
 
 const INBOX = "_INBOX.";
 const CONNECT_TIMEOUT_MS = 3000;
+
+/** An inbox and the subjects under it go to one subscriber. */
+function inboxIn(subject: string): string {
+  const end = subject.indexOf(".", INBOX.length);
+  return end < 0 ? subject : subject.slice(0, end);
+}
 
 /** A NATS server of one node, in memory. It passes the same contract tests as the real one. */
 export class MemoryBus {
@@ -42,9 +49,9 @@ export class MemoryBus {
   constructor(private readonly options: MemoryBusOptions) {
     this.#router = {
       clock: options.clock,
-      hasInterest: (inbox) => this.#byInbox.has(inbox),
+      hasInterest: (inbox) => this.#listenerOn(inbox) !== undefined,
       send: (inbox, message) => {
-        const interest = this.#byInbox.get(inbox) ?? this.#byInbox.get(`${inbox.slice(0, inbox.lastIndexOf("."))}.*`);
+        const interest = this.#listenerOn(inbox);
         interest?.session.wire.toClient(() => interest.onMessage(message));
       },
     };
@@ -78,6 +85,10 @@ export class MemoryBus {
 
   endpoint(network: Network): BusEndpoint {
     return { description: "memory", connect: () => this.#connect(network) };
+  }
+
+  #listenerOn(inbox: string): Interest | undefined {
+    return this.#byInbox.get(inboxIn(inbox));
   }
 
   #connect(network: Network): Promise<Transport> {
@@ -121,8 +132,11 @@ export class MemoryBus {
           matches: matcherFor(subject),
           onMessage: (one) => listening && onMessage(one),
         };
-        atServer(() => (subject.startsWith(INBOX) ? this.#byInbox.set(subject, interest) : this.#others.add(interest)));
-        const drain = (): void => atServer(() => void (this.#others.delete(interest) || this.#byInbox.delete(subject)));
+        atServer(() =>
+          subject.startsWith(INBOX) ? this.#byInbox.set(inboxIn(subject), interest) : this.#others.add(interest),
+        );
+        const drain = (): void =>
+          atServer(() => void (this.#others.delete(interest) || this.#byInbox.delete(inboxIn(subject))));
         return { drain, unsubscribe: () => ((listening = false), drain()) };
       },
       close: session.hangUp,
@@ -133,13 +147,13 @@ export class MemoryBus {
     const { reply, headers } = envelope;
     for (const { session, matches, onMessage } of this.#others) {
       if (session !== from && matches(subject))
-        session.wire.toClient(() => onMessage({ subject, reply, data, headers: headersOf(headers) }));
+        session.wire.toClient(() => onMessage(new MemoryMessage(subject, data, reply, headers)));
     }
     const answer = this.jetStream.handle(subject, data, envelope);
     if (reply === undefined || answer === null) return;
     this.#router.send(
       reply,
-      answer ? { subject: reply, data: Buffer.from(JSON.stringify(answer)) } : statusMessage(reply, 503),
+      answer ? new MemoryMessage(reply, Buffer.from(JSON.stringify(answer))) : statusMessage(reply, 503),
     );
   }
 
@@ -147,6 +161,5 @@ export class MemoryBus {
     if (!this.#sessions.delete(session)) return;
     for (const [inbox, interest] of this.#byInbox) if (interest.session === session) this.#byInbox.delete(inbox);
     for (const interest of this.#others) if (interest.session === session) this.#others.delete(interest);
-    this.jetStream.removeConsumers(({ deliver_subject: inbox }) => inbox !== undefined && !this.#byInbox.has(inbox));
   }
 }

@@ -1,5 +1,5 @@
 import { JETSTREAM_CODES } from "../errors.js";
-import { EXPECT_HEADER } from "../message.js";
+import { EXPECT_HEADER, ID_HEADER } from "../message.js";
 
 export interface StoredMessage {
   readonly subject: string;
@@ -52,6 +52,7 @@ export class StoredStream {
   #messages: (StoredMessage | undefined)[] = [undefined];
   /** The positions of each subject's messages, in order. */
   #bySubject = new Map<string, readonly number[]>();
+  #byId = new Map<string, number>();
 
   readonly takes: Matcher;
 
@@ -65,6 +66,10 @@ export class StoredStream {
 
   get(seq: number): StoredMessage | undefined {
     return this.#messages[seq];
+  }
+
+  positionOfId(id: string | undefined): number | undefined {
+    return id === undefined ? undefined : this.#byId.get(id);
   }
 
   lastOn(subject: string): StoredMessage | undefined {
@@ -98,6 +103,8 @@ export class StoredStream {
     this.#messages.push(message);
     this.#bySubject.set(message.subject, [...(this.#bySubject.get(message.subject) ?? []), message.seq]);
     this.bytes += sizeOf(message);
+    const id = given.headers?.[ID_HEADER];
+    if (id !== undefined) this.#byId.set(id, message.seq);
     return message;
   }
 
@@ -114,6 +121,7 @@ export class StoredStream {
   copy(): StoredStream {
     const copy = new StoredStream(this.config);
     [copy.bytes, copy.#messages, copy.#bySubject] = [this.bytes, [...this.#messages], new Map(this.#bySubject)];
+    copy.#byId = new Map(this.#byId);
     return copy;
   }
 }

@@ -12,7 +12,10 @@ test("a stream that is listed but has no store yet is asked for nothing else unt
     return { config, created: calls.length < 3 ? "0001-01-01T00:00:00Z" : "2025-01-01T00:00:00Z" };
   }
   const bus = Object.fromEntries(
-    STREAMS.map((role) => [role, { name: role, role, connection: { api, platform: systemPlatform } }]),
+    STREAMS.map((role) => [
+      role,
+      { name: role, role, health: { identify() {} }, connection: { api, platform: systemPlatform } },
+    ]),
   );
   await provision(bus, { replicas: 1, maxBytes: 2 });
   expect(calls.slice(0, 4)).toEqual([...Array(3).fill("STREAM.INFO.events"), "STREAM.UPDATE.events"]);

@@ -1,0 +1,70 @@
+import type { BusEndpoint, Envelope, ReceivedMessage } from "../../libs/bus/transport.js";
+
+/** A way to a bus on which a test can lose or rewrite chosen messages. Each rule is used up by the first that it picks. */
+export class LossyEndpoint implements BusEndpoint {
+  readonly description = "lossy";
+  /** The subjects of all that the client has sent. */
+  readonly sent: string[] = [];
+  /** While set, nothing gets through in either direction. */
+  silent = false;
+  readonly #requests: ((subject: string) => boolean)[] = [];
+  readonly #answers: ((subject: string) => boolean)[] = [];
+  readonly #refusals: { picks: (subject: string) => boolean; error: object }[] = [];
+  readonly #received: ((message: ReceivedMessage) => boolean)[] = [];
+
+  constructor(private readonly inner: BusEndpoint) {}
+
+  /** Whether every rule has been used. */
+  get spent(): boolean {
+    return [this.#requests, this.#answers, this.#refusals, this.#received].every((rules) => rules.length === 0);
+  }
+
+  loseRequest(part: string): void {
+    this.#requests.push((subject) => subject.includes(part));
+  }
+
+  /** The request is carried out. */
+  loseAnswer(part: string): void {
+    this.#answers.push((subject) => subject.includes(part));
+  }
+
+  /** The request does not reach the server, and gets this error of JetStream's. */
+  refuse(part: string, error: object): void {
+    this.#refusals.push({ picks: (subject) => subject.includes(part), error });
+  }
+
+  loseDelivery(subjectEnd: string): void {
+    this.#received.push(({ subject }) => subject.endsWith(subjectEnd));
+  }
+
+  async connect(clientName: string): ReturnType<BusEndpoint["connect"]> {
+    const transport = await this.inner.connect(clientName);
+    const listeners = new Map<string, (message: ReceivedMessage) => void>();
+    const publish = (subject: string, data: string | Uint8Array, envelope: Envelope): void => {
+      const { reply = "" } = envelope;
+      this.sent.push(subject);
+      if (this.silent || useUp(this.#requests, (picks) => picks(subject))) return;
+      if (useUp(this.#answers, (picks) => picks(subject))) this.#received.push((answer) => answer.subject === reply);
+      const refusal = useUp(this.#refusals, ({ picks }) => picks(subject));
+      if (!refusal) return transport.publish(subject, data, envelope);
+      const answer = { subject: reply, data: Buffer.from(JSON.stringify({ error: refusal.error })), size: () => 0 };
+      setImmediate(() => listeners.get(reply.replace(/[^.]+$/, "*"))?.(answer));
+    };
+    return {
+      ...transport,
+      publish,
+      subscribe: (subject, onMessage, onRefused) => {
+        listeners.set(subject, onMessage);
+        const hear = (message: ReceivedMessage): void => {
+          if (!this.silent && !useUp(this.#received, (picks) => picks(message))) onMessage(message);
+        };
+        return transport.subscribe(subject, hear, onRefused);
+      },
+    };
+  }
+}
+
+function useUp<Rule>(rules: Rule[], applies: (rule: Rule) => boolean): Rule | undefined {
+  const at = rules.findIndex(applies);
+  return at < 0 ? undefined : rules.splice(at, 1)[0];
+}
