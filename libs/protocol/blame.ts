@@ -1,6 +1,6 @@
 import { z } from "zod";
 
-/** What a controller's code is working on: a key's run, or the triggers for the event at `seq` in EVENTS. */
+/** What a controller's code is working on: a key's run, the triggers for the event at `seq`, or else an index. */
 const taskSchema = z.object({ controller: z.string(), key: z.string().optional(), seq: z.int().optional() });
 export type Task = z.infer<typeof taskSchema>;
 
@@ -8,6 +8,6 @@ export type Task = z.infer<typeof taskSchema>;
 export const blameSchema = z.object({ ...taskSchema.shape, message: z.string() });
 export type Blame = z.infer<typeof blameSchema>;
 
-/** A key that a worker is running because it may have killed that worker's predecessor. */
-export const trialSchema = z.object({ controller: z.string(), key: z.string() });
+/** A key that a worker is running, and that may have killed its predecessor. `alone`: it is under suspicion twice. */
+export const trialSchema = z.object({ controller: z.string(), key: z.string(), alone: z.literal(true).optional() });
 export type Trial = z.infer<typeof trialSchema>;

@@ -1,8 +1,9 @@
 import { z } from "zod";
 import { blameSchema, trialSchema } from "./blame.js";
-import { causeSchema } from "./decision.js";
+import { causeSchema, outcomeSchema } from "./decision.js";
 import { formatSchema, seqSchema } from "./format.js";
 import { PARTITIONS } from "./key.js";
+import { resultSchema } from "./result.js";
 import { sourceSchema } from "./source.js";
 
 export const HEARTBEAT_MS = 500;
@@ -36,6 +37,8 @@ const controllerStateSchema = z.object({
   failing: z.int().optional(),
   /** Of the failing keys, those that ended a worker. */
   quarantined: z.int().optional(),
+  /** Its revision starts on a share of the partitions. */
+  gradual: z.literal(true).optional(),
   /** During a gradual rollout of this revision: the partitions in which every key has done as well as before. */
   proven: z.int().optional(),
   /** Events in the log that the worker has not yet taken into its view. */
@@ -100,19 +103,46 @@ const rolloutSchema = z.object({
   revision: z.string(),
   /** How many partitions it may hold. 0 once it is halted. */
   share: z.int(),
-  /** `by` names the processes, as `host/pid`, that ran it then. Another process tries again. */
-  halted: z.object({ reason: z.string(), by: z.array(z.string()) }).optional(),
+  halted: z
+    .object({
+      reason: z.string(),
+      /** The processes, as `host/pid`, that ran it then. Another process tries again. */
+      by: z.array(z.string()),
+      /** No writer had this very revision. It is tried again once one has. */
+      withoutWriter: z.literal(true).optional(),
+      /** The member that was taken for dead. If its process turns out to live, that one tries again. */
+      silent: z.string().optional(),
+    })
+    .optional(),
 });
 export type Rollout = z.infer<typeof rolloutSchema>;
+
+/** A run that goes on after its partition has moved. Writers still accept its token, for its key alone. */
+const finishingRunSchema = z.object({
+  key: z.string(),
+  run: z.string(),
+  holder: z.string(),
+  token: z.string(),
+  /** Where its key's decisions and results begin, and what it has read. */
+  decisionsAfter: seqSchema,
+  resultsAfter: seqSchema,
+  positions: z.record(z.string(), seqSchema),
+  /** Set by its worker. The partition's holder removes the entry, and then acts on it. */
+  end: z
+    .object({ outcome: outcomeSchema, result: resultSchema.pick({ status: true, message: true }).optional() })
+    .optional(),
+});
+export type FinishingRun = z.infer<typeof finishingRunSchema>;
 
 export const partitionLeasesSchema = z.object({
   v: formatSchema,
   /** Oldest first, in order of first appearance. */
   revisions: z.array(z.string()),
-  /** The revision that last took partitions. */
+  /** The revision that last took partitions, other than in a gradual rollout. */
   serving: z.string().optional(),
   rollout: rolloutSchema.optional(),
-  partitions: z.array(z.object(leaseFields)).length(PARTITIONS),
+  partitions: z.array(z.object({ ...leaseFields, revision: z.string().optional() })).length(PARTITIONS),
+  finishing: z.array(finishingRunSchema).optional(),
 });
 export type PartitionLeases = z.infer<typeof partitionLeasesSchema>;
 
@@ -129,6 +159,9 @@ export const checkpointSchema = z.object({
   decisionsAfter: seqSchema,
   /** The log has caught up with every result up to here. */
   resultsAfter: seqSchema,
-  unfinished: z.array(z.object({ key: z.string(), cause: causeSchema, backlog: z.boolean() })),
+  /** With `run`, the key is owed nothing more if that run finishes on the partition's earlier holder. */
+  unfinished: z.array(
+    z.object({ key: z.string(), cause: causeSchema, backlog: z.boolean(), run: z.string().optional() }),
+  ),
 });
 export type Checkpoint = z.infer<typeof checkpointSchema>;

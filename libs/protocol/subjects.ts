@@ -1,5 +1,5 @@
 import { createHash } from "node:crypto";
-import { parseKey, partitionOf } from "./key.js";
+import { keyOf, parseKey, partitionOf } from "./key.js";
 
 export const STREAMS = ["events", "decisions", "results", "timers", "state"] as const;
 export type StreamName = (typeof STREAMS)[number];
@@ -63,6 +63,22 @@ export const subjects = {
   chunk: (id: string): string => `~chunk.${id}`,
   allChunks: "~chunk.*",
 } as const;
+
+/** The key in an EVENTS or TIMERS subject; `undefined` if it was too long to be spelt out there. */
+export function keyIn(subject: string): string | undefined {
+  const [namespace = "", name = ""] = subject
+    .split(".")
+    .slice(2)
+    .map((one) =>
+      one
+        .replace(/^~$/, "")
+        .replace(/~(?:u([0-9a-f]{4})|([0-9a-f]{2}))/g, (_, long?: string, short?: string) =>
+          String.fromCharCode(Number.parseInt(long ?? short ?? "", 16)),
+        ),
+    );
+  const key = keyOf({ namespace, name });
+  return subject.endsWith(`.${keyTokens(key)}`) ? key : undefined;
+}
 
 /** The partition in an EVENTS or TIMERS subject; `undefined` for a marker. */
 export function partitionIn(subject: string): number | undefined {

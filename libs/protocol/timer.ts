@@ -14,6 +14,8 @@ export const timerSchema = z.object({
   error: z.string().optional(),
   /** The revision under which the key's last run ended a worker. Under it, triggers wait until the timer is due. */
   quarantined: z.string().optional(),
+  /** The revision under which the key began to fail, if that was during its gradual rollout. */
+  brokeIn: z.string().optional(),
   /** When the timer was set, if this message only repeats an earlier one. */
   sinceMs: z.number().optional(),
 });

@@ -1,71 +1,80 @@
-import { BusError } from "../../libs/bus/errors.js";
 import { SharedConsumer } from "../../libs/bus/shared-consumer.js";
 import type { Plan } from "../../libs/core/controller/plan.js";
 import type { Decision, DecisionBatch, Note } from "../../libs/protocol/decision.js";
 import { FORMAT } from "../../libs/protocol/format.js";
-import { partId, resultBatchSchema, type Result } from "../../libs/protocol/result.js";
+import { partId, type Result } from "../../libs/protocol/result.js";
 import { subjects } from "../../libs/protocol/subjects.js";
 import type { Readiness } from "../../libs/runtime/host/readiness.js";
 import { publishWithBackpressure } from "../../libs/runtime/membership/backpressure.js";
-import type { Membership } from "../../libs/runtime/membership/membership.js";
+import { ControllerFault, type ControllerScope } from "./controller-scope.js";
+import type { ResultFollower } from "./feeds/result-follower.js";
 import type { Partition, ReadFrom } from "./partitions/partition.js";
 import { RunRecorder } from "./run-recorder.js";
 
 const LARGEST_BATCH = 128;
+/** Longer than the takeover from a writer that has died. */
+const UNANSWERED_AFTER_MS = 5000;
 
 interface Open extends ReadFrom {
-  readonly partition: Partition;
-  readonly resolve: (result: Result) => void;
+  readonly sentAtMs: number;
   /** Of its message, once that is stored. */
   seq?: number;
   /** The last check found it acknowledged and without a result. A second such check takes it for lost. */
   overdue?: true;
 }
 
-/** Sends one controller's decisions and records to DECISIONS, and reads the writers' answers from RESULTS. */
+/** Sends one controller's decisions and records to DECISIONS, and waits for the writers' answers. */
 export class DecisionChannel {
-  /** Whatever is published from now on, and its results, will lie after these positions. */
-  readonly known = { decisionsAfter: 0, resultsAfter: 0 };
+  readonly known: ResultFollower["known"];
   readonly recorder: RunRecorder;
   readonly #consumer: SharedConsumer;
   readonly #open = new Map<string, Open>();
   #writes: Decision[] = [];
 
   constructor(
-    private readonly membership: Membership,
+    private readonly scope: ControllerScope,
     private readonly plan: Plan,
+    private readonly results: ResultFollower,
     private readonly readiness: Readiness,
     onUncongested: () => void,
   ) {
-    this.#consumer = new SharedConsumer(membership.bus.decisions, plan.name, plan.revision);
-    const { clock, signal } = membership;
+    this.known = results.known;
+    this.#consumer = new SharedConsumer(scope.bus.decisions, plan.name, plan.revision);
+    const { clock, signal } = scope;
+    signal.addEventListener("abort", () => this.#open.forEach((_, part) => results.expect(plan.name, part)));
     const publish = (records: Decision[], notes: Note[]): Promise<unknown> =>
       new Promise((resolve) => this.#publish("record", records, notes, resolve));
     this.recorder = new RunRecorder({ clock, signal, publish, onUncongested });
   }
 
-  async start(): Promise<void> {
-    await Promise.all([this.#consumer.ensure(), this.refresh()]);
-    this.membership.spawn(this.#followResults(this.known.resultsAfter));
+  /** Set while writes have waited for an answer for long. */
+  get unanswered(): string | undefined {
+    const [oldest] = this.#open.values();
+    if (!oldest || this.scope.clock.monotonicMs() - oldest.sentAtMs < UNANSWERED_AFTER_MS) return undefined;
+    const { name, cluster } = this.plan;
+    return `The writes of ${name} get no answer. Check that a writer is running and can reach cluster "${cluster}"`;
   }
 
-  /** Moves `known` past what others have published, so that this controller's checkpoints do not hold compaction back. */
-  async refresh(): Promise<void> {
-    const { decisions, results } = this.membership.bus;
-    const [decided, answered] = await Promise.all([decisions.info(), results.info()]);
-    this.known.decisionsAfter = Math.max(this.known.decisionsAfter, decided.lastSeq);
-    this.known.resultsAfter = Math.max(this.known.resultsAfter, answered.lastSeq);
+  start(): Promise<void> {
+    return this.#consumer.ensure();
   }
 
   /** Resolves with a writer's answer, which is by then in the key's overlay. */
   decide(partition: Partition, decision: Decision): Promise<Result> {
     this.recorder.decided(decision);
     return new Promise((resolve) => {
-      const open: Open = { ...this.known, partition, resolve };
-      this.#open.set(partId(decision), open);
+      if (this.scope.signal.aborted) return;
+      const [part, open] = [partId(decision), { ...this.known, sentAtMs: this.scope.clock.monotonicMs() }];
+      this.#open.set(part, open);
       partition.openDecisions.add(open);
+      this.results.expect(this.plan.name, part, (result, seq) => {
+        this.#open.delete(part);
+        partition.overlays.add(result, seq);
+        partition.openDecisions.delete(open);
+        resolve(result);
+      });
       const count = this.#writes.push(decision);
-      if (count === 1) this.membership.clock.soon(() => this.#sendWrites());
+      if (count === 1) this.scope.clock.soon(() => this.#sendWrites());
       else if (count >= LARGEST_BATCH) this.#sendWrites();
     });
   }
@@ -75,7 +84,7 @@ export class DecisionChannel {
     const [oldest] = this.#open.values();
     if (oldest?.seq === undefined || (await this.#consumer.mayAnswer(oldest.seq))) return;
     if (oldest.overdue && this.#open.values().next().value === oldest)
-      throw new BusError(`A decision of ${this.plan.name} got no result.`);
+      throw new ControllerFault("One of its decisions was removed before it had a result.");
     oldest.overdue = true;
   }
 
@@ -88,9 +97,9 @@ export class DecisionChannel {
   }
 
   #publish(lane: "write" | "record", decisions: Decision[], notes: Note[], onStored: (seq: number) => void): void {
-    const { membership, plan, readiness, known } = this;
+    const { scope, plan, readiness, known } = this;
     const { name: controller, revision, cluster } = plan;
-    const { id: worker, generation, bus } = membership;
+    const { id: worker, generation, bus } = scope.membership;
     const batch: DecisionBatch = {
       v: FORMAT,
       controller,
@@ -113,26 +122,6 @@ export class DecisionChannel {
       known.decisionsAfter = Math.max(known.decisionsAfter, seq);
       onStored(seq);
     });
-    membership.spawn(publishing);
-  }
-
-  async #followResults(afterSeq: number): Promise<void> {
-    const { bus, id } = this.membership;
-    for await (const batch of bus.results.follow({
-      filter: subjects.results(this.plan.name, id),
-      from: { afterSeq },
-    })) {
-      for (const message of batch) {
-        for (const result of (await bus.results.decode(message, resultBatchSchema))?.results ?? []) {
-          const open = this.#open.get(partId(result));
-          if (!open) continue;
-          this.#open.delete(partId(result));
-          open.partition.overlays.add(result, message.seq);
-          open.partition.openDecisions.delete(open);
-          open.resolve(result);
-        }
-        this.known.resultsAfter = Math.max(this.known.resultsAfter, message.seq);
-      }
-    }
+    scope.spawn(publishing);
   }
 }

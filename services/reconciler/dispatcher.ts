@@ -1,5 +1,5 @@
 import type { Plan } from "../../libs/core/controller/plan.js";
-import { route, type TriggerHost } from "../../libs/core/keys/triggers.js";
+import { route, type Routing, type TriggerHost } from "../../libs/core/keys/triggers.js";
 import type { ViewProvider } from "../../libs/core/view/reader.js";
 import type { Platform } from "../../libs/platform/platform.js";
 import { changeId, keyOf, partitionOf } from "../../libs/protocol/key.js";
@@ -7,6 +7,7 @@ import type { Logger } from "../../libs/runtime/host/logger.js";
 import { formatDuration } from "../../libs/sdk/duration.js";
 import type { WatchEvent } from "../../libs/sdk/predicate.js";
 import type { DecisionChannel } from "./decision-channel.js";
+import type { Blames } from "./faults/blames.js";
 import type { Partition } from "./partitions/partition.js";
 
 /** Gives the partition with this number, if the change at hand is for it to act on. */
@@ -22,18 +23,28 @@ export interface Change {
   readonly backlog: boolean;
 }
 
+export interface DispatcherOptions {
+  readonly plan: Plan;
+  readonly decisions: DecisionChannel;
+  readonly view: ViewProvider;
+  readonly blames: Blames;
+  readonly log: Logger;
+  readonly platform: Platform;
+}
+
+/** Anything but a change that left the generation as it was, such as one of the status. */
+function isEdit(event: WatchEvent): boolean {
+  const { generation } = event.object.metadata;
+  return event.type !== "update" || generation === undefined || generation !== event.old.metadata.generation;
+}
+
 /** Passes changes through a controller's triggers, to the key machines of the partitions concerned. */
 export class Dispatcher {
   readonly #host: TriggerHost;
   readonly #triggering: ReadonlySet<string>;
 
-  constructor(
-    private readonly plan: Plan,
-    private readonly decisions: DecisionChannel,
-    view: ViewProvider,
-    log: Logger,
-    private readonly platform: Platform,
-  ) {
+  constructor(private readonly options: DispatcherOptions) {
+    const { plan, view, log, platform } = options;
     const [nowMs, random] = [(): number => platform.clock.nowMs(), (): number => platform.random()];
     this.#host = { view, log: log.child({ controller: plan.name }), nowMs, random };
     this.#triggering = new Set(plan.inputs.filter(({ role }) => role !== "reads").map(({ source }) => source.id));
@@ -45,20 +56,38 @@ export class Dispatcher {
 
   dispatch({ type, source, seq, event, backlog }: Change, partitionFor: PartitionLookup): void {
     if (!this.triggers(source)) return;
+    const { plan, decisions } = this.options;
     const cause = { type, source, seq, change: changeId(event.object) };
-    const { requests, dropped } = this.platform.attribute({ controller: this.plan.name, seq }, () =>
-      route(this.plan, this.#host, source, event),
-    );
+    const ownKey = keyOf(event.object.metadata);
+    const { requests, dropped } = this.#route(source, seq, event);
+    if (type === "event" && source === plan.primary.source.id && isEdit(event))
+      partitionFor(partitionOf(ownKey))?.keys.edited(ownKey, cause, this.#host.nowMs());
     // Every worker gets the events of kinds other than `for`. So that a dropped one is noted once and not by each, only
     // the worker that holds the partition of the object's own name notes it.
-    if (dropped.length > 0 && partitionFor(partitionOf(keyOf(event.object.metadata))))
-      this.decisions.recorder.note({ source, seq, verdict: "dropped", detail: dropped.join("; ").slice(0, 1000) });
+    if (dropped.length > 0 && partitionFor(partitionOf(ownKey)))
+      decisions.recorder.note({ source, seq, verdict: "dropped", detail: dropped.join("; ").slice(0, 1000) });
     for (const request of requests) {
       const partition = partitionFor(partitionOf(request.key));
       partition?.keys.request(request, cause, this.#host.nowMs(), backlog);
       if (!partition || request.type !== "after") continue;
       const detail = `${request.key} by ${formatDuration(request.delayMs)}`;
-      this.decisions.recorder.note({ source, seq, verdict: "delayed", detail });
+      decisions.recorder.note({ source, seq, verdict: "delayed", detail });
     }
+  }
+
+  /** An event whose triggers have ended a worker counts as one whose triggers threw. */
+  #route(source: string, seq: number, event: WatchEvent): Routing {
+    const { plan, blames, platform } = this.options;
+    const blame = blames.ofEvent(plan.name, seq);
+    if (blame === undefined)
+      return platform.attribute({ controller: plan.name, seq }, () => route(plan, this.#host, source, event));
+    const key = keyOf(event.object.metadata);
+    this.#host.log.error(
+      { kind: event.object.kind, object: key },
+      `A trigger ended a worker, and is skipped: ${blame}`,
+    );
+    return source === plan.primary.source.id
+      ? { requests: [{ type: "now", key }], dropped: [] }
+      : { requests: [], dropped: [`a trigger that ended a worker (${blame})`] };
   }
 }

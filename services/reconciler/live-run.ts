@@ -13,6 +13,7 @@ import type { Write } from "../../libs/protocol/write.js";
 import type { Logger } from "../../libs/runtime/host/logger.js";
 import type { Log } from "../../libs/sdk/context.js";
 import type { DecisionChannel } from "./decision-channel.js";
+import type { ControllerView } from "./feeds/controller-view.js";
 import type { Partition } from "./partitions/partition.js";
 
 export interface RunEnvironment {
@@ -20,10 +21,9 @@ export interface RunEnvironment {
   readonly platform: Platform;
   readonly decisions: DecisionChannel;
   readonly log: Logger;
-  readonly view: ViewProvider;
+  readonly view: ControllerView;
   readonly receipts: ReceiptStore;
   readonly events: EventCorrelator;
-  positions(): Record<string, number>;
 }
 
 export interface Tombstone {
@@ -76,11 +76,11 @@ export class LiveRun implements RunHost {
     this.attempt = partition.keys.attemptOf(key);
     this.seed = (platform.random() * 2 ** 32) | 0;
     this.startedAtMs = platform.clock.nowMs();
-    this.positions = environment.positions();
+    this.positions = environment.view.positions();
     this.overlay = entries.map(({ observed }) => observed);
     this.#overlayRefs = entries.map(({ ref }) => ref);
     this.tombstone = lastEvent?.event;
-    this.view = environment.view;
+    this.view = environment.view.provider;
     this.receipts = environment.receipts;
     this.log = lazyLog(() => log.child({ change: this.change, controller: plan.name, key, run: id }));
     this.run = new Run(plan, this);

@@ -1,55 +1,61 @@
-import { BusError } from "../../libs/bus/errors.js";
+import type { RunEnd } from "../../libs/core/keys/key-machine.js";
 import { RunQueue, type Work } from "../../libs/core/keys/run-queue.js";
-import type { SourceCache } from "../../libs/core/view/source-cache.js";
+import type { Trial } from "../../libs/protocol/blame.js";
 import { logEntrySchema } from "../../libs/protocol/event.js";
 import { partitionOf } from "../../libs/protocol/key.js";
 import { subjects } from "../../libs/protocol/subjects.js";
-import type { Membership } from "../../libs/runtime/membership/membership.js";
 import { formatDuration } from "../../libs/sdk/duration.js";
+import { ControllerFault, type ControllerScope } from "./controller-scope.js";
+import { decodeOrSetAside } from "./feeds/sealed.js";
 import { LiveRun, type RunEnvironment, type Tombstone } from "./live-run.js";
 import type { Partition } from "./partitions/partition.js";
 import type { RunReporter } from "./run-reporter.js";
+import { TimeSlice } from "./time-slice.js";
+import type { Worker } from "./worker.js";
 
 export interface RunnerOptions extends RunEnvironment {
-  readonly membership: Membership;
+  readonly scope: ControllerScope;
+  readonly worker: Worker;
   readonly partitions: ReadonlyMap<number, Partition>;
-  readonly caches: ReadonlyMap<string, SourceCache>;
   readonly reporter: RunReporter;
 }
 
-/** How long one turn of the event loop may spend starting runs. */
-const TURN_MS = 20;
-/** Shorter than a lease, so that a controller stuck in a loop does not cost the worker its partitions. */
-const BLOCK_LIMIT_MS = 2000;
+/** Work that has a slot, with what it has had to wait for. */
+interface Prepared {
+  readonly work: Work<LiveRun>;
+  /** For a key without an object: its last state, or `null` if the log has none. */
+  readonly tombstone?: Tombstone | null;
+  readonly trial?: Trial;
+}
+
 const NOT_STARTED = { run: "", outcome: { type: "aborted", reason: "handover", message: "" } } as const;
 
 /** Runs the keys that the queue hands out, as many at once as the controller allows, and tells their machines the end. */
 export class Runner {
   readonly queue = new RunQueue<LiveRun>(() => this.startSoon());
-  /** Since this worker joined. */
+  /** Since the controller started on this worker. */
   runs = 0;
   /** Work that was taken from the queue and is not finished. */
   slotsInUse = 0;
-  /** Work for keys without an object, with the last state that was fetched for it if the log has one. */
-  readonly #fetched: [Work<LiveRun>, Tombstone | undefined][] = [];
-  readonly #idPrefix: string;
+  readonly #prepared: Prepared[] = [];
   #startScheduled = false;
 
   constructor(private readonly options: RunnerOptions) {
-    const { id, platform } = options.membership;
-    this.#idPrefix = `${id.replace(/^.*-/, "")}${platform.random().toString(36).slice(2, 5)}-`;
+    options.scope.signal.addEventListener("abort", () => {
+      for (const { trial } of this.#prepared) if (trial) options.worker.trials.end(trial);
+    });
   }
 
   /** Call it whenever something that held runs back may have changed. */
   startSoon(): void {
-    if (this.#startScheduled || (this.queue.isEmpty && this.#fetched.length === 0)) return;
+    if (this.#startScheduled || (this.queue.isEmpty && this.#prepared.length === 0)) return;
     this.#startScheduled = true;
-    this.options.membership.clock.soon(() => {
+    this.options.scope.clock.soon(() => {
       this.#startScheduled = false;
       try {
         this.#startRuns();
       } catch (error) {
-        this.options.membership.fail(error);
+        this.options.scope.fail(error);
       }
     });
   }
@@ -57,80 +63,73 @@ export class Runner {
   /** Lets go of the responses to a key's writes that the log has caught up with. */
   pruneOverlay({ keys, overlays }: Partition, key: string): void {
     const run = keys.activityOf(key) === "running" ? undefined : overlays.prune(key);
-    if (run !== undefined) keys.enqueue(key, { type: "conflict", run }, this.options.membership.clock.nowMs());
+    if (run !== undefined) keys.enqueue(key, { type: "conflict", run }, this.options.scope.clock.nowMs());
   }
 
   #startRuns(): void {
-    const { membership, caches, decisions, plan } = this.options;
-    const { clock, platform } = membership;
-    if (!membership.isFresh() || decisions.recorder.congested || ![...caches.values()].every(({ listed }) => listed))
-      return;
-    if (this.#fetched.length === 0 && this.slotsInUse >= plan.concurrency) return;
-    const deadlineMs = clock.monotonicMs() + TURN_MS;
-    const started: LiveRun[] = [];
+    const { scope, view, decisions, plan, platform, worker } = this.options;
+    if (!scope.membership.isFresh() || decisions.recorder.congested || !view.listed) return;
+    const slice = new TimeSlice(scope.clock);
     // A run that is over gives up its slot at once, so that one turn fills every slot and its writes share a message.
     let slots = plan.concurrency;
-    let inController: LiveRun | undefined;
-    const returned = platform.runWithin(BLOCK_LIMIT_MS, () => {
-      for (let live = this.#next(slots); live; live = this.#next(slots)) {
-        started.push(live);
-        inController = live;
-        platform.attribute({ controller: plan.name, key: live.key }, () => live.run.start());
-        inController = undefined;
-        if (live.run.endedQuietly) slots++;
-        if (clock.monotonicMs() > deadlineMs) return this.startSoon();
-      }
-    });
-    if (!returned) {
-      // A frozen process is stopped at any statement. Outside a controller's code, that can leave a key taken from the
-      // queue with no run to finish it, so nothing that this worker holds can be trusted.
-      const stuck = inController;
-      if (!stuck || stuck.run.ended) throw new BusError("The worker was stalled while it started runs.");
-      // The process may merely have been frozen, so only a repeat gets the long backoff.
-      stuck.abort(
-        stuck.attempt > 0 ? "blocked" : "timeout",
-        `The run blocked the process for over ${formatDuration(BLOCK_LIMIT_MS)}. Move long computations into an effect that yields.`,
-      );
-      this.startSoon();
+    for (let next = this.#next(slots); next; next = this.#next(slots)) {
+      const { work, partition, tombstone, trial } = next;
+      partition.overlays.prune(work.key);
+      this.runs++;
+      const live = (work.run = new LiveRun(worker.newRunId(), work, partition, this.options, tombstone ?? undefined));
+      platform.attribute({ controller: plan.name, key: live.key }, () => live.run.start());
+      scope.spawn(this.#finish(live, trial));
+      if (live.run.endedQuietly) slots++;
+      if (slice.isOver) return this.startSoon();
     }
-    for (const live of started) membership.spawn(this.#finish(live));
   }
 
-  /** The next run that can start now. */
-  #next(slots: number): LiveRun | undefined {
-    const { plan, partitions, caches, membership } = this.options;
+  /** The next work that can start now. */
+  #next(slots: number): (Prepared & { readonly partition: Partition }) | undefined {
+    const { plan, partitions, view, scope, worker } = this.options;
     for (;;) {
-      const fetched = this.#fetched.pop();
-      const work = fetched?.[0] ?? (this.slotsInUse < slots ? this.queue.take() : undefined);
+      let next = this.#prepared.shift();
+      const work = next?.work ?? (this.slotsInUse < slots ? this.queue.take() : undefined);
       if (!work) return undefined;
-      if (!fetched) this.slotsInUse++;
+      if (!next) this.slotsInUse++;
+      next ??= { work };
       const { key, machine } = work;
       const partition = partitions.get(partitionOf(key));
+      const isGone = (): boolean => !view.caches.get(plan.primary.source.id)?.store.get(key);
       if (!partition || machine.phase !== "active") {
-        machine.finish(work, NOT_STARTED, membership.clock.nowMs());
+        machine.finish(work, NOT_STARTED, scope.clock.nowMs());
         this.slotsInUse--;
-      } else if (!fetched && plan.definition.gone && !caches.get(plan.primary.source.id)?.store.get(key)) {
-        membership.spawn(this.#fetchTombstone(work));
-      } else {
-        partition.overlays.prune(key);
-        const id = this.#idPrefix + (this.runs++).toString(36);
-        return (work.run = new LiveRun(id, work, partition, this.options, fetched?.[1]));
-      }
+        if (next.trial) worker.trials.end(next.trial);
+      } else if (partition.suspects.has(key)) {
+        const trial: Trial = { controller: plan.name, key, alone: partition.suspects.get(key) || undefined };
+        partition.suspects.delete(key);
+        worker.trials.begin(trial, () => this.#ready({ work, trial }));
+      } else if (plan.definition.gone && next.tombstone === undefined && isGone())
+        scope.spawn(this.#fetchTombstone(next));
+      else return { ...next, partition };
     }
   }
 
-  async #fetchTombstone(work: Work<LiveRun>): Promise<void> {
-    const { plan, membership, caches } = this.options;
-    const { id } = plan.primary.source;
-    const { value: event, seq } = await membership.bus.events.read(subjects.event(id, work.key), logEntrySchema);
-    const folded = seq <= (caches.get(id)?.store.position ?? 0);
-    this.#fetched.push([work, event?.type === "delete" && folded ? { event, seq } : undefined]);
+  #ready(prepared: Prepared): void {
+    const { scope, worker } = this.options;
+    if (scope.signal.aborted) return prepared.trial && worker.trials.end(prepared.trial);
+    this.#prepared.push(prepared);
     this.startSoon();
   }
 
-  async #finish(live: LiveRun): Promise<void> {
-    const { plan, reporter, membership } = this.options;
-    const { clock } = membership;
+  async #fetchTombstone(prepared: Prepared): Promise<void> {
+    const { plan, scope, view } = this.options;
+    const { id } = plan.primary.source;
+    const message = await scope.bus.events.last(subjects.event(id, prepared.work.key));
+    const event = message && (await decodeOrSetAside(scope.bus.events, message, logEntrySchema));
+    const seq = message?.seq ?? 0;
+    const folded = seq <= (view.caches.get(id)?.store.position ?? 0);
+    this.#ready({ ...prepared, tombstone: event?.type === "delete" && folded ? { event, seq } : null });
+  }
+
+  async #finish(live: LiveRun, trial: Trial | undefined): Promise<void> {
+    const { plan, reporter, scope, worker } = this.options;
+    const { clock } = scope;
     const { key, partition, work, id: run } = live;
     const timeOut = (): void =>
       live.abort(
@@ -140,16 +139,23 @@ export class Runner {
     const cancelTimeout = live.run.ended ? undefined : clock.after(plan.timeoutMs, timeOut);
     const report = await live.run.report;
     cancelTimeout?.();
+    if (trial) worker.trials.end(trial);
     const result = await live.commit(report);
 
     const nowMs = clock.nowMs();
-    const step = partition.keys.finish(work, { run, outcome: report.outcome, result }, nowMs);
     const { change, writes, startedAtMs } = live;
+    const { keys, probation } = partition;
+    const end: RunEnd = { run, outcome: report.outcome, result, idle: writes === 0, onTrial: probation?.revision };
+    const step = keys.finish(work, end, nowMs);
     const times = { waitedMs: startedAtMs - work.queuedAtMs, tookMs: nowMs - startedAtMs };
     reporter.finished({ run, key, change, report, writes, step, ...times });
-    if (partition.keys.phase !== "closed") {
-      if (result?.status === "fenced") throw new BusError(`This worker has lost a partition of ${plan.name}.`);
-      this.pruneOverlay(partition, key);
+    if (keys.phase === "closed") partition.onLateEnd?.(live, end);
+    else if (result?.status === "fenced")
+      throw new ControllerFault(`This worker has lost a partition of ${plan.name}.`);
+    else this.pruneOverlay(partition, key);
+    if (probation) {
+      probation.ran(key, step.type === "again" || step.type === "hand-over", clock.monotonicMs());
+      if (probation.regression !== undefined || keys.unfinishedCount === 0) scope.look();
     }
     this.slotsInUse--;
     this.startSoon();

@@ -4,7 +4,7 @@ import { partitionLeasesSchema, type PartitionLeases } from "../../libs/protocol
 import { subjects } from "../../libs/protocol/subjects.js";
 import type { Membership } from "../../libs/runtime/membership/membership.js";
 
-/** Tells whether a decision's worker still holds the key's partition. */
+/** Tells whether a decision's worker still holds the key's partition, or is finishing this run of it. */
 export class Fence {
   #leases: { readonly value?: PartitionLeases; readonly seq: number } = { seq: 0 };
 
@@ -25,10 +25,13 @@ export class Fence {
     if (message.seq > this.#leases.seq) this.#leases = { value, seq: message.seq };
   }
 
-  holds(batch: DecisionBatch, { key, token }: Decision): boolean {
+  holds(batch: DecisionBatch, { key, token, run }: Decision): boolean {
     const followed = this.membership.live.partitions.get(this.controller);
     const { value } = followed && followed.seq > this.#leases.seq ? followed : this.#leases;
     const lease = value?.partitions[partitionOf(key)];
-    return batch.generation === this.membership.generation && lease?.holder === batch.worker && lease.token === token;
+    const isOwn = (one: { holder?: string; token: string } | undefined): boolean =>
+      one?.holder === batch.worker && one.token === token;
+    const isFinishing = (): boolean => value?.finishing?.some((one) => one.run === run && isOwn(one)) ?? false;
+    return batch.generation === this.membership.generation && (isOwn(lease) || isFinishing());
   }
 }

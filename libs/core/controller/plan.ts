@@ -40,6 +40,8 @@ export interface Plan {
   readonly eventSource?: string;
   readonly concurrency: number;
   readonly timeoutMs: number;
+  /** Whether a new revision starts on a share of the keys, or on all of them. */
+  readonly rollout: "gradual" | "together";
   /** It reads or writes Secrets, so its records are encrypted. */
   readonly sensitive: boolean;
 }
@@ -51,6 +53,7 @@ export interface PlanOptions {
   readonly cluster?: string;
   readonly concurrency?: number;
   readonly timeoutMs?: number;
+  readonly rollout?: Plan["rollout"];
 }
 
 export class SettingsError extends Error {
@@ -154,6 +157,7 @@ export function planController(controller: unknown, options: PlanOptions = {}): 
     eventSource: definition.events === false ? undefined : (definition.events?.source ?? name),
     concurrency: options.concurrency ?? definition.concurrency ?? 32,
     timeoutMs: options.timeoutMs ?? delayMs(definition.timeout ?? "5m"),
+    rollout: options.rollout ?? "gradual",
     sensitive: [...inputs, ...grants].some(({ kind }) => isSecret(kind)),
   };
 }

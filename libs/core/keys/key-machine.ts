@@ -2,9 +2,10 @@ import type { Cause, RunOutcome } from "../../protocol/decision.js";
 import type { Result } from "../../protocol/result.js";
 import type { Checkpoint } from "../../protocol/state.js";
 import type { Timer } from "../../protocol/timer.js";
-import { nextStep, type NextStep } from "./next-step.js";
+import { IDLE, isBlank, isQuarantined, newRecord, owedBy, type Activity, type KeyRecord } from "./key-record.js";
+import { BLOCKED_BACKOFF_MS, nextStep, type NextStep } from "./next-step.js";
 import type { RunQueue, Work } from "./run-queue.js";
-import { timerAfterRun, withWake, type Wake } from "./timer-rules.js";
+import { timerAfterCrash, timerAfterRun, withWake, type Wake } from "./timer-rules.js";
 import type { Request } from "./triggers.js";
 
 /**
@@ -12,23 +13,6 @@ import type { Request } from "./triggers.js";
  * `releasing`: no new run starts. `closed`: the last checkpoint is taken, and no input counts any more.
  */
 export type Phase = "loading" | "catching-up" | "active" | "releasing" | "closed";
-
-type Activity<Run> =
-  | { readonly type: "idle" }
-  | { readonly type: "waiting"; readonly work: Work<Run> }
-  /** `next` gathers the triggers that come during the run, and `wake` is the earliest of the delayed ones. */
-  | { readonly type: "running"; readonly work: Work<Run>; readonly next?: Work<Run>; readonly wake?: Wake };
-
-/** All that is known of one key. A key with nothing to remember has no record. */
-interface KeyRecord<Run> {
-  activity: Activity<Run>;
-  /** When it runs next, and how many times in a row it has failed. */
-  timer: Timer | undefined;
-  /** Runs in a row that met a conflict. */
-  conflicts: number;
-  /** Decisions of an earlier owner that a writer may still be carrying out. The key does not run while there are any. */
-  blocks: number;
-}
 
 export interface KeyOutputs {
   /** The key's timer has changed; `undefined` removes it. Call `due` when its time has come. */
@@ -42,9 +26,12 @@ export interface RunEnd {
   readonly outcome: RunOutcome;
   /** Of the run's last writes, if it had any. */
   readonly result?: Pick<Result, "status" | "message">;
+  /** It wrote nothing, so the key is slowed down if it keeps asking to run again at once. */
+  readonly idle?: boolean;
+  /** The run's revision, during its gradual rollout. */
+  readonly onTrial?: string;
 }
 
-const IDLE = { type: "idle" } as const;
 const MOST_CAUSES = 16;
 
 /**
@@ -53,8 +40,8 @@ const MOST_CAUSES = 16;
  * machine, and give it the time. docs/architecture.md has its diagram.
  */
 export class KeyMachine<Run = never> {
-  /** Keys that are owed a run, that sleep until a requeue, and whose last run failed. */
-  readonly counts = { queued: 0, sleeping: 0, failing: 0 };
+  /** Keys that are owed a run, that sleep until a requeue, whose last run failed, and whose last run ended a worker. */
+  readonly counts = { queued: 0, sleeping: 0, failing: 0, quarantined: 0 };
   #phase: Phase = "loading";
   #dirty = true;
   readonly #records = new Map<string, KeyRecord<Run>>();
@@ -84,6 +71,14 @@ export class KeyMachine<Run = never> {
     return [...this.#unfinished.values()].flatMap(({ activity }) => (activity.type === "running" ? activity.work : []));
   }
 
+  unfinishedKeys(): string[] {
+    return [...this.#unfinished.keys()];
+  }
+
+  timers(): Timer[] {
+    return [...this.#records.values()].flatMap(({ timer }) => timer ?? []);
+  }
+
   activityOf(key: string): Activity<Run>["type"] {
     return this.#records.get(key)?.activity.type ?? "idle";
   }
@@ -104,19 +99,65 @@ export class KeyMachine<Run = never> {
 
   /** Takes in a timer that is already stored. */
   restoreTimer(timer: Timer): void {
-    this.#update(timer.key, () => ({ timer }), { stored: true });
+    const { dueAtMs, cause } = timer;
+    this.#update(
+      timer.key,
+      ({ activity }) => {
+        // A delayed trigger may have come during a run that was adopted, and must then outlast it.
+        const wakes = activity.type === "running" && dueAtMs !== undefined && cause.type === "event";
+        return { timer, activity: wakes ? { ...activity, wake: { dueAtMs, cause } } : activity };
+      },
+      { stored: true },
+    );
   }
 
   restore({ unfinished }: Pick<Checkpoint, "unfinished">, nowMs: number): void {
-    for (const { key, cause, backlog } of unfinished) this.enqueue(key, cause, nowMs, backlog);
+    for (const { key, cause, backlog, run } of unfinished) {
+      const activity = this.#records.get(key)?.activity;
+      const settled = run !== undefined && activity?.type === "running" && activity.work.outlasts === run;
+      if (!settled) this.enqueue(key, cause, nowMs, backlog);
+    }
+  }
+
+  /** Counts a key as running while an earlier owner finishes this run of it. Call it before any trigger or `due`. */
+  adopt(key: string, run: string, nowMs: number): Work<Run> {
+    const causes: Work["causes"] = [{ type: "conflict", run }];
+    const work: Work<Run> = { machine: this, key, causes, queuedAtMs: nowMs, backlog: false, outlasts: run };
+    this.start(work);
+    return work;
+  }
+
+  /** The key's code ended a worker of this revision. It waits for its timer now, whatever it was owed. */
+  quarantine(key: string, crash: { readonly error: string; readonly revision: string }, nowMs: number): void {
+    this.#update(key, ({ activity, timer }) =>
+      activity.type === "running" ? {} : { activity: IDLE, timer: timerAfterCrash(key, timer, crash, nowMs) },
+    );
+  }
+
+  /** Runs the keys that other revisions have quarantined, since this one may have the fix. */
+  pardon(revision: string, nowMs: number): void {
+    for (const timer of this.counts.quarantined > 0 ? this.timers() : []) {
+      if ((timer.quarantined ?? revision) === revision) continue;
+      this.#update(timer.key, () => ({ timer: { ...timer, quarantined: undefined } }));
+      this.enqueue(timer.key, timer.cause, nowMs);
+    }
+  }
+
+  /** Someone has edited the key's object, perhaps to mend it. A long quarantine is cut to the length of the first. */
+  edited(key: string, cause: Cause, nowMs: number): void {
+    const timer = this.timerOf(key);
+    if (timer?.quarantined === undefined) return;
+    this.#update(key, () => ({ timer: withWake(key, timer, { dueAtMs: nowMs + BLOCKED_BACKOFF_MS, cause }) }));
   }
 
   /** The keys that a successor must run, each with its first cause. The caller stores them. */
   checkpoint(): Checkpoint["unfinished"] {
     this.#dirty = false;
-    return [...this.#unfinished].flatMap(([key, { activity }]) =>
-      activity.type === "idle" ? [] : { key, cause: activity.work.causes[0], backlog: activity.work.backlog },
-    );
+    return [...this.#unfinished].flatMap(([key, { activity }]) => {
+      if (activity.type === "idle") return [];
+      const { causes, backlog, outlasts } = activity.work;
+      return { key, cause: causes[0], backlog, ...(outlasts !== undefined && !owedBy(activity) && { run: outlasts }) };
+    });
   }
 
   /** What a controller's trigger asked for. */
@@ -133,6 +174,10 @@ export class KeyMachine<Run = never> {
   }
 
   enqueue(key: string, cause: Cause, nowMs: number, backlog = false): void {
+    if (!this.#isQuarantined(key)) this.#owe(key, cause, nowMs, backlog);
+  }
+
+  #owe(key: string, cause: Cause, nowMs: number, backlog: boolean): void {
     this.#update(key, ({ activity }) => {
       const owed = owedBy(activity);
       owed?.causes.splice(MOST_CAUSES - 1, 1);
@@ -149,6 +194,7 @@ export class KeyMachine<Run = never> {
 
   /** A delayed trigger. One that comes during a run outlasts the timer that the run replaces. */
   wake(key: string, wake: Wake): void {
+    if (this.#isQuarantined(key) && wake.cause.type !== "manual") return;
     this.#update(key, ({ activity, timer }) => {
       const earliest = activity.type === "running" && wake.dueAtMs < (activity.wake?.dueAtMs ?? Infinity);
       return { timer: withWake(key, timer, wake), activity: earliest ? { ...activity, wake } : activity };
@@ -158,7 +204,7 @@ export class KeyMachine<Run = never> {
   /** The key's timer has come due. A run under way is about to replace it, so it is then of no effect. */
   due(key: string, nowMs: number): void {
     const timer = this.timerOf(key);
-    if (timer && this.activityOf(key) !== "running") this.enqueue(key, timer.cause, nowMs);
+    if (timer && this.activityOf(key) !== "running") this.#owe(key, timer.cause, nowMs, false);
   }
 
   /** Keeps a key from running until `unblock` has been called as often. */
@@ -182,18 +228,26 @@ export class KeyMachine<Run = never> {
   }
 
   /** Ends the run of work that the queue handed out, once its writes are answered. Returns what becomes of the key. */
-  finish(work: Work<Run>, { run, outcome, result }: RunEnd, nowMs: number): NextStep {
+  finish(work: Work<Run>, end: RunEnd, nowMs: number): NextStep {
     const { key } = work;
-    const conflicts = this.#records.get(key)?.conflicts ?? 0;
-    const step = nextStep(outcome, result, { attempt: this.attemptOf(key), conflicts });
+    const { run, outcome, result } = end;
+    const { conflicts = 0, repeats = 0 } = this.#records.get(key) ?? {};
+    const repeated = end.idle === true && outcome.type === "requeue" && outcome.afterMs === 0;
+    const step = nextStep(outcome, result, {
+      attempt: this.attemptOf(key),
+      conflicts,
+      repeats: repeated ? repeats : 0,
+    });
     this.#update(key, ({ activity, timer: before }) => {
       if (activity.type !== "running" || activity.work !== work) throw new Error(`${key} is not running this work.`);
-      const timer = timerAfterRun(key, before, step, run, nowMs);
-      const owed = activity.next ?? (step.type === "hand-over" ? { ...work, run: undefined } : undefined);
+      const timer = timerAfterRun(key, before, step, end, nowMs);
+      const owed =
+        activity.next ?? (step.type === "hand-over" ? { ...work, run: undefined, outlasts: undefined } : undefined);
       return {
         activity: owed ? { type: "waiting", work: owed } : IDLE,
         timer: activity.wake ? withWake(key, timer, activity.wake) : timer,
         conflicts: result?.status === "conflict" || outcome.type === "conflict" ? conflicts + 1 : 0,
+        repeats: repeated ? repeats + 1 : 0,
       };
     });
     if (step.type === "again") this.enqueue(key, { type: step.cause, run }, nowMs);
@@ -207,17 +261,16 @@ export class KeyMachine<Run = never> {
     { stored = false } = {},
   ): void {
     if (this.#phase === "closed") return;
-    const record = this.#records.get(key) ?? { activity: IDLE, timer: undefined, conflicts: 0, blocks: 0 };
+    const record = this.#records.get(key) ?? newRecord<Run>();
     const [changes, timer, wasStartable] = [change(record), record.timer, this.#startable(record)];
     this.#count(record, -1);
     Object.assign(record, changes);
     this.#count(record, 1);
     this.#dirty = true;
 
-    const idle = record.activity.type === "idle";
-    if (idle) this.#unfinished.delete(key);
+    if (record.activity.type === "idle") this.#unfinished.delete(key);
     else this.#unfinished.set(key, record);
-    if (idle && !record.timer && record.conflicts + record.blocks === 0) this.#records.delete(key);
+    if (isBlank(record)) this.#records.delete(key);
     else this.#records.set(key, record);
     if (this.#startable(record) !== wasStartable) this.#offer(record);
     if (record.timer !== timer && !stored) this.outputs.storeTimer(key, record.timer);
@@ -226,6 +279,12 @@ export class KeyMachine<Run = never> {
   #count({ activity, timer }: KeyRecord<Run>, sign: 1 | -1): void {
     if (owedBy(activity)) this.counts.queued += sign;
     if (timer) this.counts[timer.error === undefined ? "sleeping" : "failing"] += sign;
+    if (timer?.quarantined !== undefined) this.counts.quarantined += sign;
+  }
+
+  #isQuarantined(key: string): boolean {
+    const record = this.counts.quarantined > 0 ? this.#records.get(key) : undefined;
+    return record !== undefined && isQuarantined(record);
   }
 
   #startable({ activity, blocks }: KeyRecord<Run>): Work<Run> | undefined {
@@ -236,9 +295,4 @@ export class KeyMachine<Run = never> {
     const work = this.#startable(record);
     if (work) this.queue.push(work);
   }
-}
-
-/** The run that a key is still to start. */
-function owedBy<Run>(activity: Activity<Run>): Work<Run> | undefined {
-  return activity.type === "waiting" ? activity.work : activity.type === "running" ? activity.next : undefined;
 }

@@ -4,7 +4,10 @@ import type { Result } from "../../protocol/result.js";
 const FIRST_BACKOFF_MS = 5;
 const LONGEST_BACKOFF_MS = 1_000_000;
 /** A run that blocked the process stalled every other key too, so it does not get the quick first retries. */
-const BLOCKED_BACKOFF_MS = 30_000;
+export const BLOCKED_BACKOFF_MS = 30_000;
+/** Runs in a row that write nothing and ask to run again at once. After this many, each waits a little. */
+const FREE_REPEATS = 100;
+const REPEAT_DELAY_MS = 50;
 /** Conflicts in a row that are simply run again. More than this is a fight, and backs off like a failure. */
 const FREE_CONFLICTS = 5;
 
@@ -24,11 +27,16 @@ export function backoffMs(attempt: number): number {
   return Math.min(FIRST_BACKOFF_MS * 2 ** attempt, LONGEST_BACKOFF_MS);
 }
 
+/** The delay after a run that ended its worker, and followed this many such runs. */
+export function quarantineMs(earlier: number): number {
+  return Math.min(BLOCKED_BACKOFF_MS * 2 ** earlier, LONGEST_BACKOFF_MS);
+}
+
 /** `result` is that of the run's last writes, if it had any. `history` counts what came before this run. */
 export function nextStep(
   outcome: RunOutcome,
   result: Pick<Result, "status" | "message"> | undefined,
-  history: { readonly attempt: number; readonly conflicts: number },
+  history: { readonly attempt: number; readonly conflicts: number; readonly repeats?: number },
 ): NextStep {
   const retry = (error: string, atLeastMs = 0): NextStep => ({
     type: "retry",
@@ -45,7 +53,9 @@ export function nextStep(
     case "done":
       return { type: "rest" };
     case "requeue":
-      return outcome.afterMs > 0 ? { type: "sleep", delayMs: outcome.afterMs } : { type: "again", cause: "requeue" };
+      if (outcome.afterMs > 0) return { type: "sleep", delayMs: outcome.afterMs };
+      if ((history.repeats ?? 0) >= FREE_REPEATS) return { type: "sleep", delayMs: REPEAT_DELAY_MS };
+      return { type: "again", cause: "requeue" };
     case "conflict":
       return conflict(outcome.message);
     case "error":

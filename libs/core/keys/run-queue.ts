@@ -11,6 +11,8 @@ export interface Work<Run = never> {
   readonly backlog: boolean;
   /** The driver's own handle on the run, once it has begun. */
   run?: Run;
+  /** The run's ID, if it goes on although its partition changes hands. */
+  outlasts?: string;
 }
 
 /** While both lanes wait, every fourth run is backlog, so fresh changes cannot starve it. */

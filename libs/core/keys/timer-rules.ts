@@ -1,7 +1,7 @@
 import type { Cause } from "../../protocol/decision.js";
 import { FORMAT } from "../../protocol/format.js";
 import type { Timer } from "../../protocol/timer.js";
-import type { NextStep } from "./next-step.js";
+import { quarantineMs, type NextStep } from "./next-step.js";
 
 /** A delayed trigger. */
 export interface Wake {
@@ -20,15 +20,18 @@ export function timerAfterRun(
   key: string,
   timer: Timer | undefined,
   step: NextStep,
-  run: string,
+  { run, onTrial }: { readonly run: string; readonly onTrial?: string },
   nowMs: number,
 ): Timer | undefined {
+  const brokeIn = onTrial !== undefined &&
+    (timer?.error === undefined || timer.brokeIn === onTrial) && { brokeIn: onTrial };
   const attempt = (timer?.attempt ?? 0) + 1;
   switch (step.type) {
     case "rest":
       return undefined;
     case "again":
-      if (step.cause === "conflict") return timer;
+      if (step.cause === "conflict")
+        return timer?.quarantined === undefined ? timer : { ...timer, quarantined: undefined };
       // A key that its timer woke is in no checkpoint yet. Removing the timer would leave no sign that it must run again.
       if (!timer || (timer.error === undefined && (timer.dueAtMs ?? Infinity) <= nowMs)) return timer;
       return { v: FORMAT, key, attempt: 0, dueAtMs: Math.floor(nowMs), cause: { type: "requeue", run } };
@@ -44,8 +47,29 @@ export function timerAfterRun(
         dueAtMs: nowMs + step.delayMs,
         cause: { type: "retry", run },
         error: step.error,
+        ...brokeIn,
       };
     case "give-up":
-      return { v: FORMAT, key, attempt: 0, cause: { type: "retry", run }, error: step.error };
+      return { v: FORMAT, key, attempt: 0, cause: { type: "retry", run }, error: step.error, ...brokeIn };
   }
+}
+
+/** The key's code ended a worker of this revision. That run has no record, so the cause names none. */
+export function timerAfterCrash(
+  key: string,
+  timer: Timer | undefined,
+  { error, revision }: { readonly error: string; readonly revision: string },
+  nowMs: number,
+): Timer {
+  const attempt = timer?.attempt ?? 0;
+  const dueAtMs = nowMs + quarantineMs(timer?.quarantined === undefined ? 0 : attempt);
+  return {
+    v: FORMAT,
+    key,
+    attempt: attempt + 1,
+    dueAtMs,
+    cause: { type: "retry", run: "" },
+    error,
+    quarantined: revision,
+  };
 }

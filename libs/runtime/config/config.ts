@@ -48,7 +48,7 @@ async function loadEntry(file: ConfigFile, entry: ControllerEntry, index: number
     return loaded;
   };
 
-  const { use, cluster, name, concurrency, timeout: timeoutMs } = entry;
+  const { use, cluster, name, concurrency, timeout: timeoutMs, rollout } = entry;
   if (cluster !== "default" && !Object.hasOwn(file.values.clusters, cluster)) {
     const known = new Set(["default", ...Object.keys(file.values.clusters)]);
     throw fail(
@@ -72,7 +72,7 @@ async function loadEntry(file: ConfigFile, entry: ControllerEntry, index: number
       if (typeof path === "string")
         ({ exported: settings[setting], hash: hashed[setting] } = await load(["settings", setting], path));
     }
-    const plan = planController(exported, { settings, name, cluster, concurrency, timeoutMs });
+    const plan = planController(exported, { settings, name, cluster, concurrency, timeoutMs, rollout });
     const identity = JSON.stringify([hash, hashed, plan.sources.map(({ id }) => id)], sortedKeys);
     return { ...plan, revision: createHash("sha256").update(identity).digest("hex").slice(0, 12) };
   } catch (error) {

@@ -44,6 +44,7 @@ const entrySchema = z.strictObject(
     settings: orEmpty(z.record(z.string(), z.unknown())),
     concurrency: z.int().min(1).max(10_000).optional(),
     timeout: durationMs("1ms").optional(),
+    rollout: z.enum(["gradual", "together"]).default("gradual"),
   },
   { error: (issue) => (issue.code === "invalid_type" ? 'must be written as "- use: NAME-OR-PATH"' : undefined) },
 );

@@ -1,8 +1,8 @@
-import { MissingKeyError } from "../../../libs/bus/keyring.js";
 import type { Stream } from "../../../libs/bus/stream.js";
 import { logEntrySchema, type ObjectEvent } from "../../../libs/protocol/event.js";
 import { partitionIn, subjects } from "../../../libs/protocol/subjects.js";
 import type { KubeObject } from "../../../libs/sdk/object.js";
+import { decodeOrSetAside } from "../feeds/sealed.js";
 
 export interface MissedChange {
   readonly event: ObjectEvent;
@@ -14,24 +14,19 @@ export interface MissedChange {
 const FETCHED_AT_ONCE = 16;
 
 async function stateAt(events: Stream, seq: number): Promise<KubeObject | undefined> {
-  try {
-    const message = await events.get(seq);
-    const entry = message && (await events.decode(message, logEntrySchema));
-    return entry && entry.type !== "marker" ? entry.object : undefined;
-  } catch (error) {
-    if (error instanceof MissingKeyError) return undefined;
-    throw error;
-  }
+  const message = await events.get(seq);
+  const entry = message && (await decodeOrSetAside(events, message, logEntrySchema));
+  return entry && entry.type !== "marker" ? entry.object : undefined;
 }
 
-/** A source's events between two positions, each update with the real state before it. */
+/** A source's events between two positions, each update with the real state before it. `sealed`: no key opens one. */
 export async function* missedChanges(
   events: Stream,
   source: string,
   afterSeq: number,
   untilSeq: number,
   wanted: (partition: number, seq: number) => boolean,
-): AsyncGenerator<MissedChange> {
+): AsyncGenerator<MissedChange | "sealed"> {
   for await (const batch of events.scan({ filter: subjects.source(source), from: { afterSeq }, untilSeq })) {
     const inBatch = new Map<number, KubeObject>();
     const changes: { event: ObjectEvent; seq: number }[] = [];
@@ -39,8 +34,9 @@ export async function* missedChanges(
       const partition = partitionIn(message.subject);
       const event =
         partition !== undefined && wanted(partition, message.seq)
-          ? await events.decode(message, logEntrySchema)
+          ? await decodeOrSetAside(events, message, logEntrySchema)
           : undefined;
+      if (event === null) yield "sealed";
       if (!event || event.type === "marker") continue;
       changes.push({ event, seq: message.seq });
       inBatch.set(message.seq, event.object);

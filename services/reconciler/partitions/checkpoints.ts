@@ -2,9 +2,9 @@ import type { Plan } from "../../../libs/core/controller/plan.js";
 import { FORMAT } from "../../../libs/protocol/format.js";
 import { checkpointSchema, type Checkpoint } from "../../../libs/protocol/state.js";
 import { subjects } from "../../../libs/protocol/subjects.js";
-import type { Membership } from "../../../libs/runtime/membership/membership.js";
+import type { ControllerScope } from "../controller-scope.js";
 import type { DecisionChannel } from "../decision-channel.js";
-import { runsIn, type Partition } from "./partition.js";
+import { runsIn, type Partition, type ReadFrom } from "./partition.js";
 
 interface Saved {
   readonly seq: number;
@@ -16,13 +16,23 @@ interface Saved {
 /** A long backlog makes a checkpoint costly, so it is written less often: the cost per run stays constant. */
 const DELAY_PER_KEY_MS = 8;
 
+type OnClosing = (partition: Partition, from: ReadFrom) => void;
+
+function oldestReads(partition: Partition): Record<string, number> {
+  const oldest: Record<string, number> = {};
+  for (const { positions } of [...runsIn(partition), ...[...partition.adopted.values()].map(({ entry }) => entry)])
+    for (const [source, position] of Object.entries(positions))
+      oldest[source] = Math.min(oldest[source] ?? position, position);
+  return oldest;
+}
+
 /** Reads and writes one controller's checkpoints. */
 export class Checkpoints {
   readonly #saved = new WeakMap<Partition, Saved>();
   #saving: Promise<void> = Promise.resolve();
 
   constructor(
-    private readonly membership: Membership,
+    private readonly scope: ControllerScope,
     private readonly plan: Plan,
     private readonly decisions: DecisionChannel,
     private readonly positions: () => Record<string, number>,
@@ -30,7 +40,7 @@ export class Checkpoints {
 
   /** The predecessor's checkpoint, unless the bus has lost data since. */
   async read(partition: Partition): Promise<Checkpoint | undefined> {
-    const { bus, generation } = this.membership;
+    const { bus, generation } = this.scope.membership;
     const { value, seq } = await bus.state.read(
       subjects.checkpoint(this.plan.name, partition.number),
       checkpointSchema,
@@ -41,63 +51,85 @@ export class Checkpoints {
 
   isDue(partition: Partition): boolean {
     const { notBeforeMs = 0 } = this.#saved.get(partition) ?? {};
-    return partition.keys.unfinishedCount === 0 || this.membership.clock.monotonicMs() >= notBeforeMs;
+    return partition.keys.unfinishedCount === 0 || this.scope.clock.monotonicMs() >= notBeforeMs;
   }
 
-  /** Saves those that have changed. With `closing`, the partitions take nothing in after their state is noted. */
-  save(partitions: readonly Partition[], closing = false): Promise<void> {
-    return (this.#saving = this.#saving.then(() =>
-      this.#save(
-        partitions.filter(({ keys }) => keys.phase !== "closed"),
-        closing,
-      ),
-    ));
+  /** Saves those that have changed. */
+  save(partitions: readonly Partition[]): Promise<void> {
+    return this.#inTurn(partitions);
   }
 
-  async #save(partitions: readonly Partition[], closing: boolean): Promise<void> {
+  /** Saves their last checkpoints. They take nothing in after `onClosing`, which is told where each one begins. */
+  close(partitions: readonly Partition[], onClosing: OnClosing): Promise<void> {
+    return this.#inTurn(partitions, onClosing);
+  }
+
+  #inTurn(partitions: readonly Partition[], onClosing?: OnClosing): Promise<void> {
+    const open = (): Partition[] => partitions.filter(({ keys }) => keys.phase !== "closed");
+    return (this.#saving = this.#saving.then(() => this.#save(open(), onClosing)));
+  }
+
+  async #save(partitions: readonly Partition[], onClosing?: OnClosing): Promise<void> {
     const positions = this.positions();
     const changed = partitions.flatMap((partition) => {
-      const checkpoint = this.#capture(partition, positions);
-      if (closing) partition.keys.enter("closed");
+      const from = this.#readFrom(partition);
+      onClosing?.(partition, from);
+      const checkpoint = this.#capture(
+        partition,
+        { positions, oldestReads: oldestReads(partition), ...from },
+        !!onClosing,
+      );
+      if (onClosing) partition.keys.enter("closed");
       return checkpoint ? [{ partition, checkpoint }] : [];
     });
     // A checkpoint says that these runs are over, so their timers and records must be stored first.
     await Promise.all(partitions.map(({ timers }) => timers.saved()));
     await this.decisions.recorder.recorded();
+    // Timers are no longer stored once the scope has ended.
+    this.scope.signal.throwIfAborted();
     await Promise.all(changed.map(({ partition, checkpoint }) => this.#write(partition, checkpoint)));
   }
 
-  #capture(partition: Partition, positions: Record<string, number>): Checkpoint | undefined {
-    const oldestReads: Record<string, number> = {};
-    for (const run of runsIn(partition)) {
-      for (const [source, position] of Object.entries(run.positions))
-        oldestReads[source] = Math.min(oldestReads[source] ?? position, position);
-    }
+  #readFrom(partition: Partition): ReadFrom {
     let { decisionsAfter, resultsAfter } = this.decisions.known;
     resultsAfter = Math.min(resultsAfter, partition.overlays.resultsAfter);
     for (const open of partition.openDecisions) {
       decisionsAfter = Math.min(decisionsAfter, open.decisionsAfter);
       resultsAfter = Math.min(resultsAfter, open.resultsAfter);
     }
-    const head = { positions, oldestReads, decisionsAfter, resultsAfter };
+    return { decisionsAfter, resultsAfter };
+  }
+
+  #capture(
+    partition: Partition,
+    head: Pick<Checkpoint, "positions" | "oldestReads"> & ReadFrom,
+    last: boolean,
+  ): Checkpoint | undefined {
     const summary = JSON.stringify(head);
     const saved = this.#saved.get(partition);
-    if (!partition.keys.dirty && saved?.summary === summary) return undefined;
+    const unchanged = !partition.keys.dirty && !(last && partition.keys.unfinishedCount > 0);
+    if (unchanged && saved?.summary === summary) return undefined;
     const unfinished = partition.keys.checkpoint();
     this.#saved.set(partition, {
       seq: saved?.seq ?? 0,
       summary,
-      notBeforeMs: this.membership.clock.monotonicMs() + unfinished.length * DELAY_PER_KEY_MS,
+      notBeforeMs: this.scope.clock.monotonicMs() + unfinished.length * DELAY_PER_KEY_MS,
     });
 
-    return { v: FORMAT, generation: this.membership.generation, revision: this.plan.revision, ...head, unfinished };
+    return {
+      v: FORMAT,
+      generation: this.scope.membership.generation,
+      revision: this.plan.revision,
+      ...head,
+      unfinished,
+    };
   }
 
-  /** A lost compare-and-set means that another worker thinks it owns the partition, and ends this membership. */
+  /** A lost compare-and-set means that another worker thinks it owns the partition, and ends the scope. */
   async #write(partition: Partition, checkpoint: Checkpoint): Promise<void> {
     const subject = subjects.checkpoint(this.plan.name, partition.number);
     const saved = this.#saved.get(partition);
-    const seq = await this.membership.bus.state.publish(subject, checkpoint, { expect: saved?.seq ?? 0 });
+    const seq = await this.scope.bus.state.publish(subject, checkpoint, { expect: saved?.seq ?? 0 });
     if (saved) this.#saved.set(partition, { ...saved, seq });
   }
 }

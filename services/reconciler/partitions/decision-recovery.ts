@@ -2,12 +2,17 @@ import type { Delivery } from "../../../libs/bus/message.js";
 import { SharedConsumer } from "../../../libs/bus/shared-consumer.js";
 import type { Plan } from "../../../libs/core/controller/plan.js";
 import { decisionBatchSchema } from "../../../libs/protocol/decision.js";
-import { partitionOf } from "../../../libs/protocol/key.js";
 import { partId, resultBatchSchema } from "../../../libs/protocol/result.js";
-import type { Checkpoint } from "../../../libs/protocol/state.js";
 import { subjects } from "../../../libs/protocol/subjects.js";
-import type { Membership } from "../../../libs/runtime/membership/membership.js";
+import { canWrite } from "../../../libs/runtime/membership/writers.js";
+import type { ControllerScope } from "../controller-scope.js";
+import { decodeOrSetAside } from "../feeds/sealed.js";
 import type { Partition, ReadFrom } from "./partition.js";
+
+interface Recovered {
+  readonly partition: Partition;
+  readonly from: ReadFrom;
+}
 
 interface InFlight extends ReadFrom {
   readonly partition: Partition;
@@ -26,21 +31,20 @@ const POLL_MS = 100;
 export class DecisionRecovery {
   readonly #open = new Map<string, InFlight>();
   #resultsAfter = Infinity;
+  #started = false;
 
   constructor(
-    private readonly membership: Membership,
+    private readonly scope: ControllerScope,
     private readonly plan: Plan,
-
-    private readonly checkpoints: ReadonlyMap<
-      number,
-      { readonly partition: Partition; readonly checkpoint: Checkpoint }
-    >,
+    private readonly all: readonly Recovered[],
+    /** Which of them a key belongs to, if any. */
+    private readonly concerned: (key: string) => Recovered | undefined,
   ) {}
 
   /** Call it after the leases are taken. It resolves once the open keys are blocked, and frees them in the background. */
   async start(): Promise<void> {
-    const { bus, generation } = this.membership;
-    const all = [...this.checkpoints.values()].map(({ checkpoint }) => checkpoint);
+    const { bus, generation } = this.scope.membership;
+    const all = this.all.map(({ from }) => from);
     if (all.length === 0) return;
     this.#resultsAfter = Math.min(...all.map(({ resultsAfter }) => resultsAfter));
     const from = { afterSeq: Math.min(...all.map(({ decisionsAfter }) => decisionsAfter)) };
@@ -49,11 +53,11 @@ export class DecisionRecovery {
       from,
     })) {
       for (const message of messages) {
-        const batch = await bus.decisions.decode(message, decisionBatchSchema);
+        const batch = await decodeOrSetAside(bus.decisions, message, decisionBatchSchema);
         if (batch?.generation !== generation) continue;
         const { revision, resultsAfter } = batch;
         for (const decision of batch.decisions) {
-          const { partition, checkpoint } = this.checkpoints.get(partitionOf(decision.key)) ?? {};
+          const { partition, from: checkpoint } = this.concerned(decision.key) ?? {};
           if (!partition || !checkpoint || message.seq <= checkpoint.decisionsAfter) continue;
           const { key, run } = decision;
           const from = { decisionsAfter: checkpoint.decisionsAfter, resultsAfter };
@@ -68,22 +72,24 @@ export class DecisionRecovery {
     }
     await this.#readResults();
     for (const { partition, key, run } of this.#open.values())
-      partition.keys.enqueue(key, { type: "conflict", run }, this.membership.clock.nowMs());
-    this.membership.spawn(this.#waitForResults());
+      partition.keys.enqueue(key, { type: "conflict", run }, this.scope.clock.nowMs());
+    this.#started = true;
+    this.scope.spawn(this.#waitForResults());
   }
 
   async #waitForResults(): Promise<void> {
-    const { bus, live, signal } = this.membership;
+    const { bus, signal } = this.scope;
+    const { live } = this.scope.membership;
     const { name } = this.plan;
     while (this.#open.size > 0) {
-      await this.membership.clock.pause(POLL_MS, signal);
+      await this.scope.clock.pause(POLL_MS, signal);
+      signal.throwIfAborted();
       const unanswerable: string[] = [];
       const answerable = new Map<string, boolean>();
       for (const [id, { partition, revision, seq }] of this.#open) {
         // A writer for this worker's own revision is sure to come. One for a retired revision is not.
         const hasWriter =
-          revision === this.plan.revision ||
-          live.present("writer").some(({ controllers }) => controllers[name]?.revision === revision);
+          revision === this.plan.revision || live.present("writer").some((writer) => canWrite(writer, name, revision));
         const message = `${revision} ${seq}`;
         if (!answerable.has(message))
           answerable.set(
@@ -98,7 +104,7 @@ export class DecisionRecovery {
   }
 
   async #readResults(): Promise<void> {
-    const { results } = this.membership.bus;
+    const { results } = this.scope.membership.bus;
     for await (const messages of results.scan({
       filter: subjects.controller(this.plan.name),
       from: { afterSeq: this.#resultsAfter },
@@ -108,14 +114,13 @@ export class DecisionRecovery {
   }
 
   async #fold(message: Delivery): Promise<void> {
-    const { bus, id } = this.membership;
+    const { bus, id } = this.scope.membership;
     this.#resultsAfter = message.seq;
-    for (const result of (await bus.results.decode(message, resultBatchSchema))?.results ?? []) {
-      const { partition, checkpoint } = this.checkpoints.get(partitionOf(result.key)) ?? {};
+    for (const result of (await decodeOrSetAside(bus.results, message, resultBatchSchema))?.results ?? []) {
+      const { partition, from: checkpoint } = this.concerned(result.key) ?? {};
       if (!partition || !checkpoint) continue;
       // Once the partition runs, this worker's own results reach it through the decision channel.
-      const own =
-        partition.keys.phase !== "catching-up" && message.subject.endsWith(id) && !this.#open.has(partId(result));
+      const own = this.#started && message.subject.endsWith(id) && !this.#open.has(partId(result));
       if (message.seq > checkpoint.resultsAfter && !own) partition.overlays.add(result, message.seq);
       this.#free(partId(result));
     }

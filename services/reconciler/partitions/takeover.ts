@@ -1,107 +1,184 @@
 import type { Plan } from "../../../libs/core/controller/plan.js";
 import { changeOf } from "../../../libs/core/view/source-cache.js";
+import { partitionOf } from "../../../libs/protocol/key.js";
 import { isResumable, retentionSchema } from "../../../libs/protocol/retention.js";
-import { type Checkpoint } from "../../../libs/protocol/state.js";
+import { memberSchema, type Checkpoint, type Member } from "../../../libs/protocol/state.js";
 import { subjects } from "../../../libs/protocol/subjects.js";
-import type { Membership } from "../../../libs/runtime/membership/membership.js";
+import type { Logger } from "../../../libs/runtime/host/logger.js";
+import type { ControllerScope } from "../controller-scope.js";
 import type { Dispatcher } from "../dispatcher.js";
-import type { SourceFeed } from "../source-feed.js";
+import { inquest } from "../faults/inquest.js";
+import type { Trials } from "../faults/trials.js";
+import type { ControllerView } from "../feeds/controller-view.js";
+import { TimeSlice } from "../time-slice.js";
+import type { Claim } from "./balancer.js";
 import { missedChanges } from "./catch-up.js";
 import type { Checkpoints } from "./checkpoints.js";
 import { DecisionRecovery } from "./decision-recovery.js";
+import type { Handover } from "./handover.js";
+import { loadTimers } from "./load-timers.js";
 import type { Partition } from "./partition.js";
+import { Probation } from "./probation.js";
 
 export interface TakeoverParts {
-  readonly membership: Membership;
+  readonly scope: ControllerScope;
   readonly plan: Plan;
-  readonly feeds: readonly SourceFeed[];
+  readonly view: ControllerView;
   readonly checkpoints: Checkpoints;
   readonly dispatcher: Dispatcher;
+  readonly handover: Handover;
+  readonly trials: Trials;
+  readonly log: Logger;
 }
+
+type Taken = Claim & { readonly partition: Partition };
 
 interface Checkpointed {
   readonly partition: Partition;
-  readonly checkpoint: Checkpoint;
+  readonly from: Checkpoint;
 }
 
-const PRESENTED_PER_TURN = 1000;
-
-/** Dispatches the events between each partition's checkpoint and `untilSeq`, where its live triggers began. */
+/**
+ * Dispatches the events between each partition's checkpoint and `untilSeq`, where its live triggers began. Returns
+ * whether all of them could be read.
+ */
 async function replayMissed(
-  parts: TakeoverParts,
+  { scope, plan, dispatcher }: TakeoverParts,
   source: string,
   untilSeq: number,
   checkpointed: ReadonlyMap<number, Checkpointed>,
   afresh: ReadonlySet<Partition>,
-): Promise<void> {
-  const { membership, plan, dispatcher } = parts;
-  const positionOf = (number: number): number => checkpointed.get(number)?.checkpoint.positions[source] ?? Infinity;
+): Promise<boolean> {
+  const positionOf = (number: number): number => checkpointed.get(number)?.from.positions[source] ?? Infinity;
   const afterSeq = Math.min(...[...checkpointed.keys()].map(positionOf));
   const ownKeysOnly = plan.inputs.every(
     (input) => input.source.id !== source || input.role === "for" || input.role === "reads",
   );
   const wanted = (partition: number, seq: number): boolean => !ownKeysOnly || seq > positionOf(partition);
-  for await (const { event, seq, old } of missedChanges(membership.bus.events, source, afterSeq, untilSeq, wanted)) {
-    const change = changeOf(event, old);
+  const slice = new TimeSlice(scope.clock);
+  let whole = true;
+  for await (const missed of missedChanges(scope.bus.events, source, afterSeq, untilSeq, wanted)) {
+    whole &&= missed !== "sealed";
+    const change = missed !== "sealed" && changeOf(missed.event, missed.old);
     if (!change) continue;
+    const { event, seq } = missed;
     dispatcher.dispatch({ type: "event", source, seq, event: change, backlog: event.listed === true }, (number) => {
       const partition = seq > positionOf(number) ? checkpointed.get(number)?.partition : undefined;
       // A partition that starts afresh gets every living object as a create, and so lacks only the deletions.
       return partition && (event.type === "delete" || !afresh.has(partition)) ? partition : undefined;
     });
+    if (slice.isOver) await slice.renew();
   }
+  return whole;
 }
 
 /** Presents every existing object as a create, to the partitions that have no checkpoint to go on from. */
 async function presentAll(
-  { dispatcher, membership }: TakeoverParts,
-  { source, cache: { store } }: SourceFeed,
-  afresh: ReadonlySet<Partition>,
+  { dispatcher, scope, view, plan }: TakeoverParts,
+  source: string,
+  afresh: Iterable<Partition>,
 ): Promise<void> {
   const byNumber = new Map([...afresh].map((partition) => [partition.number, partition]));
-  let count = 0;
-  for (const key of [...store.keys()]) {
-    const entry = store.get(key);
+  const store = byNumber.size > 0 ? view.caches.get(source)?.store : undefined;
+  const ownKeysOnly = plan.inputs.every((input) => input.source.id !== source || input.role === "for");
+  const slice = new TimeSlice(scope.clock);
+  for (const key of [...(store?.keys() ?? [])]) {
+    const entry = ownKeysOnly && !byNumber.has(partitionOf(key)) ? undefined : store?.get(key);
     if (!entry) continue;
     const event = { type: "create", object: entry.object } as const;
-    dispatcher.dispatch({ type: "start", source: source.id, seq: entry.seq, event, backlog: true }, (number) =>
-      byNumber.get(number),
-    );
-    if (++count % PRESENTED_PER_TURN === 0) await membership.clock.nextTurn();
+    dispatcher.dispatch({ type: "start", source, seq: entry.seq, event, backlog: true }, (one) => byNumber.get(one));
+    if (slice.isOver) await slice.renew();
+    scope.signal.throwIfAborted();
+  }
+}
+
+async function lastRecords(
+  { bus, membership }: ControllerScope,
+  taken: readonly Taken[],
+): Promise<Map<string, Member | undefined>> {
+  const records = [...new Set(taken.flatMap(({ previous }) => previous.holder ?? []))].map(async (id) => {
+    const { value } = membership.live.members.get(id) ?? (await bus.state.read(subjects.member(id), memberSchema));
+    return [id, value] as const;
+  });
+  return new Map(await Promise.all(records));
+}
+
+/** Quarantines the key that ended the partition's last holder, or puts those that may have on trial. */
+function settleDeath(
+  { plan, scope, trials, log }: TakeoverParts,
+  { partition, previous }: Taken,
+  holder: Member | undefined,
+): void {
+  const { name: controller, revision } = plan;
+  const { culprits, unexplained, suspects } = inquest(holder, controller, partition.number);
+  for (const [key, error] of previous.revision === revision ? culprits : []) {
+    partition.keys.quarantine(key, { error, revision }, scope.clock.nowMs());
+    log.error({ controller, key }, `Quarantined: ${error}`);
+  }
+  if (!unexplained) return;
+  trials.expect();
+  for (const key of partition.keys.unfinishedKeys()) partition.suspects.set(key, suspects.has(key));
+}
+
+function beginProbation(
+  { plan, view, scope }: TakeoverParts,
+  taken: readonly Taken[],
+  checkpointed: ReadonlyMap<number, Checkpointed>,
+): void {
+  const served = new Map(taken.map(({ number }) => [number, new Set<string>()]));
+  for (const key of view.caches.get(plan.primary.source.id)?.store.keys() ?? []) served.get(partitionOf(key))?.add(key);
+  for (const { number, partition } of taken) {
+    const own = served.get(number) ?? new Set();
+    const { from } = checkpointed.get(number) ?? {};
+    // The old revision had not got to these yet.
+    for (const { key, backlog } of from?.revision === plan.revision ? [] : (from?.unfinished ?? []))
+      if (backlog) own.delete(key);
+    partition.probation = new Probation(plan.revision, partition.keys, own, scope.clock.monotonicMs());
   }
 }
 
 /** Brings newly leased partitions from their checkpoints to the present, and sets them running. */
-export async function takeOver(parts: TakeoverParts, partitions: readonly Partition[]): Promise<void> {
-  const { membership, plan, feeds, checkpoints, dispatcher } = parts;
-  const [stored, { value: retention }] = await Promise.all([
+export async function takeOver(parts: TakeoverParts, taken: readonly Taken[], onTrial: boolean): Promise<void> {
+  const { scope, plan, view, checkpoints, dispatcher, handover } = parts;
+  const partitions = taken.map(({ partition }) => partition);
+  for (const partition of partitions) handover.adopt(partition);
+  const [stored, { value: retention }, holders] = await Promise.all([
     Promise.all(partitions.map((partition) => checkpoints.read(partition))),
-    membership.bus.state.read(subjects.retention, retentionSchema),
-    ...feeds.map((feed) => feed.hold(partitions.map(({ number }) => number))),
-    ...partitions.map(({ timers }) => timers.load()),
+    scope.bus.state.read(subjects.retention, retentionSchema),
+    lastRecords(scope, taken),
+    view.hold(partitions.map(({ number }) => number)),
+    loadTimers(scope.bus.timers, plan.name, new Map(partitions.map(({ number, timers }) => [number, timers]))),
   ]);
+  // The predecessor has let go of the responses that its own view had caught up with.
+  await view.reach(Math.max(0, ...stored.flatMap((checkpoint) => Object.values(checkpoint?.positions ?? {}))));
 
   const checkpointed = new Map<number, Checkpointed>();
   const afresh = new Set<Partition>();
-  const triggering = feeds.filter(({ source }) => dispatcher.triggers(source.id));
+  const sources = plan.sources.map(({ id }) => id).filter((id) => dispatcher.triggers(id));
   for (const [index, partition] of partitions.entries()) {
     const checkpoint = stored[index];
-    const needs = { controller: plan.name, sources: triggering.map(({ source }) => source.id) };
-    const intact = checkpoint !== undefined && isResumable(checkpoint, needs, retention);
+    const intact = checkpoint !== undefined && isResumable(checkpoint, { controller: plan.name, sources }, retention);
     if (checkpoint?.revision !== plan.revision || !intact) afresh.add(partition);
-    if (checkpoint) checkpointed.set(partition.number, { partition, checkpoint });
-    if (checkpoint) partition.keys.restore(checkpoint, membership.clock.nowMs());
+    if (checkpoint) checkpointed.set(partition.number, { partition, from: checkpoint });
+    if (checkpoint) partition.keys.restore(checkpoint, scope.clock.nowMs());
     partition.keys.enter("catching-up");
   }
   // Nothing is awaited between the change of phase above and this, so each event is either replayed or heard live.
-  const heardFrom = triggering.map((feed) => [feed, feed.cache.store.position] as const);
+  const heardFrom = view.positions();
 
-  for (const [feed, position] of heardFrom) {
-    await replayMissed(parts, feed.source.id, position, checkpointed, afresh);
-    if (afresh.size > 0) await presentAll(parts, feed, afresh);
+  for (const source of sources) {
+    const whole = await replayMissed(parts, source, heardFrom[source] ?? 0, checkpointed, afresh);
+    await presentAll(parts, source, whole ? afresh : partitions);
   }
-  await new DecisionRecovery(membership, plan, checkpointed).start();
+  const concerned = (key: string): Checkpointed | undefined => {
+    const one = checkpointed.get(partitionOf(key));
+    return one?.partition.adopted.has(key) ? undefined : one;
+  };
+  await new DecisionRecovery(scope, plan, [...checkpointed.values()], concerned).start();
+  for (const one of taken) settleDeath(parts, one, holders.get(one.previous.holder ?? ""));
+  if (onTrial) beginProbation(parts, taken, checkpointed);
+  else for (const { keys } of partitions) keys.pardon(plan.revision, scope.clock.nowMs());
   // Without a checkpoint, a successor would not know where to look for this worker's decisions.
-  await checkpoints.save(partitions.filter((partition) => afresh.has(partition)));
+  await checkpoints.save([...afresh]);
   for (const { keys } of partitions) keys.enter("active");
 }

@@ -1,13 +1,16 @@
 import { WrongSequenceError } from "../../../libs/bus/errors.js";
-import type { Delivery } from "../../../libs/bus/message.js";
+import type { Delivery, RawMessage } from "../../../libs/bus/message.js";
 import type { Plan } from "../../../libs/core/controller/plan.js";
 import type { KeyMachine } from "../../../libs/core/keys/key-machine.js";
 import { withWake } from "../../../libs/core/keys/timer-rules.js";
-import { subjects } from "../../../libs/protocol/subjects.js";
+import { FORMAT } from "../../../libs/protocol/format.js";
+import { keyIn, subjects } from "../../../libs/protocol/subjects.js";
 import { timerSchema, type Timer } from "../../../libs/protocol/timer.js";
 import type { Readiness } from "../../../libs/runtime/host/readiness.js";
 import { publishWithBackpressure } from "../../../libs/runtime/membership/backpressure.js";
-import type { Membership } from "../../../libs/runtime/membership/membership.js";
+import type { ControllerScope } from "../controller-scope.js";
+import { decodeOrSetAside } from "../feeds/sealed.js";
+import type { TimerFollower, TimerListener } from "../feeds/timer-follower.js";
 
 export const SWEEP_EVERY_MS = 5000;
 /** The server walks a consumer's pending messages for each one that is put back, so only near ones are put back. */
@@ -23,14 +26,20 @@ interface Slot {
   seq: number;
   /** Where to answer the stored message's latest delivery. */
   reply?: string;
-  /** `held`: delivered, and not answered yet. `put-back`: the bus will deliver it again when it is due. */
-  state: "held" | "put-back" | "fired";
+  /** When the stored message was first stored, if it is `undelivered`. */
+  sinceMs?: number;
+  /**
+   * `undelivered`: it was stored before this worker's consumer would have kept it, so it is stored again when it comes
+   * near. `held`: delivered, and not answered yet. `put-back`: the bus will deliver it again when it is due.
+   */
+  state: "undelivered" | "held" | "put-back" | "fired";
   /** The slot's work on the bus, which goes one step at a time. */
   busy?: Promise<void>;
 }
 
 export interface TimerStoreOptions {
-  readonly membership: Membership;
+  readonly scope: ControllerScope;
+  readonly follower: TimerFollower;
   readonly plan: Plan;
   readonly partition: number;
   readonly readiness: Readiness;
@@ -38,7 +47,7 @@ export interface TimerStoreOptions {
 }
 
 /** Keeps the timers of one partition's key machine. Each is a message in TIMERS that the bus delivers again when due. */
-export class TimerStore {
+export class TimerStore implements TimerListener {
   /** By subject. */
   readonly #slots = new Map<string, Slot>();
   readonly #busy = new Set<Promise<void>>();
@@ -46,30 +55,30 @@ export class TimerStore {
   /** No timer is due before this, so a sweep need not look at each. */
   #earliestMs = Infinity;
 
-  constructor(private readonly options: TimerStoreOptions) {}
+  /** Deliveries wait here until every stored timer is known. */
+  #early: Delivery[] | undefined = [];
+  readonly #stopListening: () => void;
 
-  /** Resolves once every stored timer is known. A fresh consumer delivers them all. */
-  async load(): Promise<void> {
-    const { membership, plan, partition } = this.options;
-    const { timers } = membership.bus;
-    const filter = subjects.partitionTimers(plan.name, partition);
-    const lastSeq = async (): Promise<number> => (await timers.last(filter))?.seq ?? 0;
-    let end = await lastSeq();
-    const batches = timers.follow({ filter, redeliverable: true, signal: this.#stopped.signal });
-    for (let position = 0; position < end;) {
-      const { done, value: batch } = await batches.next();
-      if (done) return;
-      if (batch.length === 0) end = Math.min(end, await lastSeq());
-      for (const delivery of batch) {
-        if (delivery.deliveries === 1) await this.#adopt(delivery);
-        this.#delivered(delivery);
-        position = Math.max(position, delivery.seq);
-      }
-    }
-    const follow = async (): Promise<void> => {
-      for await (const batch of batches) for (const delivery of batch) this.#delivered(delivery);
-    };
-    membership.spawn(follow());
+  constructor(private readonly options: TimerStoreOptions) {
+    this.#stopListening = options.follower.listen(options.plan.name, options.partition, this);
+  }
+
+  /** Takes in a timer that an earlier owner stored. */
+  async adopt(message: RawMessage): Promise<void> {
+    const { subject, seq, atMs: sinceMs } = message;
+    const timer = await this.#read(message);
+    if (!timer || subjects.timer(this.options.plan.name, timer.key) !== subject) return;
+    const slot = Object.assign(this.#slotAt(subject), { stored: timer, seq, sinceMs, state: "undelivered" });
+    this.#want(slot, timer);
+    this.options.keys.restoreTimer(timer);
+  }
+
+  /** Every stored timer has been adopted. */
+  loaded(): void {
+    const early = this.#early ?? [];
+    this.#early = undefined;
+    for (const delivery of early) this.delivered(delivery);
+    for (const slot of this.#slots.values()) if (slot.state === "undelivered") this.#arm(slot);
   }
 
   /** Stores a key's timer in the background, or removes it. */
@@ -83,6 +92,9 @@ export class TimerStore {
   /** Nothing is stored or fired after this. */
   stop(): void {
     this.#stopped.abort();
+    this.#stopListening();
+    const { timers } = this.options.scope.bus;
+    for (const { reply } of [...this.#slots.values(), ...(this.#early ?? [])]) if (reply) timers.acknowledge(reply);
   }
 
   /** Resolves once every change made so far is stored. */
@@ -92,18 +104,14 @@ export class TimerStore {
 
   /** Call it every `SWEEP_EVERY_MS`. It puts back the timers that have come near, and fires those that are overdue. */
   sweep(): void {
-    const nowMs = this.options.membership.clock.nowMs();
+    const nowMs = this.options.scope.clock.nowMs();
     if (this.#earliestMs - nowMs >= PUT_BACK_WITHIN_MS) return;
     this.#earliestMs = Infinity;
     for (const slot of this.#slots.values()) {
       const dueAtMs = slot.wanted?.dueAtMs ?? Infinity;
       const remainingMs = dueAtMs - nowMs;
       this.#earliestMs = Math.min(this.#earliestMs, dueAtMs);
-      if (
-        slot.state === "held"
-          ? remainingMs < PUT_BACK_WITHIN_MS
-          : slot.state === "put-back" && remainingMs < -OVERDUE_MS
-      )
+      if (slot.state !== "fired" && remainingMs < (slot.state === "put-back" ? -OVERDUE_MS : PUT_BACK_WITHIN_MS))
         this.#arm(slot);
     }
   }
@@ -129,11 +137,12 @@ export class TimerStore {
     });
     slot.busy = busy;
     this.#busy.add(busy);
-    this.options.membership.spawn(busy);
+    this.options.scope.spawn(busy);
   }
 
   async #store(subject: string, slot: Slot): Promise<void> {
-    const { membership, plan, readiness } = this.options;
+    const { scope, plan, readiness } = this.options;
+    const { membership } = scope;
     const { timers } = membership.bus;
     while (slot.wanted !== slot.stored && !this.#stopped.signal.aborted) {
       if (!membership.isFresh()) {
@@ -161,20 +170,27 @@ export class TimerStore {
     }
   }
 
-  async #adopt(delivery: Delivery): Promise<void> {
-    const { membership, plan } = this.options;
-    const timer = await membership.bus.timers.decode(delivery, timerSchema);
-    if (!timer || subjects.timer(plan.name, timer.key) !== delivery.subject) return;
-    const slot = Object.assign(this.#slotAt(delivery.subject), { stored: timer, seq: delivery.seq });
-    this.#want(slot, timer);
-    this.options.keys.restoreTimer(timer);
+  /** Nothing tells when a timer that no key opens is due. Its key runs at once, and that run sets a new one. */
+  async #read(message: RawMessage): Promise<Timer | undefined> {
+    const timer = await decodeOrSetAside(this.options.scope.bus.timers, message, timerSchema);
+    const key = timer === null ? keyIn(message.subject) : undefined;
+    if (key === undefined) return timer ?? undefined;
+    return {
+      v: FORMAT,
+      key,
+      attempt: 0,
+      dueAtMs: this.options.scope.clock.nowMs(),
+      cause: { type: "requeue", run: "" },
+    };
   }
 
   /** Someone else wrote this key's message, such as `reckon requeue`. What they asked for counts as a delayed trigger. */
   async #reread(subject: string, slot: Slot): Promise<void> {
-    const { membership, plan } = this.options;
-    const { value, seq } = await membership.bus.timers.read(subject, timerSchema);
+    const { scope, plan } = this.options;
+    const message = await scope.bus.timers.last(subject);
+    const seq = message?.seq ?? 0;
     if (seq === slot.seq) return;
+    const value = message && (await this.#read(message));
     slot.seq = seq;
     slot.stored = seq === 0 ? undefined : null;
     if (value?.dueAtMs === undefined || subjects.timer(plan.name, value.key) !== subject) return;
@@ -184,7 +200,18 @@ export class TimerStore {
     this.options.keys.wake(value.key, wake);
   }
 
-  #delivered(delivery: Delivery): void {
+  deliveriesLost(): void {
+    for (const slot of this.#slots.values()) {
+      if (slot.reply === undefined) continue;
+      slot.reply = undefined;
+      if (slot.state === "fired") continue;
+      slot.state = "undelivered";
+      this.#arm(slot);
+    }
+  }
+
+  delivered(delivery: Delivery): void {
+    if (this.#early) return void this.#early.push(delivery);
     const { subject, seq, reply } = delivery;
     const known = this.#slots.get(subject);
     if (known?.seq === seq && !known.busy) return this.#arm(Object.assign(known, { reply }));
@@ -192,7 +219,7 @@ export class TimerStore {
     const slot = this.#slotAt(subject);
     this.#inTurn(subject, async () => {
       if (slot.seq === seq) return this.#arm(Object.assign(slot, { reply }));
-      this.options.membership.bus.timers.acknowledge(reply);
+      this.options.scope.bus.timers.acknowledge(reply);
       if (seq < slot.seq) return;
       await this.#reread(subject, slot);
       await this.#store(subject, slot);
@@ -200,18 +227,20 @@ export class TimerStore {
   }
 
   #arm(slot: Slot): void {
-    const { membership, keys } = this.options;
+    const { scope, keys } = this.options;
     const { wanted, reply } = slot;
     if (wanted?.dueAtMs === undefined || wanted !== slot.stored || this.#stopped.signal.aborted) return;
     // The due time in the message decides. After a crash the server redelivers early.
-    const nowMs = membership.clock.nowMs();
+    const nowMs = scope.clock.nowMs();
     const remainingMs = wanted.dueAtMs - nowMs;
     if (remainingMs <= 0) {
       slot.state = "fired";
       keys.due(wanted.key, nowMs);
     } else if (remainingMs < PUT_BACK_WITHIN_MS && reply) {
       slot.state = "put-back";
-      membership.bus.timers.putBack(reply, remainingMs);
-    } else slot.state = "held";
+      scope.bus.timers.putBack(reply, remainingMs);
+    } else if (remainingMs < PUT_BACK_WITHIN_MS && slot.state === "undelivered") {
+      this.set(wanted.key, { ...wanted, sinceMs: wanted.sinceMs ?? slot.sinceMs });
+    } else if (reply) slot.state = "held";
   }
 }

@@ -59,6 +59,12 @@ export class BusView {
     );
   }
 
+  /** Whether the run may go on although its partition has moved. */
+  isFinishing(controller: string, run: string): boolean {
+    const { finishing = [] } = this.last<PartitionLeases>("state", subjects.partitionLeases(controller)) ?? {};
+    return finishing.some((entry) => entry.run === run);
+  }
+
   /** The lease on a key's partition, with the process that holds it. */
   leaseOf(controller: string, key: string): { token?: string; pid?: number } {
     const lease = this.last<PartitionLeases>("state", subjects.partitionLeases(controller))?.partitions[

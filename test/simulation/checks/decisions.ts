@@ -39,7 +39,7 @@ export class DecisionCheck {
       const { run, key, token, writes } = decision;
       const open = this.#open.get(`${controller} ${key}`) ?? new Set();
       const overlaps = [...open].filter((other) => other.run !== run && era !== undefined && other.era === era);
-      const deposed = this.bus.leaseOf(controller, key).token !== token;
+      const deposed = this.bus.leaseOf(controller, key).token !== token && !this.bus.isFinishing(controller, run);
       const part: Part = { run, key, era, deposed, overlaps, answered: false, sent: false };
       for (const other of overlaps) other.overlaps.push(part);
       this.#open.set(`${controller} ${key}`, open.add(part));

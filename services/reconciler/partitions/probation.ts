@@ -1,0 +1,43 @@
+import type { KeyMachine } from "../../../libs/core/keys/key-machine.js";
+
+/** A key that still fails this long after it began to has not merely met a hiccup. */
+const FAILING_FOR_MS = 2000;
+/** Runs that take longer than this, and a longer backlog, do not hold a rollout up. */
+const LONGEST_MS = 60_000;
+
+/** Judges a new revision in one partition, by the keys that the old one served. */
+export class Probation {
+  /** The first key that fails here and did not before, with its error. */
+  regression: string | undefined;
+  /** Served keys that have not come through a run yet. */
+  readonly #untried: Set<string>;
+  readonly #failingSinceMs = new Map<string, number>();
+
+  /** Make it once the partition has caught up. `served` are the keys that had an object then, and had been run. */
+  constructor(
+    readonly revision: string,
+    private readonly keys: Pick<KeyMachine, "unfinishedKeys" | "timerOf" | "timers">,
+    private readonly served: ReadonlySet<string>,
+    private readonly startedAtMs: number,
+  ) {
+    this.#untried = new Set(keys.unfinishedKeys().filter((key) => served.has(key)));
+    // Another worker of this revision may have had the partition.
+    for (const { key, brokeIn } of keys.timers()) if (brokeIn === revision) this.ran(key, false, startedAtMs);
+  }
+
+  /** Call it once the key machine has been told. `again`: the key runs again at once, so that run tells. */
+  ran(key: string, again: boolean, nowMs: number): void {
+    if (again || !this.served.has(key)) return;
+    this.#untried.delete(key);
+    const timer = this.keys.timerOf(key);
+    if (timer?.brokeIn !== this.revision) return void this.#failingSinceMs.delete(key);
+    const sinceMs = this.#failingSinceMs.get(key) ?? nowMs;
+    this.#failingSinceMs.set(key, sinceMs);
+    if (timer.dueAtMs === undefined || nowMs - sinceMs >= FAILING_FOR_MS) this.regression ??= `${key}: ${timer.error}`;
+  }
+
+  isPassed(nowMs: number): boolean {
+    const tried = this.#untried.size === 0 || nowMs - this.startedAtMs > LONGEST_MS;
+    return tried && this.#failingSinceMs.size === 0 && this.regression === undefined;
+  }
+}
