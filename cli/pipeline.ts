@@ -20,13 +20,12 @@ async function withClusters(
   };
 }
 
-// In the order in which `run` stops them: a draining worker still needs its writer.
+// The services of the main thread, in the order in which `run` stops them.
 const LOADERS = {
-  reconciler: async (): Promise<Service> => (await import("../services/reconciler/reconciler.js")).reconciler,
   writer: async (): Promise<Service> => withClusters((await import("../services/writer/writer.js")).writer),
   watcher: async (): Promise<Service> => withClusters((await import("../services/watcher/watcher.js")).watcher),
 };
-type Name = keyof typeof LOADERS;
+type Name = keyof typeof LOADERS | "reconciler";
 
 const DRY_RUN = [
   "--dry-run",
@@ -37,9 +36,10 @@ async function start(names: readonly Name[], flags: ServiceFlags & { readonly dr
   const { serve } = await import("./serve.js");
   if (flags.dryRun)
     return serve(flags, async () => ({ "dry-run": (await import("../services/dry-run/dry-run.js")).dryRun }));
-  await serve(flags, async () =>
-    Object.fromEntries(await Promise.all(names.map(async (name) => [name, await LOADERS[name]()] as const))),
-  );
+  const own = names.filter((name) => name !== "reconciler");
+  const load = async (): Promise<Record<string, Service>> =>
+    Object.fromEntries(await Promise.all(own.map(async (name) => [name, await LOADERS[name]()] as const)));
+  await serve(flags, own.length > 0 ? load : undefined, { reconciler: names.includes("reconciler") });
 }
 
 export function addPipelineCommands(program: Command): void {
@@ -48,12 +48,11 @@ export function addPipelineCommands(program: Command): void {
       start(names, flags),
     );
 
-  add(
-    "run",
-    8080,
-    "run the watcher, the reconciler and the writer in one process",
-    Object.keys(LOADERS) as Name[],
-  ).option(...DRY_RUN);
+  add("run", 8080, "run the watcher, the reconciler and the writer in one process", [
+    "reconciler",
+    "writer",
+    "watcher",
+  ]).option(...DRY_RUN);
   add("watcher", 8081, "publish the clusters' changes to the log", ["watcher"]);
   add("reconciler", 8082, "run the controllers on the log; needs no cluster", ["reconciler"]).option(...DRY_RUN);
   add("writer", 8083, "apply the controllers' decisions to the clusters", ["writer"]);

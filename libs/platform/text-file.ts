@@ -1,10 +1,15 @@
 import { readFileSync, statSync } from "node:fs";
+import { pin, pinned } from "./pinned.js";
 import { UsageError } from "./usage-error.js";
 
 const LARGEST_BYTES = 1024 * 1024;
 
 /** Reads a small text file as editors save it: UTF-8 or UTF-16, with or without a byte order mark, any line ends. */
 export function readTextFile(path: string, fix: string): string {
+  return pinned<string>(`text ${path}`) ?? pin(`text ${path}`, readFromDisk(path, fix));
+}
+
+function readFromDisk(path: string, fix: string): string {
   let bytes: Buffer;
   try {
     const stats = statSync(path);

@@ -1,10 +1,11 @@
 import { createHash } from "node:crypto";
-import { mkdtempSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { existsSync, mkdtempSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { isBuiltin } from "node:module";
 import { tmpdir } from "node:os";
 import { dirname, extname, isAbsolute, join } from "node:path";
 import { fileURLToPath, pathToFileURL } from "node:url";
 import type { BuildFailure, Plugin } from "esbuild";
+import { pin, pinned } from "../../platform/pinned.js";
 
 export interface LoadedModule {
   readonly exported: unknown;
@@ -12,6 +13,11 @@ export interface LoadedModule {
   readonly hash: string;
   /** The module and its local imports. */
   readonly files: readonly string[];
+}
+
+/** A module and its local imports as one text. */
+interface Bundle extends Pick<LoadedModule, "hash" | "files"> {
+  readonly code: string;
 }
 
 /** The message names the cause and the fix. */
@@ -64,12 +70,36 @@ const inPlace: Plugin = {
   },
 };
 
-async function bundle(path: string, outfile: string): Promise<string[]> {
+/** The modules of one configuration follow each other at once. They share one esbuild process, and their bundles. */
+const IDLE_MS = 100;
+const recent = new Map<string, Bundle>();
+let idle: NodeJS.Timeout | undefined;
+let stopCompiler: (() => Promise<void>) | undefined;
+
+function restSoon(): void {
+  idle = setTimeout(() => {
+    recent.clear();
+    void stopCompiler?.();
+  }, IDLE_MS).unref();
+}
+
+function isCurrent({ hash, files }: Bundle): boolean {
+  return files.every((file) => existsSync(file)) && hashFiles(files) === hash;
+}
+
+async function bundle(path: string): Promise<Bundle> {
+  if (!statSync(path, { throwIfNoEntry: false })?.isFile()) {
+    throw new ModuleError(`was not found at ${path}. Paths are relative to the configuration file`);
+  }
+  const known = recent.get(path);
+  if (known && isCurrent(known)) return known;
   const esbuild = await import("esbuild");
+  stopCompiler = esbuild.stop;
   try {
     const { outputFiles, metafile } = await esbuild.build({
       entryPoints: [path],
-      outfile,
+      // The source map's paths are relative to this, so it lies as deep as the file that is imported.
+      outfile: join(tmpdir(), "reckon-module", "module.mjs"),
       absWorkingDir: dirname(path),
       bundle: true,
       write: false,
@@ -88,26 +118,23 @@ async function bundle(path: string, outfile: string): Promise<string[]> {
       },
       plugins: [inPlace],
     });
-    writeFileSync(outfile, outputFiles[0]?.contents ?? "");
-    return Object.keys(metafile.inputs).map((input) => join(dirname(path), input.replace(/ with \{.*$/, "")));
+    const files = Object.keys(metafile.inputs).map((input) => join(dirname(path), input.replace(/ with \{.*$/, "")));
+    const made = { code: outputFiles[0]?.text ?? "", hash: hashFiles(files), files };
+    recent.set(path, made);
+    return made;
   } catch (cause) {
     const [first] = (cause as Partial<BuildFailure>).errors ?? [];
     const place = first?.location ? `${first.location.file}:${first.location.line}: ` : "";
     throw new ModuleError(`cannot be compiled: ${place}${first?.text ?? String(cause)}`, { cause });
-  } finally {
-    await esbuild.stop();
   }
 }
 
-/** Loads a `.ts`, `.js` or `.mjs` module and gives its default export. One call at a time. */
-export async function loadModule(path: string): Promise<LoadedModule> {
-  if (!statSync(path, { throwIfNoEntry: false })?.isFile()) {
-    throw new ModuleError(`was not found at ${path}. Paths are relative to the configuration file`);
-  }
+/** Each call has a file of its own, so a module that two entries name shares no state between them. */
+async function evaluate(code: string): Promise<unknown> {
   const folder = mkdtempSync(join(tmpdir(), "reckon-module-"));
   try {
     const outfile = join(folder, "module.mjs");
-    const files = await bundle(path, outfile);
+    writeFileSync(outfile, code);
     process.setSourceMapsEnabled(true);
     const { default: exported } = (await import(pathToFileURL(outfile).href).catch((cause: unknown) => {
       throw new ModuleError(`threw while loading: ${cause instanceof Error ? cause.message : String(cause)}`, {
@@ -116,8 +143,19 @@ export async function loadModule(path: string): Promise<LoadedModule> {
     })) as { default?: unknown };
     if (exported === undefined)
       throw new ModuleError('has no default export. Add "export default" before its definition');
-    return { exported, hash: hashFiles(files), files };
+    return exported;
   } finally {
     rmSync(folder, { recursive: true, force: true });
+  }
+}
+
+/** Loads a `.ts`, `.js` or `.mjs` module and gives its default export. One call at a time. */
+export async function loadModule(path: string): Promise<LoadedModule> {
+  clearTimeout(idle);
+  try {
+    const { code, hash, files } = pinned<Bundle>(`module ${path}`) ?? pin(`module ${path}`, await bundle(path));
+    return { exported: await evaluate(code), hash, files };
+  } finally {
+    restSoon();
   }
 }

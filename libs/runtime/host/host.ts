@@ -1,16 +1,17 @@
-import { setMaxListeners } from "node:events";
 import { setFlagsFromString } from "node:v8";
-import { collectDefaultMetrics, Registry } from "prom-client";
-import { systemPlatform } from "../../platform/platform.js";
+import type { Config } from "../config/config.js";
+import { logStrays, type Hosting, type Running } from "./hosted.js";
 import type { Logger } from "./logger.js";
+import { createRegistry, familiesOf, formatFamilies, mergeFamilies } from "./metric-families.js";
 import { createProbeServer, listen } from "./probes.js";
-import { Readiness } from "./readiness.js";
-import type { Service, ServiceContext } from "./service.js";
 
-export interface HostOptions extends Pick<ServiceContext, "config" | "busEndpoint" | "keyring"> {
+export interface HostOptions {
+  readonly config: Pick<Config, "name" | "drainTimeoutMs">;
   readonly log: Logger;
   readonly host: string;
   readonly port: number;
+  /** One of the services has a thread of its own. The `nodejs_` metrics then describe that thread. */
+  readonly threaded: boolean;
 }
 
 /** Beyond the drain timeout: how long stopping may take before the process gives up on the bus. */
@@ -18,67 +19,48 @@ const STOP_GRACE_MS = 10_000;
 const HEAP_GROWTH = "--heap-growing-percent";
 
 /** Runs services in this process, with their probes, until SIGTERM or SIGINT. They stop in the order given. */
-export async function hostServices(services: Readonly<Record<string, Service>>, options: HostOptions): Promise<void> {
-  const { log, host, config, busEndpoint, keyring } = options;
+export async function hostServices(
+  services: Readonly<Record<string, (hosting: Hosting) => Running>>,
+  options: HostOptions,
+): Promise<void> {
+  const { log, host, config } = options;
   // Where memory is plentiful, V8 lets a heap grow to four times what is alive before it collects. No other flag is
   // set: a larger young generation, eager baseline compilation and turning the optimiser off do not raise the rate.
   if (!process.execArgv.some((flag) => flag.startsWith(HEAP_GROWTH))) setFlagsFromString(`${HEAP_GROWTH}=50`);
-  const metrics = new Registry();
-  // The default resolution of the event loop monitor would wake an idle process a hundred times a second.
-  collectDefaultMetrics({ register: metrics, eventLoopMonitoringPrecision: 500 });
+  const metrics = createRegistry(options.threaded ? "nodejs_" : undefined);
 
-  const hosted = Object.entries(services).map(([name, service]) => {
-    const serviceLog = log.child({ service: name });
-    const stop = new AbortController();
-    setMaxListeners(0, stop.signal);
-    const readiness = new Readiness(serviceLog, systemPlatform.clock);
-    readiness.pending("start", "Starting");
-    return {
-      name,
-      service,
-      stop,
-      context: {
-        config,
-        busEndpoint,
-        platform: systemPlatform,
-        keyring,
-        log: serviceLog,
-        metrics,
-        readiness,
-        stopping: stop.signal,
-      },
-    };
-  });
+  let hosted: (Running & { readonly name: string; readonly stop: AbortController })[] = [];
   let draining = false;
-  const server = createProbeServer(
-    () =>
-      draining
-        ? ["Draining"]
-        : hosted.flatMap(({ name, context }) => context.readiness.problems.map((problem) => `${name}: ${problem}`)),
-    metrics,
-  );
+  const problems = (): string[] =>
+    draining ? ["Draining"] : hosted.flatMap((one) => one.problems().map((problem) => `${one.name}: ${problem}`));
+  const scrape = async (): Promise<string> => {
+    const families = await Promise.all([familiesOf(metrics), ...hosted.map(async (one) => one.families?.() ?? [])]);
+    return formatFamilies(mergeFamilies(families.flat()));
+  };
+  const server = createProbeServer(problems, { contentType: metrics.contentType, metrics: scrape });
   const port = await listen(server, host, options.port);
 
   const signalled = new Promise<void>((resolve) => {
     for (const signal of ["SIGTERM", "SIGINT"]) process.on(signal, () => resolve());
   });
-  // A controller's stray promise or timer must not take the other keys down with it.
-  process.on("unhandledRejection", (err) => log.error({ err }, "A promise was rejected and nothing awaited it"));
-  process.on("uncaughtException", (err) => log.error({ err }, "An error was thrown outside any run"));
+  logStrays(log);
   log.info(
     { port, url: `http://${host}:${port}`, installation: config.name, services: Object.keys(services) },
     "Serving /healthz, /readyz and /metrics",
   );
 
-  const running = hosted.map(({ service, context }) => service(context));
+  hosted = Object.entries(services).map(([name, start]) => {
+    const stop = new AbortController();
+    return { name, stop, ...start({ log: log.child({ service: name }), metrics, stopping: stop.signal }) };
+  });
   try {
-    await Promise.race([signalled, ...running]);
+    await Promise.race([signalled, ...hosted.map(({ done }) => done)]);
     draining = true;
     log.info("Draining");
     const giveUp = setTimeout(() => process.exit(1), config.drainTimeoutMs + STOP_GRACE_MS);
-    for (const [index, { stop }] of hosted.entries()) {
+    for (const { stop, done } of hosted) {
       stop.abort();
-      await running[index];
+      await done;
     }
     clearTimeout(giveUp);
     log.info("Stopped");

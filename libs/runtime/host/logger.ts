@@ -13,8 +13,13 @@ export function printable(text: string): string {
 
 const FLUSH_MS = 20;
 
+export interface LogOutput extends DestinationStream {
+  /** Writes whole lines that another thread has logged. */
+  relay(lines: string): void;
+}
+
 /** A busy service logs a line for every change; a system call for each would cost more than the change itself. */
-function gatheredOutput(): DestinationStream {
+function gatheredOutput(): LogOutput {
   const output = pino.destination({ sync: true });
   let gathered = "";
   const flush = (): void => {
@@ -27,17 +32,26 @@ function gatheredOutput(): DestinationStream {
       if (!gathered) setTimeout(flush, FLUSH_MS).unref();
       gathered += line;
     },
+    relay(lines) {
+      gathered += lines;
+      flush();
+    },
   };
 }
 
-async function terminalOutput(): Promise<DestinationStream> {
+async function terminalOutput(): Promise<LogOutput> {
   const { prettyFactory } = await import("pino-pretty");
   const format = prettyFactory({ colorize: true, singleLine: true, ignore: "pid,hostname" });
   const asText = (_: string, value: unknown): unknown => (typeof value === "string" ? printable(value) : value);
-  return { write: (line) => void process.stdout.write(format(JSON.parse(line, asText) as object)) };
+  const write = (line: string): void => void process.stdout.write(format(JSON.parse(line, asText) as object));
+  return { write, relay: (lines) => lines.trimEnd().split("\n").forEach(write) };
 }
 
 /** JSON lines on standard output; pretty on a terminal. */
-export async function createLogger(level: string): Promise<Logger> {
-  return pino({ level }, process.stdout.isTTY ? await terminalOutput() : gatheredOutput());
+export async function openLogOutput(): Promise<LogOutput> {
+  return process.stdout.isTTY ? terminalOutput() : gatheredOutput();
+}
+
+export async function createLogger(level: string, output?: LogOutput): Promise<Logger> {
+  return pino({ level }, output ?? (await openLogOutput()));
 }

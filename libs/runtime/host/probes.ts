@@ -1,7 +1,11 @@
 import { createServer, type Server } from "node:http";
 import type { AddressInfo, Server as NetServer } from "node:net";
-import type { Registry } from "prom-client";
 import { UsageError } from "../../platform/usage-error.js";
+
+interface Metrics {
+  readonly contentType: string;
+  metrics(): Promise<string>;
+}
 
 /** Resolves to the port. A port that cannot be had is a usage error that names the flag. */
 export function listen(server: NetServer, host: string, port: number, flag = "--port"): Promise<number> {
@@ -23,7 +27,7 @@ export function listen(server: NetServer, host: string, port: number, flag = "--
 export async function answerProbe(
   path: string,
   problems: readonly string[],
-  metrics: Registry,
+  metrics: Metrics,
 ): Promise<[number, string, string] | undefined> {
   const text = "text/plain; charset=utf-8";
   if (path === "/healthz") return [200, text, "ok\n"];
@@ -31,7 +35,7 @@ export async function answerProbe(
   return path === "/metrics" ? [200, metrics.contentType, await metrics.metrics()] : undefined;
 }
 
-export function createProbeServer(problems: () => readonly string[], metrics: Registry): Server {
+export function createProbeServer(problems: () => readonly string[], metrics: Metrics): Server {
   return createServer((request, response) => {
     answerProbe(request.url?.split("?")[0] ?? "", problems(), metrics).then(
       ([status, type, body] = [404, "text/plain", "Try /healthz, /readyz or /metrics.\n"]) =>

@@ -10,6 +10,7 @@ export class Readiness {
   constructor(
     private readonly log: Logger,
     private readonly clock: Clock,
+    private readonly onChange?: (problems: string[]) => void,
   ) {}
 
   get problems(): string[] {
@@ -19,24 +20,30 @@ export class Readiness {
   /** A step that is expected and usually short. It is logged only if it lasts. */
   pending(topic: string, message: string): void {
     const known = this.#problems.get(topic);
-    if (!known) this.#problems.set(topic, { message, loggedAtMs: -this.clock.nowMs() });
+    if (!known) this.#set(topic, message, -this.clock.nowMs());
     else if (known.loggedAtMs > 0 || this.clock.nowMs() + known.loggedAtMs > 2000) this.fail(topic, message);
   }
 
   fail(topic: string, message: string): void {
     const known = this.#problems.get(topic);
     if (known?.message === message && this.clock.nowMs() - known.loggedAtMs < REMIND_MS) return;
-    this.#problems.set(topic, { message, loggedAtMs: this.clock.nowMs() });
+    this.#set(topic, message, this.clock.nowMs());
     this.log.warn(message);
   }
 
   clear(topic: string): void {
     if ((this.#problems.get(topic)?.loggedAtMs ?? 0) > 0) this.log.info(`No longer waiting for ${topic}`);
-    this.#problems.delete(topic);
+    if (this.#problems.delete(topic)) this.onChange?.(this.problems);
   }
 
   /** Forgets everything without a word, when a service starts again. */
   reset(keep: string): void {
     for (const topic of this.#problems.keys()) if (topic !== keep) this.#problems.delete(topic);
+    this.onChange?.(this.problems);
+  }
+
+  #set(topic: string, message: string, loggedAtMs: number): void {
+    this.#problems.set(topic, { message, loggedAtMs });
+    this.onChange?.(this.problems);
   }
 }

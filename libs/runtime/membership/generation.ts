@@ -4,11 +4,14 @@ import { FORMAT } from "../../protocol/format.js";
 import { installationSchema, memberSchema, type Installation } from "../../protocol/state.js";
 import { subjects } from "../../protocol/subjects.js";
 import type { Logger } from "../host/logger.js";
+import type { Departure } from "./heartbeat.js";
 
 /** What a process remembers of its last membership. */
 export interface Memory {
   readonly installation: Installation;
   readonly memberId: string;
+  /** Set by the supervisor, if the membership ended with its thread. */
+  readonly departure?: Departure;
   /** The last heartbeat that the bus confirmed. */
   readonly beat: number;
   /** The last heartbeat that it read back, with the bus's time. */

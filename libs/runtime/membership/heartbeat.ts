@@ -8,6 +8,9 @@ const HEARTBEAT_TIMEOUT_MS = LEASE_MS - HEARTBEAT_MS;
 /** A member's record, before it is numbered. */
 export type Report = Omit<Member, "beat">;
 
+/** Why a member did not leave by itself, if it is known. */
+export type Departure = Pick<Member, "died" | "blame">;
+
 /** Stores one member's heartbeats. It may do so from another thread, and repeat the last while this one is busy. */
 export interface Heart {
   /** The last heartbeat that the bus confirmed, and its position in STATE. */
@@ -51,7 +54,7 @@ export class Heartbeat implements Heart {
 }
 
 /** The last record of a member that did not leave by itself. Its `trials` stay, for whoever takes over its keys. */
-export function departed<T extends Report>(member: T, cause: Pick<Member, "died" | "blame">): T {
+export function departed<T extends Report>(member: T, cause: Departure): T {
   const nothing = { problems: [], controllers: {}, sources: [], reads: undefined, asks: undefined, stuck: undefined };
   return { ...member, ...nothing, ...cause, state: "left" };
 }

@@ -45,7 +45,7 @@ export class Membership extends EventEmitter<{ beat: []; change: []; shift: [] }
     private readonly installation: Installation,
     private readonly readiness: Readiness,
     /** This process's last membership, which this one ends. */
-    readonly previousId?: string,
+    private readonly previous?: Pick<Memory, "memberId" | "departure">,
     private readonly heart: Heart = new Heartbeat(bus),
   ) {
     super();
@@ -59,6 +59,10 @@ export class Membership extends EventEmitter<{ beat: []; change: []; shift: [] }
 
   get generation(): string {
     return this.installation.generation;
+  }
+
+  get previousId(): string | undefined {
+    return this.previous?.memberId;
   }
 
   get signal(): AbortSignal {
@@ -94,7 +98,7 @@ export class Membership extends EventEmitter<{ beat: []; change: []; shift: [] }
     this.#keepBeating();
     this.spawn(this.#follow());
     await this.until(() => this.live.members.has(this.id));
-    if (this.previousId !== undefined) await this.#evict(this.previousId);
+    await this.until(() => !this.live.isPresent(this.previousId));
   }
 
   /** Sends a heartbeat now, so that others learn of a change without waiting for the next. */
@@ -199,7 +203,7 @@ export class Membership extends EventEmitter<{ beat: []; change: []; shift: [] }
         throw new BusError("The installation has a new generation.");
       for (const [id, { atMs }] of live.members) {
         const silentMs = silence.sinceMs(atMs);
-        if (live.isPresent(id) && silentMs > LEASE_MS) this.spawn(this.#evict(id));
+        if (live.isPresent(id) && (silentMs > LEASE_MS || id === this.previousId)) this.spawn(this.#evict(id));
         else if (silentMs > 10 * LEASE_MS && !this.#isHolder(id)) live.members.delete(id);
       }
       if (shifted) this.emit("shift");
@@ -218,7 +222,7 @@ export class Membership extends EventEmitter<{ beat: []; change: []; shift: [] }
   async #evict(id: string): Promise<void> {
     const { value, seq } = this.live.members.get(id) ?? {};
     if (!value || value.state === "left" || this.#evicting.has(id)) return;
-    const left = departed(value, id === this.previousId ? {} : { died: true });
+    const left = departed(value, id === this.previousId ? (this.previous?.departure ?? {}) : { died: true });
     this.#evicting.add(id);
     await this.bus.state.publish(subjects.member(id), left, { expect: seq }).catch(ignoreLostRace);
     this.#evicting.delete(id);

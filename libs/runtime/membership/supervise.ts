@@ -6,7 +6,7 @@ import type { Member } from "../../protocol/state.js";
 import { firstTimes } from "../host/once.js";
 import type { ServiceContext } from "../host/service.js";
 import { stayOnBus } from "../host/stay-on-bus.js";
-import { settleGeneration, type Memory } from "./generation.js";
+import { settleGeneration } from "./generation.js";
 import { Membership } from "./membership.js";
 
 function unreadableReporter({ log, metrics }: ServiceContext, service: string): StreamOptions["onUnreadable"] {
@@ -34,7 +34,7 @@ export async function supervise(
   service: Member["service"],
   work: (membership: Membership) => Promise<void>,
 ): Promise<void> {
-  const { config, busEndpoint, log, metrics, readiness } = context;
+  const { config, busEndpoint, log, metrics, readiness, supervisor } = context;
   const joins = counter(
     metrics,
     "reckon_bus_joins_total",
@@ -42,11 +42,12 @@ export async function supervise(
     ["service"],
   );
   const onUnreadable = unreadableReporter(context, service);
-  let memory: Memory | undefined;
+  let memory = supervisor?.memory;
 
   await stayOnBus(context, { role: service, onUnreadable }, async (bus, ready) => {
     const installation = await settleGeneration(bus, await provision(bus, config.bus), memory, log);
-    const membership = new Membership(bus, service, installation, readiness, memory?.memberId);
+    const heart = supervisor?.heartFor(bus.signal, () => membership.memory);
+    const membership: Membership = new Membership(bus, service, installation, readiness, memory, heart);
     await membership.join();
     try {
       joins.inc({ service });
