@@ -46,7 +46,12 @@ test("a key that exits, spins or exhausts memory is blamed, and three workers se
   const bystanders = await widgetsOn(stack);
   const use = widgets.file("unruly.ts", "");
   for (const name of ["unruly.ts", "journal.ts"]) copyFileSync(fixture(name), `${widgets.dir}/${name}`);
-  widgets.configure({ controllers: [{ use, settings: { namespace } }, { ...bystanders.controller(), name: "other" }] });
+  widgets.configure({
+    controllers: [
+      { use, settings: { namespace } },
+      { ...bystanders.controller(), name: "other" },
+    ],
+  });
   const workers = await widgets.start("run", "reconciler", "reconciler");
   await expectShares(widgets, workers, [10, 11, 11]);
   const revisions = async () => (await recorded.partitionLeases("widget")).revisions;
@@ -65,11 +70,16 @@ test("a key that exits, spins or exhausts memory is blamed, and three workers se
   const bus = await widgets.bus();
   const blamed = async () =>
     Object.fromEntries((await departed(bus)).map(({ blame }) => [blame?.key, [blame?.controller, blame?.message]]));
-  await expect.poll(blamed, { interval: 250 }).toEqual(
-    Object.fromEntries(
-      Object.entries(habits).map(([name, [, text]]) => [`${namespace}/${name}`, ["widget", expect.stringContaining(text)]]),
-    ),
-  );
+  await expect
+    .poll(blamed, { interval: 250 })
+    .toEqual(
+      Object.fromEntries(
+        Object.entries(habits).map(([name, [, text]]) => [
+          `${namespace}/${name}`,
+          ["widget", expect.stringContaining(text)],
+        ]),
+      ),
+    );
   await Promise.all([widgets.settle(widgets.spread, 1), bystanders.settle(bystanders.spread, 1)]);
 
   for (const name of Object.keys(habits)) {

@@ -32,8 +32,11 @@ export class SimNetwork implements Network {
     private readonly server: "bus" | "api",
     private readonly scheduler: Scheduler,
     private readonly latencyMs: () => number,
-  ) {
-    clock.onDeath.push(() => [...this.#open.keys()].forEach((wire) => wire.close()));
+  ) {}
+
+  /** The same network, with the same faults, for one of the process's threads. */
+  from(thread: SimProcess): Network {
+    return { clock: thread, dial: (onBroken) => this.dial(onBroken, thread) };
   }
 
   /** Nothing gets through for a while, and then everything does. */
@@ -55,8 +58,8 @@ export class SimNetwork implements Network {
     this.#mishaps = [];
   }
 
-  dial(onBroken: WireEnds): Wire {
-    const { clock: client, scheduler } = this;
+  dial(onBroken: WireEnds, client = this.clock): Wire {
+    const { scheduler } = this;
     const latest: Partial<Record<Direction, Packet>> = {};
     const ended = { toServer: false, toClient: false };
     let severed = false;
@@ -97,6 +100,7 @@ export class SimNetwork implements Network {
       },
     };
     this.#open.set(wire, sever);
+    client.onDeath.push(() => this.#open.has(wire) && wire.close());
     if (client.timeMs < this.#refusingUntilMs) sever();
     return wire;
   }

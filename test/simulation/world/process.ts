@@ -33,6 +33,8 @@ export class SimProcess extends Clock implements Platform {
     readonly pid: number,
     private readonly scheduler: Scheduler,
     private readonly chance: () => number,
+    /** For a thread: its process, whose freezes, death, clock and traps it shares. */
+    private readonly parent?: SimProcess,
   ) {
     super();
     this.host = name;
@@ -40,7 +42,14 @@ export class SimProcess extends Clock implements Platform {
 
   /** The rest of a task that was frozen in the middle happens at the time of the thaw. */
   get timeMs(): number {
-    return Math.max(this.scheduler.nowMs, this.#thawsAtMs);
+    return Math.max(this.parent?.timeMs ?? this.scheduler.nowMs, this.#thawsAtMs);
+  }
+
+  /** A thread can also be frozen or killed by itself. */
+  newThread(): SimProcess {
+    const thread = new SimProcess(this.name, this.pid, this.scheduler, this.chance, this);
+    this.onDeath.push(() => thread.kill());
+    return thread;
   }
 
   freeze(forMs: number): void {
@@ -65,24 +74,28 @@ export class SimProcess extends Clock implements Platform {
 
   pass(point: Point): void {
     const guarded = this.#limitAtMs !== undefined;
+    (this.parent ?? this).#spring(point, guarded);
+    if (this.timeMs >= (this.#limitAtMs ?? Infinity)) throw STOPPED;
+  }
+
+  #spring(point: Point, guarded: boolean): void {
     for (const trap of this.#traps) {
       const hit = trap.point === "any" || trap.point === point || (trap.point === "guarded" && guarded);
       if (!hit || trap.left-- > 0) continue;
       this.#traps = this.#traps.filter((other) => other !== trap);
       trap.spring();
     }
-    if (this.timeMs >= (this.#limitAtMs ?? Infinity)) throw STOPPED;
   }
 
   /** Runs a task in this process: now, after its thaw, or never. */
   run(task: () => void, lagMs = 0): void {
     if (this.dead) return;
-    if (this.scheduler.nowMs >= this.#thawsAtMs) task();
-    else this.scheduler.at(this.#thawsAtMs + lagMs, () => this.run(task, lagMs));
+    if (this.scheduler.nowMs >= this.timeMs) task();
+    else this.scheduler.at(this.timeMs + lagMs, () => this.run(task, lagMs));
   }
 
   nowMs(): number {
-    return Math.floor(EPOCH_MS + this.monotonicMs() + this.skewMs);
+    return Math.floor(EPOCH_MS + this.monotonicMs() + (this.parent ?? this).skewMs);
   }
 
   monotonicMs(): number {
@@ -92,7 +105,8 @@ export class SimProcess extends Clock implements Platform {
 
   after(delayMs: number, task: () => void): Cancel {
     let cancelled = false;
-    const fire = (): void => this.run(() => void (cancelled || task()), this.#timersLagMs);
+    const fire = (): void =>
+      this.run(() => void (cancelled || task()), this.#timersLagMs || (this.parent ?? this).#timersLagMs);
     const cancel = this.scheduler.at(this.monotonicMs() + Math.max(1, delayMs) + this.chance(), fire);
     return () => ((cancelled = true), cancel());
   }

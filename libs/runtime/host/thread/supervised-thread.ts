@@ -40,7 +40,7 @@ const within = (limitMs: number, work: Promise<unknown>): Promise<unknown> =>
 /** Runs a service in a thread, sends its heartbeats, and starts it again whenever a controller's code has ended it. */
 export class SupervisedThread {
   readonly #standIn = new StandIn(() => this.#connect());
-  readonly #lingering = new Set<Thread>();
+  readonly #alive = new Set<Thread>();
   #thread: Thread;
   #pins: Pins;
   #outline: Outline | undefined;
@@ -56,10 +56,7 @@ export class SupervisedThread {
     this.#thread = this.#spawn();
     process.prependListener("exit", () => this.#thread.flushLog());
     // Node waits for its threads before it exits, and a synchronous call may never return.
-    process.on(
-      "exit",
-      () => (this.#lingering.size > 0 || this.#thread.stalled) && process.kill(process.pid, "SIGKILL"),
-    );
+    process.on("exit", () => [...this.#alive].some(({ blocked }) => blocked) && process.kill(process.pid, "SIGKILL"));
   }
 
   /** Resolves once the thread has loaded the configuration. Rejects with what that threw. */
@@ -85,11 +82,8 @@ export class SupervisedThread {
     this.#thread.post({ type: "start" });
     for (let inARow = 0; ; inARow++) {
       const startedAtMs = performance.now();
-      const thread = this.#thread;
-      const ending = await thread.ended;
-      this.#lingering.add(thread);
-      const exited = thread.exited.then(() => this.#lingering.delete(thread));
-      if (ending.type !== "crashed") await within(PATIENCE_MS, exited);
+      const { ended, exited } = this.#thread;
+      const ending = await ended;
       if (ending.type === "failed") throw ending.error;
       if (ending.type === "stopped") return;
 
@@ -129,7 +123,10 @@ export class SupervisedThread {
   #spawn(): Thread {
     const { entry, flags, logLevel, output } = this.options;
     const briefing = { flags, logLevel, pins: this.#pins, memory: this.#standIn.memory };
-    return new Thread(entry, briefing, { message: (message) => this.#hear(message), log: output.relay });
+    const thread = new Thread(entry, briefing, { message: (message) => this.#hear(message), log: output.relay });
+    this.#alive.add(thread);
+    void thread.exited.then(() => this.#alive.delete(thread));
+    return thread;
   }
 
   #connect(): Promise<Bus> {
