@@ -12,7 +12,13 @@ test.each([...Array(12).keys()])("a pause of 2 s at point %i of starting three r
     for (const name of "abc") edit(name);
     await sleep(1000);
     let struck = false;
-    process.setTrap("guarded", passes, () => ((struck = true), process.freeze(2010)));
+    const { attribute } = process;
+    process.attribute = (task, code) => {
+      if (task.key === undefined) return attribute.call(process, task, code);
+      process.attribute = attribute;
+      process.setTrap("any", passes, () => ((struck = true), process.freeze(2010)));
+      return process.attribute(task, code);
+    };
     for (const name of "abc") edit(name);
     await sleep(4000);
     expect(struck).toBe(true);
@@ -44,18 +50,20 @@ const plantOn = ({ world, checks }, filter) =>
     world.bus.publish(world.stream("events").last(`reckon.sim.events.${filter}`).subject, Buffer.from("junk")),
   );
 
-test("garbage on an object's subject does not hide the object from a worker that starts", () =>
-  play({}, async (script) => {
-    const { edit, first, sleep, restart, runsOf } = script;
-    await first("reconciler").stop();
+test("garbage on an object's subject does not hide the object from a worker that takes it over", () =>
+  play({ replicas: { watcher: 1, reconciler: 2, writer: 1 } }, async (script) => {
+    const { world, checks, edit, first, sleep, restart, runsOf } = script;
     edit("a");
-    await sleep(2000);
+    // By then the other worker has freed the objects of any partition that it held at first.
+    await sleep(20_000);
     await first("watcher").stop();
     plantOn(script, "*.*.chaos.a");
-    restart("reconciler");
+    const { pid } = checks.bus.leaseOf("widget", "chaos/a");
+    await world.instances.find(({ process }) => process.pid === pid).stop();
+    plantTimer(script, { dueAtMs: 0 });
     await sleep(2000);
-    expect(runsOf("a")[0].phase).toBe("add-finalizer");
-    restart("watcher");
+    expect(runsOf("a").at(-1)).toMatchObject({ phase: "reconcile", causes: [{ type: "manual" }] });
+    restart("watcher", "reconciler");
   }));
 
 test("garbage on an object's subject does not bring the object back after it is deleted and compacted", () =>

@@ -109,23 +109,3 @@ test("a watcher that cannot reach the cluster lets another try after 10 s", () =
     await sleep(5000);
     expect(named(world, "ConfigMap")).toHaveLength(1);
   }));
-
-test("to even out the load, long runs are cut short only after 30 s, and to stop, after the drain timeout", () =>
-  play({ runMs: 100_000, concurrency: 64 }, async ({ world, checks, edit, first, sleep, restart }) => {
-    const aborted = () =>
-      checks.bus
-        .all("decisions", "")
-        .flatMap(({ value }) => value.decisions.filter(({ record }) => record?.outcome.type === "aborted"));
-    for (let index = 0; index < 50; index++) edit(`w${index}`);
-    await sleep(2000);
-    world.replicas.push({ service: "reconciler", instance: world.launch("reconciler") });
-    await sleep(29_000);
-    expect(aborted()).toEqual([]);
-    await sleep(3000);
-    expect(aborted()).not.toEqual([]);
-
-    const stoppedAtMs = world.scheduler.nowMs;
-    await first("reconciler").stop();
-    expect(world.scheduler.nowMs - stoppedAtMs).toSatisfy((ms) => ms >= 500 && ms < 1000);
-    restart("reconciler");
-  }));

@@ -45,6 +45,7 @@ export interface Instance {
   readonly release: number;
   readonly networks: Readonly<Record<"bus" | "api", SimNetwork>>;
   readonly readiness: Readiness;
+  readonly metrics: Registry;
   /** As SIGTERM does. Resolves when the process has ended. */
   stop(): Promise<void>;
 }
@@ -200,7 +201,7 @@ export class World {
       scheduler.at(process.timeMs + DRAIN_TIMEOUT_MS + STOP_GRACE_MS, () => process.kill());
       return ended;
     };
-    const instance = { process, release, networks, readiness: context.readiness, stop };
+    const instance = { process, release, networks, readiness: context.readiness, metrics: context.metrics, stop };
     this.instances.push(instance);
     return instance;
   }
