@@ -73,43 +73,63 @@ test("a successor gets an update as an update, with the real state before it", a
 });
 
 describe("a rolling deploy", () => {
-  test.each(["settings", "code"])(
-    "with changed %s reruns every object, and the old revision wins nothing back",
-    async (what) => {
-      const widgets = await widgetsOn(stack);
-      const source = readFileSync(WIDGET_MODULE, "utf8")
-        .replace('default("")', 'default("-new")')
-        .replace("./journal.js", `${dirname(WIDGET_MODULE)}/journal.ts`);
-      const entry =
-        what === "code"
-          ? { ...widgets.controller(), use: widgets.file("new.ts", source) }
-          : widgets.controller({ suffix: "-new" });
-      const config = widgets.configure({ controllers: [entry] }, "new.yaml");
-      const [, oldWriter, oldWorker] = await widgets.start("watcher", "writer", "reconciler");
-      await widgets.settle(widgets.spread, 1);
+  /** A configuration whose copy of the controller has this change. */
+  function revised(widgets, from, to, more = {}) {
+    const source = readFileSync(WIDGET_MODULE, "utf8")
+      .replace(from, to)
+      .replace("./journal.js", `${dirname(WIDGET_MODULE)}/journal.ts`);
+    const entry = { ...widgets.controller(), use: widgets.file("new.ts", source), ...more };
+    return widgets.configure({ controllers: [entry] }, "new.yaml");
+  }
 
-      // No writer knows the new revision yet, so the old one keeps serving.
-      const newWorker = widgets.launch("reconciler", { config });
-      await newWorker.ready();
-      await widgets.settle(widgets.spread, 2);
-      await expectShares(widgets, [oldWorker], [32]);
-      await expectShares(widgets, [newWorker], [0]);
+  test("with changed code reruns every object, and the old revision wins nothing back", async () => {
+    const widgets = await widgetsOn(stack);
+    const config = revised(widgets, 'default("")', 'default("-new")', { rollout: "together" });
+    const [, oldWriter, oldWorker] = await widgets.start("watcher", "writer", "reconciler");
+    await widgets.settle(widgets.spread, 1);
 
-      widgets.launch("writer", { config });
-      await widgets.converged(widgets.spread, "2-new");
-      await oldWorker.stop();
-      const [restarted] = await widgets.start("reconciler");
-      await Promise.all(widgets.spread.map((name) => widgets.put(name, { value: 3 })));
-      await widgets.converged(widgets.spread, "3-new");
-      await expectShares(widgets, [newWorker], [32]);
-      await expectShares(widgets, [restarted], [0]);
-      expect(oldWriter.logs.filter(({ level }) => level >= 40)).toEqual([]);
+    // No writer knows the new revision yet, so the old one keeps serving.
+    const newWorker = widgets.launch("reconciler", { config });
+    await newWorker.ready();
+    await widgets.settle(widgets.spread, 2);
+    await expectShares(widgets, [oldWorker], [32]);
+    await expectShares(widgets, [newWorker], [0]);
 
-      // A rollback is the newer revision's workers going away.
-      await newWorker.stop();
-      await widgets.converged(widgets.spread, 3);
-    },
-  );
+    widgets.launch("writer", { config });
+    await widgets.converged(widgets.spread, "2-new");
+    await oldWorker.stop();
+    const [restarted] = await widgets.start("reconciler");
+    await Promise.all(widgets.spread.map((name) => widgets.put(name, { value: 3 })));
+    await widgets.converged(widgets.spread, "3-new");
+    await expectShares(widgets, [newWorker], [32]);
+    await expectShares(widgets, [restarted], [0]);
+    expect(oldWriter.logs.filter(({ level }) => level >= 40)).toEqual([]);
+
+    // A rollback is the newer revision's workers going away.
+    await newWorker.stop();
+    await widgets.converged(widgets.spread, 3);
+  });
+
+  test("of code that throws is halted on its share, and one with changed settings then takes over", async () => {
+    const widgets = await widgetsOn(stack);
+    const [old] = await widgets.start("run");
+    await widgets.settle(widgets.spread, 1);
+    const config = revised(widgets, "if (bad) return misbehave(bad, ctx);", 'misbehave("throw", ctx);');
+    const bad = widgets.launch("reconciler", { config });
+    await expectProblem(bad, /The rollout of widget is halted.*boom/);
+    await expectShares(widgets, [old, bad], [32, 0]);
+    await widgets.settle(widgets.spread, 2);
+    const tried = widgets.seen("run").filter(({ pid }) => pid === bad.pid);
+    expect(new Set(tried.map(({ name }) => name)).size).toBe(4);
+    expect([await old.problems(), await old.metric("reckon_rollout_halted")]).toEqual([[], 1]);
+    expect((await widgets.run("status")).stdout).toMatch(/halted.*boom/s);
+
+    const fixed = widgets.configure({ controllers: [widgets.controller({ suffix: "-new" })] }, "fixed.yaml");
+    const good = widgets.launch("reconciler", { config: fixed });
+    await good.ready();
+    expect(await good.metric("reckon_owned_partitions")).toBe(32);
+    await widgets.converged(widgets.spread, "2-new");
+  });
 
   test("with another list of controllers starts the added one and ends the removed one", async () => {
     const widgets = await widgetsOn(stack);
@@ -133,6 +153,24 @@ describe("a rolling deploy", () => {
     for (const name of ["kept", "added"]) await widgets.converged([name], `2-${name}`);
     await widgets.converged(["removed"], "1-removed");
   });
+});
+
+test("a rebalance lets running effects finish where they began, while their partitions move", async () => {
+  const widgets = await widgetsOn(stack, { entry: { concurrency: 64 } });
+  const [first] = await widgets.start("run");
+  await Promise.all(widgets.spread.map((name) => widgets.put(name, { value: 1, gate: `${widgets.dir}/open` })));
+  await expect.poll(() => widgets.seen("run")).toHaveLength(32);
+  const [second] = await widgets.start("reconciler");
+  await expectShares(widgets, [first, second], [16, 16]);
+  const others = Array.from({ length: 16 }, (_, index) => `other${index}`);
+  await widgets.settle(others, 1);
+  expect(widgets.seen("run").some(({ pid }) => pid === second.pid)).toBe(true);
+
+  widgets.file("open", "");
+  await widgets.converged(widgets.spread, 1);
+  await atRest(widgets);
+  const childless = widgets.seen("run").filter(({ name, children }) => children === 0 && !others.includes(name));
+  expect([widgets.seen("abort"), childless.length]).toEqual([[], 32]);
 });
 
 test("SIGTERM lets a run finish within the drain timeout, and hands a longer one over", async () => {

@@ -51,7 +51,11 @@ test("a key that kills whole processes is found before the third, with nothing r
     const served = editAll(stage, "1");
     await stage.sleep(10_000);
     expect(served()).toBe(true);
-    expect(timerOf(stage, "bad", "poison")).toMatchObject({ attempt: 1, quarantined: "r1", error: expect.stringContaining("died") });
+    expect(timerOf(stage, "bad", "poison")).toMatchObject({
+      attempt: 1,
+      quarantined: "r1",
+      error: expect.stringContaining("died"),
+    });
     expect(stage.checks.bus.all("timers", "")).toHaveLength(1);
     expect(restartDead(stage)).toBe(2);
 
@@ -95,17 +99,20 @@ test("one death of a busy worker blames no key", () =>
   }));
 
 test("a timer that no key opens runs its key at once, and costs nothing else", () =>
-  play(beside(() => sidePlan("sealed", { reconcile: () => requeueAfter("1h") })), async (stage) => {
-    itemsIn(stage, "sealed").put("a.b", {});
-    await stage.sleep(1000);
-    await stage.first("reconciler").stop();
-    plant(stage, "timers", subjects.timer("sealed", "sealed/a.b"), timerOf(stage, "sealed", "a.b"));
-    stage.restart("reconciler");
-    await stage.sleep(2000);
-    const worker = stage.first("reconciler");
-    expect([stage.runsOf("a.b").length, timerOf(stage, "sealed", "a.b").cause.type]).toEqual([2, "requeue"]);
-    expect([await metricOf(worker, "reckon_bus_joins_total"), worker.readiness.problems]).toEqual([1, []]);
-  }));
+  play(
+    beside(() => sidePlan("sealed", { reconcile: () => requeueAfter("1h") })),
+    async (stage) => {
+      itemsIn(stage, "sealed").put("a.b", {});
+      await stage.sleep(1000);
+      await stage.first("reconciler").stop();
+      plant(stage, "timers", subjects.timer("sealed", "sealed/a.b"), timerOf(stage, "sealed", "a.b"));
+      stage.restart("reconciler");
+      await stage.sleep(2000);
+      const worker = stage.first("reconciler");
+      expect([stage.runsOf("a.b").length, timerOf(stage, "sealed", "a.b").cause.type]).toEqual([2, "requeue"]);
+      expect([await metricOf(worker, "reckon_bus_joins_total"), worker.readiness.problems]).toEqual([1, []]);
+    },
+  ));
 
 test("an event that no key opens stops only the controllers that read it, which is said, and they catch up", () =>
   play(killers(), async (stage) => {
@@ -130,17 +137,23 @@ test("an event that no key opens stops only the controllers that read it, which 
     for (const items of [bad, good]) items.put("a", { value: "2" });
     await stage.sleep(10_000);
     expect([bad.get("a").data.copy, good.get("a").data.copy]).toEqual(["2", "2"]);
-    expect([await metricOf(worker, "reckon_bus_joins_total"), await metricOf(worker, "reckon_stuck_controllers")]).toEqual([1, 0]);
+    expect([
+      await metricOf(worker, "reckon_bus_joins_total"),
+      await metricOf(worker, "reckon_stuck_controllers"),
+    ]).toEqual([1, 0]);
   }));
 
 test("a key that keeps asking to run again at once, and writes nothing, is slowed down", () => {
   let runs = 0;
-  return play(beside(() => sidePlan("eager", { reconcile: () => (runs++, requeueAfter(0)) })), async (stage) => {
-    itemsIn(stage, "eager").put("a", {});
-    await stage.sleep(8000);
-    expect(runs).toSatisfy((count) => count > 200 && count < 300);
-    itemsIn(stage, "eager").delete("a");
-  });
+  return play(
+    beside(() => sidePlan("eager", { reconcile: () => (runs++, requeueAfter(0)) })),
+    async (stage) => {
+      itemsIn(stage, "eager").put("a", {});
+      await stage.sleep(8000);
+      expect(runs).toSatisfy((count) => count > 200 && count < 300);
+      itemsIn(stage, "eager").delete("a");
+    },
+  );
 });
 
 /** Controllers that all read the namespace `shared`, each through an index of the same name and another meaning. */
@@ -152,7 +165,8 @@ function sharing(count, seen) {
         name,
         for: { kind: kinds.ConfigMap, namespace: "asks" },
         reads: [{ kind: kinds.ConfigMap, namespace: "shared", indexes }],
-        reconcile: (_, ctx) => void seen.set(name, ctx.list(kinds.ConfigMap, { namespace: "shared", index: { by: "yes" } })),
+        reconcile: (_, ctx) =>
+          void seen.set(name, ctx.list(kinds.ConfigMap, { namespace: "shared", index: { by: "yes" } })),
       });
       return planController(controller, { revision: "r1" });
     }),

@@ -60,7 +60,12 @@ test("a revision that throws on every key gets only a share, gives it back, and 
 });
 
 test.each([
-  ["throws for good", () => { throw new TerminalError("A bug."); }],
+  [
+    "throws for good",
+    () => {
+      throw new TerminalError("A bug.");
+    },
+  ],
   ["kills its process", (process) => process.kill()],
 ])("a revision is halted if it %s on any one key", async (_, bug) => {
   for (const victim of ["k0", "k1", "k2"]) {

@@ -23,7 +23,11 @@ export const timerOf = ({ checks }: Stage, controller: string, name: string): Ti
   checks.bus.last<Timer>("timers", subjects.timer(controller, `${controller}/${name}`));
 
 /** How many partitions each holder has, or each revision, fewest first. */
-export function sharesOf(stage: Stage, controller: string, by: "holder" | "revision" = "holder"): Record<string, number> {
+export function sharesOf(
+  stage: Stage,
+  controller: string,
+  by: "holder" | "revision" = "holder",
+): Record<string, number> {
   const shares: Record<string, number> = {};
   for (const lease of leasesOf(stage, controller).partitions)
     shares[lease[by] ?? "none"] = (shares[lease[by] ?? "none"] ?? 0) + 1;
