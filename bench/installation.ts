@@ -20,6 +20,8 @@ export interface Setup extends Pick<ReckonOptions, "nodeArgs" | "onLog"> {
   /** A module in bench/controllers. */
   readonly controller: string;
   readonly settings?: object;
+  /** Runs the module several times, each under its own name and settings. */
+  readonly copies?: readonly { readonly name: string; readonly settings: object }[];
   readonly concurrency?: number;
   /** The folder for CPU profiles, and the start of their names. */
   readonly profile?: string;
@@ -57,10 +59,8 @@ export class Installation {
   ) {
     const use = fileURLToPath(new URL(`controllers/${setup.controller}.js`, import.meta.url));
     this.config = join(this.#folder.path, "reckon.yaml");
-    writeFileSync(
-      this.config,
-      JSON.stringify({ controllers: [{ use, settings: setup.settings, concurrency: setup.concurrency }] }),
-    );
+    const { settings, concurrency, copies = [{ settings }] } = setup;
+    writeFileSync(this.config, JSON.stringify({ controllers: copies.map((copy) => ({ use, concurrency, ...copy })) }));
   }
 
   launch(service: ServiceName): ReckonProcess {
@@ -103,7 +103,8 @@ export class Installation {
     await Promise.all(this.running().map((child) => child.ready(PATIENTLY)));
     const isEven = async (): Promise<boolean> => {
       const owned = await this.#ofWorkers("reckon_owned_partitions");
-      return sum(owned) === PARTITIONS && Math.max(...owned) - Math.min(...owned) <= 1;
+      const controllers = this.setup.copies?.length ?? 1;
+      return sum(owned) === controllers * PARTITIONS && Math.max(...owned) - Math.min(...owned) <= controllers;
     };
     await waitFor("the partitions to spread evenly", isEven, PATIENTLY);
   }
@@ -118,8 +119,15 @@ export class Installation {
   }
 
   /** What all streams hold. */
-  async stored(): Promise<{ bytes: number; messages: number }> {
+  async stored(): Promise<{ bytes: number; messages: number; consumers: number }> {
     return fetchJson(`${this.nats.monitorUrl}/jsz`);
+  }
+
+  /** How often NATS cut a slow connection off, or a service had to join again, whichever is more. */
+  async dropped(): Promise<number> {
+    const { slow_consumers: slow } = await fetchJson<{ slow_consumers: number }>(`${this.nats.monitorUrl}/varz`);
+    const joins = await Promise.all(this.running().map((child) => child.metric("reckon_bus_joins_total")));
+    return Math.max(slow, sum(joins) - joins.length);
   }
 
   /** With SIGTERM, which also lets a profile be written. Workers go first, since they need a writer to drain. */

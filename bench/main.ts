@@ -70,6 +70,6 @@ const command = new Command("bench")
   .option("--report", "write the chart and the pages' tables beside the results; measures only what is named")
   .action(bench);
 for (const [name, [size, meaning]] of Object.entries(SIZES)) {
-  command.option(`--${flagOf(name)} <count>`, meaning, wholeNumber(name === "seconds" ? 1 : 10), size);
+  command.option(`--${flagOf(name)} <count>`, meaning, wholeNumber(size <= 100 ? 1 : 10), size);
 }
 await runScript(command);

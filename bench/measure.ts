@@ -5,8 +5,15 @@ export const SIZES = {
   perWorker: [800, "slow runs for each worker"],
   bigBacklog: [20_000, "Services in the backlog that an edit must overtake"],
   objects: [50_000, "objects for memory and restart; the small set is a tenth of it"],
+  sharers: [20, "controllers that read one input"],
+  sharedMb: [20, "the size of that input, in MB"],
+  largeMb: [60, "the size of each of one controller's three inputs, in MB"],
+  controllers: [100, "controllers in one installation"],
   timers: [100_000, "sleeping timers"],
-  seconds: [10, "how long timers are watched at rest, and again while firing"],
+  seconds: [
+    10,
+    "how long timers are watched at rest, and again while firing; controllers rest for that long, and are watched three times as long",
+  ],
 } as const;
 export type Sizes = Record<keyof typeof SIZES, number>;
 

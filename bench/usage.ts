@@ -1,6 +1,6 @@
 import { execFileSync } from "node:child_process";
 import { readFileSync } from "node:fs";
-import type { LocalProcess } from "../libs/tooling/stack/index.js";
+import type { LocalProcess, ReckonProcess } from "../libs/tooling/stack/index.js";
 
 /** Linux reports CPU time in hundredths of a second, whatever the kernel's own tick. */
 const TICK_MS = 10;
@@ -21,12 +21,25 @@ export function cpuMs(pid: number): number {
   return (Number(fields[11]) + Number(fields[12])) * TICK_MS;
 }
 
-export function residentMb(pid: number): number {
+function statusMb(field: "VmRSS" | "VmHWM", pid: number): number {
   const kib =
     process.platform === "linux"
-      ? /VmRSS:\s*(\d+)/.exec(readFileSync(`/proc/${pid}/status`, "utf8"))?.[1]
+      ? new RegExp(`${field}:\\s*(\\d+)`).exec(readFileSync(`/proc/${pid}/status`, "utf8"))?.[1]
       : ps("rss", pid);
   return (Number(kib) * 1024) / 1e6;
+}
+
+export const residentMb = (pid: number): number => statusMb("VmRSS", pid);
+/** The most that was ever resident. Only Linux keeps that, so elsewhere it is what is resident now. */
+export const peakResidentMb = (pid: number): number => statusMb("VmHWM", pid);
+
+/** Node's flags for a process that `retainedMb` is to be asked about. */
+export const HEAP_PROBE = ["--expose-gc", "--import", new URL("heap-probe.js", import.meta.url).href];
+
+/** What all of a process's threads hold after a forced collection. Ask each process once. */
+export async function retainedMb(child: ReckonProcess): Promise<number> {
+  child.signal("SIGUSR2");
+  return Number((await child.waitForLog(/^Heap probe$/)).retainedMb);
 }
 
 export type Processes = Readonly<Record<string, Pick<LocalProcess, "pid">>>;

@@ -1,5 +1,7 @@
 import type { Measure } from "../measure.js";
+import { controllers } from "./controllers.js";
 import { drain } from "./drain.js";
+import { inputs } from "./inputs.js";
 import { latency } from "./latency.js";
 import { memory } from "./memory.js";
 import { priority } from "./priority.js";
@@ -8,4 +10,15 @@ import { scaling } from "./scaling.js";
 import { takeover } from "./takeover.js";
 import { timers } from "./timers.js";
 
-export const MEASURES: readonly Measure[] = [drain, latency, scaling, priority, memory, timers, replay, takeover];
+export const MEASURES: readonly Measure[] = [
+  drain,
+  latency,
+  scaling,
+  priority,
+  memory,
+  inputs,
+  controllers,
+  timers,
+  replay,
+  takeover,
+];

@@ -1,20 +1,14 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { kinds } from "../../libs/sdk/index.js";
-import { waitFor, type ReckonProcess } from "../../libs/tooling/stack/index.js";
+import { waitFor } from "../../libs/tooling/stack/index.js";
 import { Cluster, configMap, padding } from "../cluster.js";
 import { Installation, PATIENTLY } from "../installation.js";
 import { alternating, type Measure } from "../measure.js";
-import { residentMb } from "../usage.js";
+import { HEAP_PROBE, residentMb, retainedMb } from "../usage.js";
 
-const PROBE = ["--expose-gc", "--import", new URL("../heap-probe.js", import.meta.url).href];
 /** Longer than any service waits before it stores its position. */
 const QUIET_MS = 2000;
 const WRITE_VERBS = ["POST", "PUT", "PATCH", "APPLY", "DELETE"];
-
-async function retainedMb(child: ReckonProcess): Promise<number> {
-  child.signal("SIGUSR2");
-  return Number((await child.waitForLog(/^Heap probe$/)).retainedMb);
-}
 
 /** Of several workers, the largest counts. Resident size is read first, before any forced collection. */
 async function memoryOf(reckon: Installation): Promise<Record<string, number>> {
@@ -88,7 +82,7 @@ export const memory: Measure = {
         const setup = {
           controller: "echo",
           settings: { namespace },
-          nodeArgs: PROBE,
+          nodeArgs: HEAP_PROBE,
           label: `memory-${subject}`,
           profile,
         };

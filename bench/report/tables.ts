@@ -14,7 +14,7 @@ const spread = (values: readonly number[]): string =>
 
 /** Puts the run's size in the place of `{name}`. */
 export const withSizes = (text: string, result: Result | undefined): string =>
-  text.replace(/\{(\w+)\}/, (_, size: string) => result?.sizes[size]?.toLocaleString("en-US") ?? "N");
+  text.replace(/\{(\w+)\}/g, (_, size: string) => result?.sizes[size]?.toLocaleString("en-US") ?? "N");
 
 /** The figure of each round that has all of the series that it reads. */
 function inEachRound(figure: Target["figure"], series: Result["series"]): number[] {
@@ -57,6 +57,7 @@ const LABELS: Readonly<Record<string, string>> = {
     large: "all, 2 KB",
     largeOf4: "all, 4 workers",
   },
+  ...{ alone: "one controller", sharing: "all that share", threeLarge: "three large inputs" },
   perSecond: "Writes a second",
   runsPerSecond: "Runs a second",
   firstWriteMs: "Process start to first write, ms",
@@ -74,6 +75,7 @@ const LABELS: Readonly<Record<string, string>> = {
   idleMs: "Idle: median, ms",
   workerResidentMb: "Worker, resident MB",
   workerRetainedMb: "Worker, retained MB",
+  workerPeakMb: "Worker, peak resident MB",
   watcherResidentMb: "Watcher, resident MB",
   watcherRetainedMb: "Watcher, retained MB",
   natsResidentMb: "nats-server, resident MB",
@@ -84,6 +86,12 @@ const LABELS: Readonly<Record<string, string>> = {
   firedPerSecond: "Fired a second",
   idlePercent: "Services at rest, % of a core",
   natsIdlePercent: "nats-server at rest, % of a core",
+  allIdlePercent: "Services and nats-server at rest, % of a core",
+  watcherIdlePercent: "Watcher at rest, % of a core",
+  workersIdlePercent: "Workers at rest, % of a core",
+  writerIdlePercent: "Writer at rest, % of a core",
+  consumers: "Consumers on the bus",
+  dropped: "Dropped connections",
   setMs: "Process start to all timers set, ms",
   killMs: "After `kill -9`, ms",
   termMs: "After SIGTERM, ms",

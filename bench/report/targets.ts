@@ -89,6 +89,44 @@ export const TARGETS: readonly Target[] = [
     ["Restart over {objects} objects: lists", "", value("restart.lists"), ["at most", 0], true],
   ),
   ...of(
+    "inputs",
+    [
+      "{sharers} controllers on one input of {sharedMb} MB: dropped connections",
+      "",
+      value("sharing.dropped"),
+      ["at most", 0],
+      true,
+    ],
+    [
+      "{sharers} controllers on one input against one: a worker's resident memory",
+      "×",
+      ratio("sharing.workerResidentMb", "alone.workerResidentMb"),
+      ["at most", 1.5],
+    ],
+    [
+      "{sharers} controllers on one input against one: a worker's retained memory",
+      "×",
+      ratio("sharing.workerRetainedMb", "alone.workerRetainedMb"),
+      ["at most", 1.5],
+    ],
+    ["Three inputs of {largeMb} MB: dropped connections", "", value("threeLarge.dropped"), ["at most", 0], true],
+  ),
+  ...of(
+    "controllers",
+    [
+      "{controllers} controllers, 3 workers: a first start",
+      " s",
+      (read) => read("reckon.totalMs") / 1000,
+      ["under", 60],
+    ],
+    [
+      "{controllers} controllers at rest: the share of a core of all services and NATS",
+      "%",
+      value("reckon.allIdlePercent"),
+      ["under", 10],
+    ],
+  ),
+  ...of(
     "timers",
     ["{timers} sleeping timers: fired early", "", value("reckon.early"), ["at most", 0], true],
     ["{timers} sleeping timers, 200 firing a second: p99 lateness", " ms", value("reckon.p99LateMs"), ["at most", 100]],
