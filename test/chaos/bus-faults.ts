@@ -16,7 +16,7 @@ const PATIENT = { timeoutMs: 30_000 };
 const FILLERS_AT_ONCE = 300;
 const FILL_LIMIT_MS = 10_000;
 
-async function withBus<T>({ nats }: LocalStack, use: (bus: Bus) => Promise<T>): Promise<T> {
+export async function withBus<T>({ nats }: LocalStack, use: (bus: Bus) => Promise<T>): Promise<T> {
   const bus = await Bus.open({
     address: { url: nats.url },
     keyring: new Keyring(undefined),

@@ -1,4 +1,5 @@
 import { defineKind, type Kind, type KubeObject, type StoredCondition } from "kube-reckon";
+import type { StackObject } from "../../libs/tooling/stack/index.js";
 
 export const NAMESPACE = "chaos";
 /** On a child: its Widget's name. */
@@ -31,11 +32,28 @@ export interface Alarm extends KubeObject {
   readonly status?: { readonly firstAtMs?: number; readonly secondAtMs?: number };
 }
 
+/** What the drills work with. An Errand is the same, under a CRD that comes and goes. */
+export interface Chore extends KubeObject {
+  readonly spec: {
+    readonly value: number;
+    /** What its run does before it has copied the value, or with `poll`, after. */
+    readonly does?: "compute" | "slow-filter" | "exit" | "spin" | "exhaust" | "kill" | "fail" | "poll" | "effect";
+    /** The file in which each effect notes that it began. */
+    readonly journal?: string;
+    readonly child?: boolean;
+    readonly wakeAtMs?: number;
+    readonly padding?: string;
+  };
+  readonly status?: { readonly value?: number };
+}
+
 const group = { apiVersion: "chaos.example/v1", namespaced: true };
 export const Widget = defineKind<Widget>({ ...group, kind: "Widget", plural: "widgets" });
 export const Alarm = defineKind<Alarm>({ ...group, kind: "Alarm", plural: "alarms" });
+export const Chore = defineKind<Chore>({ ...group, kind: "Chore", plural: "chores" });
+export const Errand = defineKind<Chore>({ ...group, kind: "Errand", plural: "errands" });
 
-export const CRDS = [Widget, Alarm].map(({ kind, plural }: Kind) => ({
+export const crdOf = ({ kind, plural }: Kind): StackObject => ({
   apiVersion: "apiextensions.k8s.io/v1",
   kind: "CustomResourceDefinition",
   metadata: { name: `${plural}.chaos.example` },
@@ -53,4 +71,6 @@ export const CRDS = [Widget, Alarm].map(({ kind, plural }: Kind) => ({
       },
     ],
   },
-}));
+});
+
+export const CRDS = [Widget, Alarm].map(crdOf);

@@ -1,18 +1,20 @@
 import { randomInt } from "node:crypto";
-import { mkdtempSync, rmSync, appendFileSync, readFileSync } from "node:fs";
+import { existsSync, mkdtempSync, rmSync, appendFileSync, readFileSync } from "node:fs";
 import { tmpdir } from "node:os";
-import { join } from "node:path";
+import { join, resolve } from "node:path";
 import { Command, InvalidArgumentError, Option } from "commander";
 import { runScript, wholeNumber } from "../../cli/script.js";
 import { printable } from "../../libs/runtime/host/logger.js";
 import { runChaos } from "./run.js";
-import { FAULT_KINDS, scheduleFor, type FaultKind } from "./schedule.js";
+import { actsFor, DRILL_KINDS, drillAct, FAULT_KINDS, type DrillKind, type FaultKind } from "./schedule.js";
 
 interface Flags {
   readonly seed?: number;
   readonly minutes: number;
   readonly settle: number;
-  readonly faults?: FaultKind[];
+  readonly faults?: (FaultKind | DrillKind)[];
+  /** The path of its `reckon` command. */
+  readonly firstRelease?: string;
   readonly keepLogs?: true;
 }
 
@@ -23,7 +25,14 @@ function parseMinutes(text: string): number {
   throw new InvalidArgumentError("Give a number above 0 and up to 1440, such as 0.5 or 10.");
 }
 
-async function chaos({ seed = randomInt(1_000_000), minutes, settle, faults, keepLogs }: Flags): Promise<void> {
+function parseBuild(folder: string): string {
+  const main = resolve(folder, "dist/cli/main.js");
+  if (existsSync(main)) return main;
+  throw new InvalidArgumentError(`There is no ${main}. Run \`npm ci && npm run build\` in a copy of that release.`);
+}
+
+async function chaos(flags: Flags): Promise<void> {
+  const { seed = randomInt(1_000_000), minutes, settle, faults, firstRelease: main, keepLogs } = flags;
   const logDir = mkdtempSync(join(tmpdir(), `reckon-chaos-${seed}-`));
   const schedulePath = join(logDir, "schedule.log");
   const say = (text: string): void => {
@@ -32,8 +41,10 @@ async function chaos({ seed = randomInt(1_000_000), minutes, settle, faults, kee
     appendFileSync(schedulePath, `${line}\n`);
   };
   say(`Seed ${seed}. Logs go to ${logDir}`);
-  const acts = scheduleFor(seed, minutes * 60_000, faults);
-  const { violations, counts } = await runChaos({ seed, acts, settleMs: settle * 1000, logDir, say });
+  const acts = main
+    ? Array.from({ length: Math.ceil(minutes) }, (_, index) => drillAct("upgrade", seed + index))
+    : actsFor(seed, minutes * 60_000, faults);
+  const { violations, counts } = await runChaos({ seed, acts, settleMs: settle * 1000, logDir, main, say });
 
   const summary =
     `Seed ${seed}: ${counts.faults} faults, ${counts.accepted} edits (${counts.failed} more failed), ` +
@@ -56,9 +67,22 @@ await runScript(
   new Command("chaos")
     .description("Runs random edits and faults against 2 watchers, 3 workers and 2 writers, and checks the guarantees.")
     .option("--seed <number>", "decides the faults and the edits; random by default", wholeNumber(0))
-    .option("--minutes <number>", "the time under faults; converging after each 20 s comes on top", parseMinutes, 1)
-    .option("--settle <seconds>", "how long converging may take", wholeNumber(1), 60)
-    .addOption(new Option("--faults <kinds...>", "only these faults").choices(FAULT_KINDS))
+    .option(
+      "--minutes <number>",
+      "the time under faults; converging after each act comes on top, and a drill counts for 25 s",
+      parseMinutes,
+      1,
+    )
+    .option("--settle <seconds>", "how long converging, or a step of a drill, may take", wholeNumber(1), 60)
+    .addOption(new Option("--faults <kinds...>", "only these faults").choices([...FAULT_KINDS, ...DRILL_KINDS]))
+    .addOption(
+      new Option(
+        "--first-release <dir>",
+        "only upgrade from the build there and back, once for each minute; 12 cover every order",
+      )
+        .argParser(parseBuild)
+        .conflicts("faults"),
+    )
     .option("--keep-logs", "keep the logs of a clean run too")
     .action(chaos),
 );

@@ -7,7 +7,12 @@ import { kinds, type Kind, type KubeObject } from "../../libs/sdk/index.js";
 import type { SeenVersion } from "./history-check.js";
 import { Alarm, NAMESPACE, Widget } from "./kinds.js";
 
-const KINDS: readonly Kind[] = [Widget, Alarm, kinds.ConfigMap, kinds.Role];
+interface Scope {
+  readonly namespace: string;
+  readonly kinds: readonly Kind[];
+}
+
+const EDITED: Scope = { namespace: NAMESPACE, kinds: [Widget, Alarm, kinds.ConfigMap, kinds.Role] };
 const [WATCH_MS, RETRY_MS] = [60_000, 100];
 
 /** Watches the API server directly, and passes on every version of every object, in order within each kind. */
@@ -15,15 +20,17 @@ export class Recorder {
   /** Versions seen, and how often a watch had expired, so that the versions between it and a new list were missed. */
   readonly counts = { versions: 0, gaps: 0 };
   readonly #client: KubeClient;
-  readonly #known = new Map(KINDS.map((kind) => [kind, new Map<string, KubeObject>()]));
+  readonly #known: ReadonlyMap<Kind, Map<string, KubeObject>>;
 
   constructor(
     kubeconfig: string,
     private readonly onSighting: (seen: SeenVersion) => void,
     private readonly signal: AbortSignal,
+    private readonly scope = EDITED,
   ) {
+    this.#known = new Map(scope.kinds.map((kind) => [kind, new Map()]));
     this.#client = new KubeClient("default", { kubeconfig });
-    for (const kind of KINDS) void this.#follow(kind);
+    for (const kind of scope.kinds) void this.#follow(kind);
   }
 
   known(kind: Kind): KubeObject[] {
@@ -32,15 +39,20 @@ export class Recorder {
 
   /** Everything that exists, from fresh lists, and whether the watches have got as far. */
   async snapshot(): Promise<{ objects: KubeObject[]; recorded: boolean }> {
-    const objects = (await Promise.all(KINDS.map(async (kind) => (await this.#list(kind)).objects))).flat();
+    const objects = (await Promise.all(this.scope.kinds.map(async (kind) => (await this.#list(kind)).objects))).flat();
     const versionOf = ({ metadata }: KubeObject): string => `${metadata.uid} ${metadata.resourceVersion}`;
-    const seen = new Set(KINDS.flatMap((kind) => this.known(kind)).map(versionOf));
+    const seen = new Set(this.scope.kinds.flatMap((kind) => this.known(kind)).map(versionOf));
     return { objects, recorded: objects.every((object) => seen.has(versionOf(object))) };
   }
 
   async #list(kind: Kind): Promise<{ objects: KubeObject[]; version: string }> {
     const all = { objects: [] as KubeObject[], version: "" };
-    for await (const { objects, resourceVersion } of listPages(this.#client, sourceOf(kind), WATCH_MS, this.signal)) {
+    for await (const { objects, resourceVersion } of listPages(
+      this.#client,
+      sourceOf(kind, this.scope),
+      WATCH_MS,
+      this.signal,
+    )) {
       all.objects.push(...objects);
       all.version = resourceVersion;
     }
@@ -68,7 +80,7 @@ export class Recorder {
           }
           version = listed.version;
         }
-        for await (const notices of watch(this.#client, sourceOf(kind), version, WATCH_MS, this.signal)) {
+        for await (const notices of watch(this.#client, sourceOf(kind, this.scope), version, WATCH_MS, this.signal)) {
           for (const { type, object } of notices) {
             version = object.metadata.resourceVersion;
             if (type !== "BOOKMARK") see(type === "DELETED" ? "deleted" : "present", object);
@@ -86,5 +98,5 @@ export class Recorder {
   }
 }
 
-const sourceOf = ({ apiVersion, kind, plural, namespaced }: Kind): Source =>
-  defineSource({ cluster: "default", apiVersion, kind, plural, namespaced, namespace: NAMESPACE });
+const sourceOf = ({ apiVersion, kind, plural, namespaced }: Kind, { namespace }: Scope): Source =>
+  defineSource({ cluster: "default", apiVersion, kind, plural, namespaced, namespace });

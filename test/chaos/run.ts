@@ -4,11 +4,13 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { messageOf } from "../../libs/platform/error-message.js";
 import { kinds } from "../../libs/sdk/index.js";
 import { startStack, type LocalStack } from "../../libs/tooling/stack/index.js";
+import { Chores } from "./drills/chores.js";
+import { playDrill } from "./drills/index.js";
 import { Editor } from "./editor.js";
 import { describeFault, inflict } from "./faults.js";
 import { Fleet } from "./fleet.js";
 import { HistoryCheck, type SeenVersion } from "./history-check.js";
-import { CRDS, NAMESPACE } from "./kinds.js";
+import { Chore, crdOf, CRDS, Errand, NAMESPACE } from "./kinds.js";
 import { Recorder } from "./recorder.js";
 import { checkRest } from "./rest-check.js";
 import type { Act, Fault } from "./schedule.js";
@@ -20,6 +22,8 @@ export interface RunOptions {
   /** How long convergence may take after each act. */
   readonly settleMs: number;
   readonly logDir: string;
+  /** The `reckon` command of another build, which the services start with. */
+  readonly main?: string;
   readonly say: (text: string) => void;
 }
 
@@ -85,6 +89,11 @@ async function runOn(stack: LocalStack, fleet: Fleet, options: RunOptions, signa
     });
     say(`  over: ${name}${remark ? `; ${remark}` : ""}`);
   };
+  const drill = async ({ kind, choice }: NonNullable<Act["drill"]>): Promise<Violation[]> => {
+    faults++;
+    say(`${kind}, variant ${choice}`);
+    return playDrill(kind, { stack, fleet, choice, limitMs: settleMs, say });
+  };
 
   let unsettled = await settle(fleet, recorder, settleMs);
   for (const [index, act] of acts.entries()) {
@@ -92,8 +101,12 @@ async function runOn(stack: LocalStack, fleet: Fleet, options: RunOptions, signa
     say(`Act ${index + 1} of ${acts.length}`);
     const over = new AbortController();
     const editing = editor.run(index, act.lengthMs, over.signal);
-    await play(act, cause).finally(() => over.abort());
+    const broken = await (act.drill ? drill(act.drill) : play(act, cause)).finally(() => over.abort());
     await editing;
+    if (broken?.length) {
+      unsettled = broken;
+      break;
+    }
     await editor.releaseDeleted();
     say("All faults are over. Waiting for convergence");
     unsettled = await settle(fleet, recorder, settleMs);
@@ -108,12 +121,15 @@ async function runOn(stack: LocalStack, fleet: Fleet, options: RunOptions, signa
 export async function runChaos(options: RunOptions): Promise<Verdict> {
   // With its watch cache the API server expires watches at each restart; without, the recorder misses next to nothing.
   const apiServerFlags = options.seed % 2 === 1 ? ["--watch-cache=false"] : [];
-  const stack = await startStack({ kube: { crds: CRDS, apiServerFlags } });
+  const drills = options.acts.some(({ drill }) => drill);
+  const crds = [...CRDS, ...(drills ? [Chore, Errand].map(crdOf) : [])];
+  const stack = await startStack({ kube: { crds, apiServerFlags } });
   const ended = new AbortController();
   let fleet: Fleet | undefined;
   try {
     await stack.kube.api.create({ apiVersion: "v1", kind: "Namespace", metadata: { name: NAMESPACE } });
-    fleet = await Fleet.start(stack, options.logDir);
+    if (drills) await Chores.prepare(stack.kube);
+    fleet = await Fleet.start(stack, { ...options, drills });
     return await runOn(stack, fleet, options, ended.signal);
   } finally {
     ended.abort();

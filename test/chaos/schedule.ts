@@ -22,6 +22,30 @@ export const FAULT_KINDS: readonly FaultKind[] = [
   ...FRESH_STARTS,
 ];
 
+/** Faults with a script and checks of their own, for G11 and G12. Each has an act to itself, under the usual edits. */
+export const DRILL_KINDS = [
+  "keys-compute",
+  "slow-filter",
+  "key-exits",
+  "key-spins",
+  "key-exhausts",
+  "key-kills",
+  "key-polls",
+  "short-pauses",
+  "long-effects",
+  "sealed-timer",
+  "sealed-decision",
+  "cluster-unreachable",
+  "crd-missing",
+  "mass-deletion",
+  "large-objects",
+  "bad-revision",
+  "ordered-deploys",
+  "selector-rollback",
+] as const;
+/** `upgrade` needs a build of the first release, so it is never dealt. */
+export type DrillKind = (typeof DRILL_KINDS)[number] | "upgrade";
+
 /** Faults of one lane follow each other. Those of different lanes overlap. */
 export type Lane = ServiceName | keyof typeof SERVER_FAULTS;
 
@@ -40,9 +64,13 @@ export interface Act {
   readonly lengthMs: number;
   readonly opening?: Fault;
   readonly faults: readonly Fault[];
+  /** It takes as long as it takes, whatever `lengthMs` says. */
+  readonly drill?: { readonly kind: DrillKind; readonly choice: number };
 }
 
 const ACT_MS = 20_000;
+/** What a drill counts for. */
+const DRILL_MS = 25_000;
 /** Time for a restart and a takeover, before the lane's next fault. */
 const RECOVERY_MS = 1500;
 
@@ -85,4 +113,28 @@ export function scheduleFor(seed: number, totalMs: number, kinds: readonly Fault
     }
     return { lengthMs, opening: opening && fault(opening, "all", 0), faults: faults.sort((a, b) => a.atMs - b.atMs) };
   });
+}
+
+export const drillAct = (kind: DrillKind, choice: number): Act => ({
+  lengthMs: DRILL_MS,
+  faults: [],
+  drill: { kind, choice },
+});
+
+/** Random faults and drills by turns, with half of the time each. If only drills are wanted, each is played at least once. */
+export function actsFor(
+  seed: number,
+  totalMs: number,
+  kinds: readonly (FaultKind | DrillKind)[] = [...FAULT_KINDS, ...DRILL_KINDS],
+): Act[] {
+  const faults = FAULT_KINDS.filter((kind) => kinds.includes(kind));
+  const deck = randomFor(seed, "drills").shuffled(DRILL_KINDS.filter((kind) => kinds.includes(kind)));
+  const fitting = Math.floor(totalMs / DRILL_MS / (faults.length > 0 ? 2 : 1));
+  const count = deck.length === 0 ? 0 : faults.length > 0 ? fitting : Math.max(fitting, deck.length);
+  const drills = Array.from({ length: count }, (_, index) =>
+    drillAct(deck[index % deck.length]!, seed + Math.floor(index / deck.length)),
+  );
+  if (faults.length === 0) return drills;
+  const acts = scheduleFor(seed, totalMs - count * DRILL_MS, faults);
+  return [...acts.flatMap((act, index) => [act, ...drills.slice(index, index + 1)]), ...drills.slice(acts.length)];
 }

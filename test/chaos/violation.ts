@@ -9,7 +9,12 @@ export type Rule =
   | "timer lost"
   | "foreign finalizer lost"
   | "foreign condition lost"
-  | "service down";
+  | "service down"
+  | "shared fate"
+  | "not named"
+  | "effect aborted"
+  | "unsafe rollout"
+  | "lost in an upgrade";
 
 export interface Violation {
   readonly rule: Rule;
