@@ -1,9 +1,7 @@
 import type { Bus } from "../../bus/bus.js";
 import { BusError, WrongSequenceError } from "../../bus/errors.js";
-import { HEARTBEAT_MS, LEASE_MS, type Member } from "../../protocol/state.js";
+import { HEARTBEAT_MS, type Member } from "../../protocol/state.js";
 import { subjects } from "../../protocol/subjects.js";
-
-const HEARTBEAT_TIMEOUT_MS = LEASE_MS - HEARTBEAT_MS;
 
 /** A member's record, before it is numbered. */
 export type Report = Omit<Member, "beat">;
@@ -42,7 +40,8 @@ export class Heartbeat implements Heart {
     const sentAtMs = this.bus.platform.clock.monotonicMs();
     try {
       const member: Member = Object.assign({ v: report.v, beat }, report);
-      const options = { expect: this.confirmed.seq, timeoutMs: HEARTBEAT_TIMEOUT_MS };
+      // A heartbeat that is lost has to be sent again well within the lease.
+      const options = { expect: this.confirmed.seq, timeoutMs: HEARTBEAT_MS };
       this.confirmed = { beat, seq: await this.bus.state.publish(subjects.member(report.id), member, options) };
       this.#sentAtMs = sentAtMs;
     } catch (error) {

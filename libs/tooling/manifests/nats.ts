@@ -22,6 +22,8 @@ function serverConfig(site: Site, storeBytes: number): string {
 port: ${PORTS.client}
 http_port: ${PORTS.monitor}
 authorization { user: "${NATS_USER}", password: $QUOTED_PASSWORD }
+# A worker reads nothing while its controllers compute, and should not be dropped for that.
+write_deadline: "60s"
 jetstream { store_dir: "/data", max_file_store: ${storeBytes}, max_memory_store: ${64 * MIB} }
 cluster {
   name: "${site.name}"

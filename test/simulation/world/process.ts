@@ -8,11 +8,9 @@ export const EPOCH_MS = Date.UTC(2030, 0, 1);
 
 /**
  * Where a fault can strike. `any`: a use of the clock, of chance or of the network, which is all that the rest of the
- * world can tell apart. `guarded`: such a use inside `runWithin`. The others are sends.
+ * world can tell apart. `guarded`: such a use in a task that has begun to start runs. The others are sends.
  */
 export type Point = "any" | "guarded" | "bus" | "api";
-
-const STOPPED = new Error("Stopped by the time limit of runWithin.");
 
 /** One process, with its own clock and chance. It can be frozen or killed in the middle of a task. */
 export class SimProcess extends Clock implements Platform {
@@ -25,7 +23,9 @@ export class SimProcess extends Clock implements Platform {
   #thawsAtMs = 0;
   /** After a freeze, timers run either before or after the input that has piled up. */
   #timersLagMs = 0;
-  #limitAtMs: number | undefined;
+  /** The task whose code is running, up to its first await. */
+  task: Task | undefined;
+  #startingRuns = false;
   #traps: { readonly point: Point; left: number; readonly spring: () => void }[] = [];
 
   constructor(
@@ -73,9 +73,7 @@ export class SimProcess extends Clock implements Platform {
   }
 
   pass(point: Point): void {
-    const guarded = this.#limitAtMs !== undefined;
-    (this.parent ?? this).#spring(point, guarded);
-    if (this.timeMs >= (this.#limitAtMs ?? Infinity)) throw STOPPED;
+    (this.parent ?? this).#spring(point, this.#startingRuns);
   }
 
   #spring(point: Point, guarded: boolean): void {
@@ -90,6 +88,7 @@ export class SimProcess extends Clock implements Platform {
   /** Runs a task in this process: now, after its thaw, or never. */
   run(task: () => void, lagMs = 0): void {
     if (this.dead) return;
+    this.#startingRuns = false;
     if (this.scheduler.nowMs >= this.timeMs) task();
     else this.scheduler.at(this.timeMs + lagMs, () => this.run(task, lagMs));
   }
@@ -124,20 +123,14 @@ export class SimProcess extends Clock implements Platform {
     return Buffer.from(Array.from({ length: count }, () => this.chance() * 256));
   }
 
-  attribute<T>(_: Task, code: () => T): T {
-    return code();
-  }
-
-  /** Code can catch what stops it here, so every later point throws too, until the task has ended. */
-  runWithin(limitMs: number, task: () => void): boolean {
-    const limitAtMs = (this.#limitAtMs = this.timeMs + limitMs);
+  attribute<T>(task: Task, code: () => T): T {
+    const outer = this.task;
+    this.task = task;
+    this.#startingRuns ||= task.key !== undefined;
     try {
-      task();
-    } catch (error) {
-      if (error !== STOPPED) throw error;
+      return code();
     } finally {
-      this.#limitAtMs = undefined;
+      this.task = outer;
     }
-    return this.timeMs < limitAtMs;
   }
 }
