@@ -41,8 +41,26 @@ export function loggedFrom(message: RawMessage): Logged & { readonly epoch: numb
   return { seq, state: type === "delete" ? "deleted" : "present", uid: detached(uid), resourceVersion, epoch };
 }
 
+/** Gives nothing for a record that no key here opens. One such record must not stop the watcher. */
+export async function unlessSealed<T>(reading: Promise<T>): Promise<T | undefined> {
+  try {
+    return await reading;
+  } catch (error) {
+    if (error instanceof MissingKeyError) return undefined;
+    throw error;
+  }
+}
+
+export async function readMarker(events: Stream, sourceId: string): Promise<Pick<SourceIndex, "marker" | "markerSeq">> {
+  const message = await events.last(subjects.marker(sourceId));
+  return {
+    marker: message && (await unlessSealed(events.decode(message, markerSchema))),
+    markerSeq: message?.seq ?? 0,
+  };
+}
+
 export async function loadSourceIndex(events: Stream, sourceId: string): Promise<SourceIndex> {
-  const { value: marker, seq: markerSeq } = await events.read(subjects.marker(sourceId), markerSchema);
+  const { marker, markerSeq } = await readMarker(events, sourceId);
   const objects = new Map<string, Logged>();
   let suspect = false;
   let lastDelete: Logged | undefined;
@@ -66,11 +84,6 @@ export async function loadSourceIndex(events: Stream, sourceId: string): Promise
 
 /** The event itself, if it can be read. A missing key must not keep the watcher from replacing what it sealed. */
 export async function eventAt(events: Stream, { seq }: Logged): Promise<ObjectEvent | undefined> {
-  try {
-    const message = await events.get(seq);
-    return message && (await events.decode(message, objectEventSchema));
-  } catch (error) {
-    if (error instanceof MissingKeyError) return undefined;
-    throw error;
-  }
+  const message = await events.get(seq);
+  return message && unlessSealed(events.decode(message, objectEventSchema));
 }

@@ -5,7 +5,6 @@ import { ApiError, hasStatus, UnreachableError } from "../../libs/cluster/errors
 import { sameKind } from "../../libs/core/controller/plan.js";
 import { linkedAbort } from "../../libs/platform/abort.js";
 import type { Clock } from "../../libs/platform/clock.js";
-import { messageOf } from "../../libs/platform/error-message.js";
 import type { ObjectEvent } from "../../libs/protocol/event.js";
 import { isAtLeast } from "../../libs/protocol/key.js";
 import { describeSource, isSecret, type Source } from "../../libs/protocol/source.js";
@@ -18,14 +17,21 @@ import { checkContinuity } from "./continuity.js";
 import { Mirror } from "./mirror.js";
 import { loadSourceIndex } from "./source-index.js";
 import { SourcePublisher, type Stamp } from "./source-publisher.js";
+import { SourceStatus } from "./source-status.js";
 import { UnsupportedKindError } from "./versions.js";
-import { CATCH_UP_MS, nextState, startAt, type WatchFault, type WatchOutcome, type WatchState } from "./watch-state.js";
+import {
+  backoffMs,
+  CATCH_UP_MS,
+  nextState,
+  startAt,
+  type WatchFault,
+  type WatchOutcome,
+  type WatchState,
+} from "./watch-state.js";
 
 const REPAIR_AFTER_MS = 100;
 /** An aggregated API whose versions jump about must not keep starting every controller afresh. */
 const REPLACED_AT_MOST_EVERY_MS = 3_600_000;
-/** A watcher that cannot reach the cluster for this long lets another one try. */
-const STAND_DOWN_AFTER_MS = 10_000;
 
 function faultOf(error: unknown): WatchFault {
   if (hasStatus(error, 410) || (hasStatus(error, 504) && /too large resource version/i.test(error.message)))
@@ -40,10 +46,7 @@ function faultOf(error: unknown): WatchFault {
 
 /** Keeps one source's log true while this watcher holds its lease. It does the work of each state in `watch-state.ts`. */
 export class SourceWatcher {
-  /** When the API server last sent something for this source, by the monotonic clock. */
-  heardAtMs = 0;
-  #status: Pick<SourceState, "state" | "problem"> = { state: "standby" };
-  #upToDateAt: number | undefined;
+  readonly status: SourceStatus;
   #publisher: SourcePublisher | undefined;
   readonly #name: string;
   readonly #clock: Clock;
@@ -56,44 +59,55 @@ export class SourceWatcher {
     private readonly onPublished: (event: ObjectEvent) => void,
     /** When each source last ended a generation. Ending one replaces this object, so the caller keeps the times. */
     private readonly replacedAtMs: Map<string, number>,
+    adopted: boolean,
   ) {
+    this.status = new SourceStatus(source, membership, context.readiness, adopted);
     this.#name = describeSource(source);
     this.#clock = membership.clock;
   }
 
   describe(): SourceState {
-    return { source: this.source, objects: this.#publisher?.size ?? 0, ...this.#status, upToDateAt: this.#upToDateAt };
+    return { source: this.source, objects: this.#publisher?.size ?? 0, ...this.status.describe() };
   }
 
   /** Returns when the service stops, or to give the lease up. */
   async run(epoch: number): Promise<void> {
     const { bus, signal } = this.membership;
-    const { stopping, log, readiness } = this.context;
-    this.heardAtMs = this.#clock.monotonicMs();
-    for (let overwritten = false; ; overwritten = true) {
+    const { stopping, log } = this.context;
+    this.status.leased();
+    for (let [overwritten, failures] = [false, 0]; !stopping.aborted;) {
       const attempt = linkedAbort(signal, stopping);
-      bus.events.overhear(subjects.source(this.source.id), () => attempt.abort(), attempt.signal);
+      const onOverwritten = (): void => {
+        overwritten = true;
+        attempt.abort();
+      };
+      bus.events.overhear(subjects.source(this.source.id), onOverwritten, attempt.signal);
+      let delayMs = REPAIR_AFTER_MS;
       try {
         await this.#mirror(epoch, overwritten, attempt.signal);
         if (!attempt.signal.aborted || stopping.aborted) break;
+        signal.throwIfAborted();
+        log.warn({ source: this.#name }, "Something else published to this source. Listing it again to repair the log");
+      } catch (error) {
+        // Only the bus is shared with the other sources. Any other fault costs this one alone.
+        if (error instanceof BusError || signal.aborted) throw error;
+        this.status.failed(error);
+        delayMs = backoffMs(++failures, this.membership.platform.random());
       } finally {
         attempt.abort();
-        this.#setUpToDate(undefined);
+        this.status.setUpToDate(undefined);
       }
+      await this.#clock.pause(delayMs, stopping);
       signal.throwIfAborted();
-      log.warn({ source: this.#name }, "Something else published to this source. Listing it again to repair the log");
-      await this.#clock.pause(REPAIR_AFTER_MS, signal);
     }
-    this.#status = { state: "standby" };
     this.#publisher = undefined;
-    readiness.clear(this.#name);
+    this.status.standBy();
   }
 
   async #mirror(epoch: number, overwritten: boolean, signal: AbortSignal): Promise<void> {
     const { source, client, membership, onPublished } = this;
     const { config, keyring, readiness } = this.context;
     const { events } = membership.bus;
-    readiness.pending(this.#name, `Loading ${this.#name}`);
     const index = await loadSourceIndex(events, source.id);
     const clock = this.#clock;
     const publisher = (this.#publisher = new SourcePublisher(
@@ -118,13 +132,8 @@ export class SourceWatcher {
       signal,
       watchTimeoutMs: config.watchTimeoutMs,
       onFailure: (error) => membership.fail(error),
-      onUpToDate: (position) => this.#setUpToDate(signal.aborted ? undefined : position),
-      onHeard: () => {
-        this.heardAtMs = this.#clock.monotonicMs();
-        if (this.#status.state === "watching") return;
-        this.#status = { state: "watching" };
-        readiness.clear(this.#name);
-      },
+      onUpToDate: (position) => this.status.setUpToDate(signal.aborted ? undefined : position),
+      onHeard: () => this.status.heard(),
     });
     const { marker } = index;
     const resumable =
@@ -140,20 +149,13 @@ export class SourceWatcher {
     await mirror.mark();
   }
 
-  /** The first position stands for as long as the watch does, so that workers have no moving goal to chase. */
-  #setUpToDate(position: number | undefined): void {
-    if ((position === undefined) === (this.#upToDateAt === undefined)) return;
-    this.#upToDateAt = position;
-    this.membership.announce();
-  }
-
   /** Steps the state machine until the signal aborts, or until another watcher should try. */
   async #drive(mirror: Mirror, first: WatchState): Promise<void> {
     const { signal, watchTimeoutMs } = mirror.options;
     for (let state = first; !signal.aborted;) {
       const startedAtMs = this.#clock.monotonicMs();
       const watchedMs = (): number =>
-        (state.type === "watching" || state.type === "catching-up") && this.heardAtMs >= startedAtMs
+        (state.type === "watching" || state.type === "catching-up") && this.status.heardAtMs >= startedAtMs
           ? this.#clock.monotonicMs() - startedAtMs
           : 0;
       const outcome = await this.#perform(mirror, state, watchedMs).catch((error: unknown) =>
@@ -169,7 +171,7 @@ export class SourceWatcher {
     switch (state.type) {
       case "listing": {
         mirror.forgetVersion();
-        if (this.#status.state !== "waiting") this.#status = { state: "listing" };
+        this.status.listing();
         const version = await mirror.list();
         this.context.log.info({ source: this.#name, objects: mirror.options.publisher.size }, "Listed");
         return { type: "up-to-date", version };
@@ -184,10 +186,10 @@ export class SourceWatcher {
         await mirror.watch(state.version, mirror.options.watchTimeoutMs);
         return { type: "stopped", version: mirror.version, watchedMs: watchedMs() };
       case "backing-off": {
-        this.#setUpToDate(undefined);
+        this.status.setUpToDate(undefined);
         const { signal } = mirror.options;
         const untilMs = this.#clock.monotonicMs() + state.delayMs;
-        while (!(state.unreachable && this.#shouldStandDown())) {
+        while (!this.status.shouldStandDown()) {
           const leftMs = untilMs - this.#clock.monotonicMs();
           if (signal.aborted || leftMs <= 0) return { type: "waited" };
           await this.#clock.pause(Math.min(leftMs, 1000), signal);
@@ -213,7 +215,7 @@ export class SourceWatcher {
       if (publisher.marker?.listed !== false) await publisher.mark(stamp, false, "");
     }
     if (hasStatus(error, 410)) this.context.log.info({ source: this.#name }, "The watch has expired. Listing again");
-    else this.#reportWaiting(error);
+    else this.status.failed(error);
     const version = state.type === "checking" ? state.version : mirror.version;
     const retryAfterMs = error instanceof ApiError ? error.retryAfterMs : undefined;
     return { type: "stopped", fault, version, watchedMs, retryAfterMs };
@@ -238,26 +240,6 @@ export class SourceWatcher {
     await endGeneration(bus, generation, this.source.cluster);
     throw new BusError(
       `Cluster "${this.source.cluster}" was replaced or restored: it lacks changes to ${this.#name} that the log has.`,
-    );
-  }
-
-  #reportWaiting(error: unknown): void {
-    const { apiVersion, kind } = this.source;
-    const problem = hasStatus(error, 404)
-      ? `The cluster does not serve ${kind} in ${apiVersion}. Install its CRD.`
-      : messageOf(error);
-    this.#status = { state: "waiting", problem };
-    this.context.readiness.fail(this.#name, `Waiting for ${this.#name}. ${problem}`);
-  }
-
-  #shouldStandDown(): boolean {
-    const { live, id } = this.membership;
-    const standsBy = ({ source, state }: SourceState): boolean => source.id === this.source.id && state === "standby";
-    return (
-      this.#clock.monotonicMs() - this.heardAtMs > STAND_DOWN_AFTER_MS &&
-      live
-        .present("watcher")
-        .some((other) => other.id !== id && other.state === "active" && other.sources.some(standsBy))
     );
   }
 }

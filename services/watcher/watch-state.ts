@@ -26,8 +26,8 @@ export type WatchState = { readonly failures: number } & (
   /** Replays the changes up to `target`, which the cluster has reached. */
   | { readonly type: "catching-up"; readonly version: string; readonly target: string }
   | { readonly type: "watching"; readonly version: string }
-  /** Without a version, only a list can tell what is true. If the cluster is unreachable, another watcher may try. */
-  | { readonly type: "backing-off"; readonly version?: string; readonly delayMs: number; readonly unreachable: boolean }
+  /** Without a version, only a list can tell what is true. */
+  | { readonly type: "backing-off"; readonly version?: string; readonly delayMs: number }
 );
 
 /** `expired`: the cluster no longer has the version. `not-found` and `unsupported`: the kind cannot be watched. */
@@ -89,7 +89,7 @@ export function nextState(
       const failures = state.type === "watching" && watchedMs >= STEADY_AFTER_MS ? 1 : state.failures + 1;
       const waitMs = backoffMs(failures, chance, fault === "not-found" ? LONGEST_WAIT_FOR_CRD_MS : undefined);
       const delayMs = Math.max(waitMs, retryAfterMs);
-      return { type: "backing-off", version, delayMs, unreachable: fault === "unreachable", failures };
+      return { type: "backing-off", version, delayMs, failures };
     }
   }
 }

@@ -6,6 +6,7 @@ import { describeSource, type Source } from "../../libs/protocol/source.js";
 import type { ServiceContext } from "../../libs/runtime/host/service.js";
 import { holdLease } from "../../libs/runtime/membership/lease.js";
 import { supervise } from "../../libs/runtime/membership/supervise.js";
+import { Adoption } from "./adoption.js";
 import { Compactor } from "./compaction/compactor.js";
 import { SourceWatcher } from "./source-watcher.js";
 
@@ -26,7 +27,7 @@ export async function watcher(context: ServiceContext, clients: readonly Cluster
   const controllers = Object.fromEntries(config.plans.map(({ name, revision }) => [name, { revision }]));
 
   const replacedAtMs = new Map<string, number>();
-  let watchers: SourceWatcher[] = [];
+  let watchers = (): SourceWatcher[] => [];
   let compactor: Compactor | undefined;
   sampledGauge(
     metrics,
@@ -34,9 +35,9 @@ export async function watcher(context: ServiceContext, clients: readonly Cluster
     "Time since the API server last sent anything for a source that this watcher holds.",
     ["source"],
     () =>
-      watchers
+      watchers()
         .filter((one) => one.describe().state !== "standby")
-        .map(({ source, heardAtMs }): Sample => [
+        .map(({ source, status: { heardAtMs } }): Sample => [
           { source: describeSource(source) },
           (context.platform.clock.monotonicMs() - heardAtMs) / 1000,
         ]),
@@ -52,23 +53,53 @@ export async function watcher(context: ServiceContext, clients: readonly Cluster
   );
   sampledGauge(metrics, "reckon_stream_max_bytes", "The cap on a stream.", ["stream"], sizes("maxBytes"));
 
+  const whileCompacting = (seconds: (beginsAtMs: number) => number) => (): Sample[] =>
+    compactor?.historyBeginsAtMs === undefined ? [] : [[{}, seconds(compactor.historyBeginsAtMs)]];
+  sampledGauge(
+    metrics,
+    "reckon_history_seconds",
+    "How far back history goes, from the watcher that compacts.",
+    [],
+    whileCompacting((beginsAtMs) => (context.platform.clock.nowMs() - beginsAtMs) / 1000),
+  );
+  sampledGauge(
+    metrics,
+    "reckon_history_window_seconds",
+    "How far back history should go.",
+    [],
+    whileCompacting(() => config.historyWindowMs / 1000),
+  );
+
   await supervise(context, "watcher", async (membership) => {
-    const own = clients.flatMap((client) =>
-      [...sources.values()]
-        .filter(({ cluster }) => cluster === client.cluster)
-        .map(
-          (source) =>
-            new SourceWatcher(source, client, membership, context, eventReporter(context, source), replacedAtMs),
-        ),
-    );
+    const watcherFor = (source: Source, within: ServiceContext): SourceWatcher => {
+      const client = clients.find(({ cluster }) => cluster === source.cluster);
+      if (!client) throw new Error(`There is no client for cluster "${source.cluster}".`);
+      const adopted = !sources.has(source.id);
+      return new SourceWatcher(
+        source,
+        client,
+        membership,
+        within,
+        eventReporter(context, source),
+        replacedAtMs,
+        adopted,
+      );
+    };
+    const clusters = clients.map(({ cluster }) => cluster);
+    const own = [...sources.values()]
+      .filter(({ cluster }) => clusters.includes(cluster))
+      .map((one) => watcherFor(one, context));
+    const adoption = new Adoption(membership, context, sources, clusters, watcherFor);
+    const all = (): SourceWatcher[] => [...own, ...adoption.watchers];
     const ownCompactor = new Compactor(membership, context);
-    [watchers, compactor] = [own, ownCompactor];
-    membership.describe = () => ({ controllers, sources: own.map((one) => one.describe()) });
+    [watchers, compactor] = [all, ownCompactor];
+    membership.describe = () => ({ controllers, sources: all().map((one) => one.describe()) });
     membership.announce();
     // Compaction keeps what the members' controllers need, so it must see this member's first.
     await membership.until(() => (membership.live.members.get(membership.id)?.value?.sources.length ?? 0) > 0);
     await Promise.all([
       ...own.map((one) => holdLease(membership, one.source.id, stopping, (epoch) => one.run(epoch))),
+      adoption.run(),
       holdLease(membership, "compaction", stopping, () => ownCompactor.run()),
     ]);
   });

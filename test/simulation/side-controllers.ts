@@ -1,4 +1,6 @@
 // Controllers and objects beside the usual ones, for scripts about the watcher. Each has a namespace of its own.
+import type { Call } from "../../libs/cluster/cluster.js";
+import type { TestObject } from "../../libs/cluster/memory/object-store.js";
 import { planController, type Plan } from "../../libs/core/controller/plan.js";
 import type { LogEntry, Marker, ObjectEvent } from "../../libs/protocol/event.js";
 import type { Source } from "../../libs/protocol/source.js";
@@ -6,7 +8,6 @@ import type { Member, SourceState } from "../../libs/protocol/state.js";
 import { subjects } from "../../libs/protocol/subjects.js";
 import { defineController, kinds, type Context, type KubeObject } from "../../libs/sdk/index.js";
 import { applyMergePatch } from "../../libs/sdk/merge-patch.js";
-import type { TestObject } from "../../libs/cluster/memory/object-store.js";
 import type { ServiceName } from "../chaos/schedule.js";
 import type { Stage } from "./scripted.js";
 import { ANCHOR_LABEL } from "./world/controllers.js";
@@ -38,7 +39,13 @@ export function copyValue(item: Item, ctx: Context): void {
   ctx.patch(item, { data: { copy: item.data?.value } });
 }
 
-export function itemsIn({ world }: Stage, namespace: string) {
+export interface Items {
+  get(name: string): Item | undefined;
+  delete(name: string): void;
+  put(name: string, data: object, labels?: object): void;
+}
+
+export function itemsIn({ world }: Stage, namespace: string): Items {
   const { store } = world.apiServer;
   const ref = (name: string): TestObject => ({ apiVersion: "v1", kind: "ConfigMap", metadata: { name, namespace } });
   return {
@@ -55,6 +62,17 @@ export function itemsIn({ world }: Stage, namespace: string) {
   };
 }
 
+/** Answers the matching calls with this status, or breaks their connections, until the result is called. */
+export function refuse({ world: { apiServer } }: Stage, matches: (call: Call) => boolean, status?: number): () => void {
+  const handle = apiServer.handle.bind(apiServer);
+  apiServer.handle = (call, responder) => {
+    if (!matches(call)) handle(call, responder);
+    else if (status) responder.head(status, JSON.stringify({ message: "refused" }));
+    else responder.reset();
+  };
+  return () => void (apiServer.handle = handle);
+}
+
 export function membersOf({ checks }: Stage, service: ServiceName): Member[] {
   const all = checks.bus.all<Member>("state", subjects.member("")).map(({ value }) => value);
   return all.filter((member) => member.state !== "left" && member.service === service);
@@ -67,7 +85,7 @@ export const statesOf = (stage: Stage, { id }: Source): SourceState[] =>
 export const entriesOf = ({ checks }: Stage, { id }: Source): (LogEntry & { seq: number })[] =>
   checks.bus.all<LogEntry>("events", `${id}.`).map(({ seq, value }) => ({ ...value, seq }));
 
-export const eventsOf = (stage: Stage, source: Source) =>
+export const eventsOf = (stage: Stage, source: Source): (ObjectEvent & { seq: number })[] =>
   entriesOf(stage, source).filter(({ type }) => type !== "marker") as (ObjectEvent & { seq: number })[];
 
 export const markerOf = ({ checks }: Stage, { id }: Source): Marker | undefined =>

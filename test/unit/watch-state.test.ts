@@ -30,7 +30,7 @@ test.each([
   ["unreachable", "checking"],
   ["other", "checking"],
 ])("after the fault %s comes %s", (fault, type) => {
-  expect(after(watching, stopped({ fault }))).toMatchObject({ unreachable: fault === "unreachable", failures: 4 });
+  expect(after(watching, stopped({ fault }))).toMatchObject({ type: "backing-off", failures: 4 });
   expect(after(watching, stopped({ fault }), waited).type).toBe(type);
 });
 

@@ -1,46 +1,62 @@
-import { type Horizon } from "../../../libs/protocol/retention.js";
-import { checkpointSchema } from "../../../libs/protocol/state.js";
+import type { Stream } from "../../../libs/bus/stream.js";
+import type { Horizon } from "../../../libs/protocol/retention.js";
 import { subjects } from "../../../libs/protocol/subjects.js";
 import type { Membership } from "../../../libs/runtime/membership/membership.js";
+import { LAGGING_MS, type Holds } from "./holds.js";
+import type { Positions } from "./lane.js";
 
-/**
- * The furthest that history could be cut right now. Checkpoints of controllers that no service knows any more hold
- * nothing back; if such a controller returns, it finds its checkpoint before the floor and starts afresh.
- */
-export async function currentHorizon({ bus, clock, live, generation }: Membership): Promise<Horizon> {
-  const atMs = clock.nowMs();
-  const events: Record<string, number> = {};
-  for await (const batch of bus.events.scan({
-    filter: subjects.allMarkers,
-    from: "last-per-subject",
-    headersOnly: true,
-  })) {
-    for (const { subject } of batch) events[subject.slice(0, subject.indexOf("."))] = 0;
+async function lastOfEachSource(events: Stream): Promise<Record<string, number>> {
+  const sources = new Set<string>();
+  for await (const batch of events.scan({ filter: subjects.allMarkers, from: "last-per-subject", headersOnly: true }))
+    for (const { subject } of batch) sources.add(subject.slice(0, subject.indexOf(".")));
+  const ends: [string, number][] = [];
+  for (const source of sources) ends.push([source, (await events.last(subjects.source(source)))?.seq ?? 0]);
+  return Object.fromEntries(ends);
+}
+
+/** Notes the positions at which history could be cut right now. */
+export class Horizons {
+  #sources: { readonly lastSeq: number; readonly ends: Record<string, number> } | undefined;
+
+  constructor(
+    private readonly membership: Membership,
+    private readonly holds: Holds,
+  ) {}
+
+  /** Where the logs end. A checkpoint that has not got there some time later is lagging. */
+  async noteEnds(): Promise<Positions> {
+    const { bus } = this.membership;
+    const [{ lastSeq }, decided, answered] = await Promise.all([
+      bus.events.info(),
+      bus.decisions.info(),
+      bus.results.info(),
+    ]);
+    if (this.#sources?.lastSeq !== lastSeq) this.#sources = { lastSeq, ends: await lastOfEachSource(bus.events) };
+    const ends = { events: this.#sources.ends, decisions: decided.lastSeq, results: answered.lastSeq };
+    this.holds.noteEnds(ends);
+    return ends;
   }
-  for (const source of Object.keys(events)) events[source] = (await bus.events.last(subjects.source(source)))?.seq ?? 0;
 
-  let results = (await bus.results.info()).lastSeq;
-  let decisions = Infinity;
-  const known = new Set(live.present().flatMap(({ controllers }) => Object.keys(controllers)));
-  for await (const batch of bus.state.scan({ filter: subjects.allCheckpoints })) {
-    for (const message of batch) {
-      const checkpoint = known.has(message.subject.split(".")[1] ?? "")
-        ? await bus.state.decode(message, checkpointSchema)
-        : undefined;
-      if (checkpoint?.generation !== generation) continue;
-      decisions = Math.min(decisions, checkpoint.decisionsAfter);
-      results = Math.min(results, checkpoint.resultsAfter);
-      for (const [source, position] of [
-        ...Object.entries(checkpoint.positions),
-        ...Object.entries(checkpoint.oldestReads),
-      ]) {
-        if (source in events) events[source] = Math.min(events[source] ?? 0, position);
-      }
+  /**
+   * It keeps what runs under way have read, so that they can be replayed. A lagging checkpoint is left out: if it still
+   * lags when history is cut here, it holds back its own lanes then.
+   */
+  async current(): Promise<Horizon> {
+    const { bus, clock } = this.membership;
+    const atMs = clock.nowMs();
+    const ends = await this.noteEnds();
+    const horizon = { ...ends, events: { ...ends.events } };
+    const reach = this.holds.reachAfter(LAGGING_MS);
+    for (const hold of await this.holds.read()) {
+      const { log, owner, position } = hold;
+      if (reach(hold) > position) continue;
+      if (log !== "events") horizon[log] = Math.min(horizon[log], position);
+      else if (Object.hasOwn(horizon.events, owner))
+        horizon.events[owner] = Math.min(horizon.events[owner] ?? 0, position);
     }
+    // Read last: a decision stored after this was made after all of the above, so it reads nothing earlier.
+    return { atMs, replayableAfter: (await bus.decisions.info()).lastSeq, ...horizon };
   }
-  // Read last: a decision stored after this was made after all of the above, so it reads nothing earlier.
-  const replayableAfter = (await bus.decisions.info()).lastSeq;
-  return { atMs, replayableAfter, decisions: Math.min(decisions, replayableAfter), results, events };
 }
 
 /** A floor never moves back, since what was before it is gone. */

@@ -1,20 +1,60 @@
+import type { RawMessage } from "../../../libs/bus/message.js";
 import type { Stream } from "../../../libs/bus/stream.js";
-import { hasPassed, markerSchema, parseSummary } from "../../../libs/protocol/event.js";
+import { hasPassed, parseSummary } from "../../../libs/protocol/event.js";
 import { subjects } from "../../../libs/protocol/subjects.js";
+import { readMarker } from "../source-index.js";
 
 /** Removals share the server's API queue with everything else, so only a few go at once. */
 const REMOVALS_AT_ONCE = 16;
+
+async function removeAll(stream: Stream, seqs: readonly number[]): Promise<void> {
+  for (let at = 0; at < seqs.length; at += REMOVALS_AT_ONCE)
+    await Promise.all(seqs.slice(at, at + REMOVALS_AT_ONCE).map((seq) => stream.remove(seq)));
+}
+
+const subjectOfChunk = ({ summary = "" }: RawMessage): string => summary.slice(summary.indexOf(" ") + 1);
 
 /** The chunks in a stream, by the subject that they were stored for. */
 export async function chunksBySubject(stream: Stream): Promise<Map<string, number[]>> {
   const chunks = new Map<string, number[]>();
   for await (const batch of stream.scan({ filter: subjects.allChunks, headersOnly: true })) {
-    for (const { summary = "", seq } of batch) {
-      const subject = summary.slice(summary.indexOf(" ") + 1);
-      chunks.set(subject, [...(chunks.get(subject) ?? []), seq]);
+    for (const chunk of batch) {
+      const subject = subjectOfChunk(chunk);
+      chunks.set(subject, [...(chunks.get(subject) ?? []), chunk.seq]);
     }
   }
   return chunks;
+}
+
+/**
+ * Removes decisions or results up to a position, except what controllers hold back: each keeps its messages after its
+ * position in `held`. From the first message that stays, the rest are removed one by one. That needs no purge by
+ * subject, which also moves the stream's consumers.
+ */
+export async function sweepRecords(
+  stream: Stream,
+  throughSeq: number,
+  held: ReadonlyMap<string, number>,
+  signal: AbortSignal,
+): Promise<void> {
+  const { firstSeq } = await stream.info();
+  if (firstSeq > throughSeq) return;
+  const stays = (message: RawMessage): boolean => {
+    const subject = message.subject.startsWith(subjects.chunk("")) ? subjectOfChunk(message) : message.subject;
+    return message.seq > (held.get(subject.slice(0, subject.indexOf("."))) ?? Infinity);
+  };
+  const from = { afterSeq: Math.min(throughSeq, ...held.values()) };
+  let firstKept: number | undefined;
+  for await (const batch of stream.scan({ from, untilSeq: throughSeq, headersOnly: true, signal })) {
+    firstKept ??= batch.find(stays)?.seq;
+    const afterSeq = firstKept ?? Infinity;
+    await removeAll(
+      stream,
+      batch.filter((message) => message.seq > afterSeq && !stays(message)).map(({ seq }) => seq),
+    );
+  }
+  const purgedSeq = firstKept === undefined ? throughSeq : firstKept - 1;
+  if (purgedSeq >= firstSeq) await stream.purge({ throughSeq: purgedSeq });
 }
 
 /**
@@ -29,13 +69,8 @@ export async function sweepSource(
   chunks: Map<string, number[]>,
   signal: AbortSignal,
 ): Promise<number> {
-  const { value: marker } = await events.read(subjects.marker(source), markerSchema);
+  const { marker } = await readMarker(events, source);
   let sweptSeq = untilSeq;
-  const removeAll = async (seqs: number[]): Promise<void> => {
-    for (let at = 0; at < seqs.length; at += REMOVALS_AT_ONCE) {
-      await Promise.all(seqs.slice(at, at + REMOVALS_AT_ONCE).map((seq) => events.remove(seq)));
-    }
-  };
   for await (const batch of events.scan({
     filter: subjects.source(source),
     from: { afterSeq },
@@ -60,8 +95,8 @@ export async function sweepSource(
       while (own?.[0] !== undefined && own[0] < through) tombstones.push(own.shift() ?? 0);
     }
     // Tombstones go last: without one, a predecessor that is still there would read as a living object.
-    await removeAll(superseded);
-    await removeAll(tombstones);
+    await removeAll(events, superseded);
+    await removeAll(events, tombstones);
   }
   return sweptSeq;
 }

@@ -45,7 +45,9 @@ export class UnusedState {
         await SharedConsumer.delete(bus.decisions, consumer);
     }
 
-    const watched = new Set(members.flatMap(({ sources }) => sources.map(({ source }) => source.id)));
+    const watched = new Set(
+      members.flatMap(({ sources, reads = [] }) => [...sources.map(({ source }) => source.id), ...reads]),
+    );
     for await (const batch of bus.events.scan({
       filter: subjects.allMarkers,
       from: "last-per-subject",

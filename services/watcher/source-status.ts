@@ -1,0 +1,89 @@
+import { hasStatus, UnreachableError } from "../../libs/cluster/errors.js";
+import { messageOf } from "../../libs/platform/error-message.js";
+import { describeSource, type Source } from "../../libs/protocol/source.js";
+import type { SourceState } from "../../libs/protocol/state.js";
+import type { Readiness } from "../../libs/runtime/host/readiness.js";
+import type { Membership } from "../../libs/runtime/membership/membership.js";
+
+/** A watcher that cannot reach the cluster for this long lets another one try. */
+const UNREACHABLE_FOR_MS = 10_000;
+/** So does one that has no rights to an adopted source. The time doubles, since the other may have none either. */
+const [FIRST_FORBIDDEN_FOR_MS, LONGEST_FORBIDDEN_FOR_MS] = [1000, 60_000];
+
+/** How one source is doing on this watcher, as its heartbeats and its readiness say. */
+export class SourceStatus {
+  /** When the API server last sent something for this source, by the monotonic clock. */
+  heardAtMs = 0;
+  #state: Pick<SourceState, "state" | "problem"> = { state: "standby" };
+  #upToDateAt: number | undefined;
+  #fault: unknown;
+  #forbiddenForMs = FIRST_FORBIDDEN_FOR_MS;
+  readonly #name: string;
+
+  constructor(
+    private readonly source: Source,
+    private readonly membership: Membership,
+    private readonly readiness: Readiness,
+    /** The configuration lacks the source, so this watcher may lack the rights to it. */
+    private readonly adopted: boolean,
+  ) {
+    this.#name = describeSource(source);
+  }
+
+  describe(): Pick<SourceState, "state" | "problem" | "upToDateAt"> {
+    return { ...this.#state, upToDateAt: this.#upToDateAt };
+  }
+
+  leased(): void {
+    this.heardAtMs = this.membership.clock.monotonicMs();
+    this.readiness.pending(this.#name, `Loading ${this.#name}`);
+  }
+
+  listing(): void {
+    if (this.#state.state !== "waiting") this.#state = { state: "listing" };
+  }
+
+  heard(): void {
+    this.heardAtMs = this.membership.clock.monotonicMs();
+    this.#fault = undefined;
+    if (this.#state.state === "watching") return;
+    this.#state = { state: "watching" };
+    this.readiness.clear(this.#name);
+  }
+
+  /** The first position stands for as long as the watch does, so that workers have no moving goal to chase. */
+  setUpToDate(position: number | undefined): void {
+    if ((position === undefined) === (this.#upToDateAt === undefined)) return;
+    this.#upToDateAt = position;
+    this.membership.announce();
+  }
+
+  failed(error: unknown): void {
+    const { apiVersion, kind } = this.source;
+    const problem = hasStatus(error, 404)
+      ? `The cluster does not serve ${kind} in ${apiVersion}. Install its CRD.`
+      : messageOf(error);
+    [this.#state, this.#fault] = [{ state: "waiting", problem }, error];
+    this.readiness.fail(this.#name, `Waiting for ${this.#name}. ${problem}`);
+  }
+
+  /** Whether to give the lease up, since another watcher stands by and might do better. */
+  shouldStandDown(): boolean {
+    const { live, id, clock } = this.membership;
+    const forbidden = this.adopted && hasStatus(this.#fault, 403);
+    if (!forbidden && !(this.#fault instanceof UnreachableError)) return false;
+    const standsBy = ({ source, state }: SourceState): boolean => source.id === this.source.id && state === "standby";
+    return (
+      clock.monotonicMs() - this.heardAtMs > (forbidden ? this.#forbiddenForMs : UNREACHABLE_FOR_MS) &&
+      live
+        .present("watcher")
+        .some((other) => other.id !== id && other.state === "active" && other.sources.some(standsBy))
+    );
+  }
+
+  standBy(): void {
+    [this.#state, this.#fault] = [{ state: "standby" }, undefined];
+    this.#forbiddenForMs = Math.min(2 * this.#forbiddenForMs, LONGEST_FORBIDDEN_FOR_MS);
+    this.readiness.clear(this.#name);
+  }
+}
