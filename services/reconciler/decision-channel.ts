@@ -1,3 +1,4 @@
+import type { Bus } from "../../libs/bus/bus.js";
 import { SharedConsumer } from "../../libs/bus/shared-consumer.js";
 import type { Plan } from "../../libs/core/controller/plan.js";
 import type { Decision, DecisionBatch, Note } from "../../libs/protocol/decision.js";
@@ -21,6 +22,11 @@ interface Open extends ReadFrom {
   seq?: number;
   /** The last check found it acknowledged and without a result. A second such check takes it for lost. */
   overdue?: true;
+}
+
+/** Compaction removes the decisions of a stuck controller, and NATS 2.9 can go on counting those as pending. */
+export async function mayBeAnswered(consumer: SharedConsumer, bus: Bus, seq: number): Promise<boolean> {
+  return (await consumer.mayAnswer(seq)) && (await bus.decisions.get(seq)) !== undefined;
 }
 
 /** Sends one controller's decisions and records to DECISIONS, and waits for the writers' answers. */
@@ -82,7 +88,7 @@ export class DecisionChannel {
   /** Throws if a decision will never be answered, as when it was removed from the stream. Call it now and then. */
   async checkForLosses(): Promise<void> {
     const [oldest] = this.#open.values();
-    if (oldest?.seq === undefined || (await this.#consumer.mayAnswer(oldest.seq))) return;
+    if (oldest?.seq === undefined || (await mayBeAnswered(this.#consumer, this.scope.bus, oldest.seq))) return;
     if (oldest.overdue && this.#open.values().next().value === oldest)
       throw new ControllerFault("One of its decisions was removed before it had a result.");
     oldest.overdue = true;

@@ -232,6 +232,25 @@ describe("Secrets", () => {
     expect([code, stderr]).toEqual([2, expect.stringMatching(/"copier" touches Secrets[^]*reckon keygen/)]);
   });
 
+  test("a timer under a key that was removed too early runs its key, and stops nothing", async () => {
+    const { widgets, copied, put } = await copier();
+    const first = widgets.launch("run", { env: { RECKON_KEY: generateKey() } });
+    await put("one");
+    await copied("one");
+    await atRest(widgets, "copier");
+    await first.stop();
+
+    const second = widgets.launch("run", { env: { RECKON_KEY: generateKey() } });
+    await second.ready();
+    await expect
+      .poll(() => second.metric("controller_runtime_reconcile_total", { result: "requeue_after" }))
+      .toBeGreaterThan(0);
+    expect(await second.metric("reckon_unreadable_messages_total", { stream: "timers" })).toBe(1);
+    await put("two");
+    await copied("two");
+    expect([await second.metric("reckon_timers"), await second.metric("reckon_bus_joins_total")]).toEqual([1, 3]);
+  });
+
   test("a planted value is nowhere in the NATS store or the logs, and keys can be rotated", async () => {
     const { widgets, secret, copied, put } = await copier();
     const PLANTED = "planted-secret-value-0123456789";

@@ -3,7 +3,7 @@ import { kinds, type Kind } from "../../libs/sdk/index.js";
 import { applyMergePatch } from "../../libs/sdk/merge-patch.js";
 import { Alarm, FOREIGN, NAMESPACE, PARENT_LABEL, Widget } from "../chaos/kinds.js";
 import type { Edit, WidgetAction } from "./scenario.js";
-import { ANCHOR_LABEL, RETIRED_LABEL } from "./world/controllers.js";
+import { ANCHOR_LABEL, RETIRED_LABEL, type Script } from "./world/controllers.js";
 import { EPOCH_MS } from "./world/process.js";
 import type { World } from "./world/world.js";
 
@@ -17,6 +17,11 @@ const refOf = ({ apiVersion, kind }: Kind, name: string): TestObject => ({
   kind,
   metadata: { name, namespace: NAMESPACE },
 });
+
+/** Makes an Alarm that follows a script. */
+export function putScript({ apiServer }: World, name: string, script: Script): void {
+  apiServer.store.put({ ...refOf(Alarm, name), spec: { firstAtMs: 0, secondAtMs: 0, script } });
+}
 
 /** Plays the users, and another controller that shares the Widgets. It reaches the store through no network. */
 export class Editor {
@@ -34,11 +39,9 @@ export class Editor {
     const { name, atMs, ...rest } = edit;
     this.world.note(`edit ${name}: ${edit.type === "widget" ? edit.action : JSON.stringify(rest)}`);
     if (edit.type === "widget") return this.#editWidget(name, edit.action);
+    if (edit.type === "script") return putScript(this.world, name, edit.script);
     const nowMs = EPOCH_MS + Math.ceil(this.world.scheduler.nowMs);
-    const spec =
-      edit.type === "script"
-        ? { firstAtMs: 0, secondAtMs: 0, script: edit.script }
-        : { firstAtMs: nowMs + edit.firstInMs, secondAtMs: nowMs + edit.firstInMs + edit.thenInMs };
+    const spec = { firstAtMs: nowMs + edit.firstInMs, secondAtMs: nowMs + edit.firstInMs + edit.thenInMs };
     this.#put(refOf(Alarm, name), { spec });
   }
 

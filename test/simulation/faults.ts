@@ -3,6 +3,7 @@ import { subjects, type StreamName } from "../../libs/protocol/subjects.js";
 import { GARBAGE } from "../chaos/garbage.js";
 import { NAMESPACE } from "../chaos/kinds.js";
 import { randomFor, type Random } from "../chaos/random.js";
+import { CodeFaults } from "./code-faults.js";
 import type { Fault } from "./scenario.js";
 import type { Point } from "./world/process.js";
 import { INSTALLATION, type Instance, type Moment, type Replica, type World } from "./world/world.js";
@@ -12,6 +13,10 @@ export interface FaultListener {
   /** `older`: the store that took its place looks sound by itself. */
   busLostData(older: boolean): void;
   clockSkewed(byMs: number): void;
+  /** A key's code has ended a worker's thread, and is blamed for it. */
+  blamed(key: string): void;
+  /** Some fault has begun or ended, other than a key's. */
+  disturbed(change: 1 | -1): void;
   /** The messages that are stored during the call are not Reckon's. */
   foreign(publish: () => void): void;
 }
@@ -24,24 +29,27 @@ export class Faults {
   readonly #underWay = new Set<Promise<void>>();
   /** For each server, how many faults keep it down. */
   readonly #down = { bus: 0, api: 0 };
+  readonly code: CodeFaults;
   #nextStore: JetStream | undefined;
   #waiting: Fault[] = [];
 
   constructor(
     private readonly world: World,
     private readonly listener: FaultListener,
-  ) {}
+  ) {
+    this.code = new CodeFaults(world, listener, (work) => this.#track(work));
+  }
 
   cause(fault: Fault): void {
     if (fault.on) this.#waiting.push(fault);
-    else this.#track(this.#inflict(fault));
+    else this.#track(this.#disturb(fault));
   }
 
   /** Causes the faults that wait for this moment, as soon as the task at hand is over. */
   reached(moment: Moment, pid: number | undefined): void {
     const due = this.#waiting.filter(({ on }) => on === moment);
     this.#waiting = this.#waiting.filter(({ on }) => on !== moment);
-    for (const fault of due) this.#track(this.world.scheduler.sleep(0).then(() => this.#inflict(fault, pid)));
+    for (const fault of due) this.#track(this.world.scheduler.sleep(0).then(() => this.#disturb(fault, pid)));
   }
 
   /** Calls off what has not struck yet, and waits until the rest is over. */
@@ -60,6 +68,16 @@ export class Faults {
   #track(work: Promise<unknown>): void {
     const tracked: Promise<void> = work.then(() => void this.#underWay.delete(tracked));
     this.#underWay.add(tracked);
+  }
+
+  async #disturb(fault: Fault, atWork?: number): Promise<void> {
+    const random = randomFor(fault.choices, fault.kind);
+    if (fault.kind === "poison-key") return this.code.poison(fault.lastsMs, random);
+    // A fault that lies in wait can strike at any time from now on.
+    const waits = /-mid-task$|^(late|lost)-/.test(fault.kind);
+    this.listener.disturbed(1);
+    await this.#inflict(fault, atWork);
+    if (!waits) this.listener.disturbed(-1);
   }
 
   async #inflict({ kind, lastsMs, choices }: Fault, atWork?: number): Promise<unknown> {
@@ -154,6 +172,10 @@ export class Faults {
       case "garbage":
         say("the bus");
         return this.#plantGarbage(random);
+      case "busy-thread":
+        return this.code.keepBusy(lastsMs, random);
+      case "bad-deploy":
+        return this.code.deployBug(lastsMs);
       case "deploy":
         say(`release ${++world.release}`);
         for (const next of random.shuffled(world.replicas)) await this.#replace(next, (lastsMs % 3000) + 50);

@@ -16,7 +16,7 @@ export const GUARDS: readonly Guard[] = [
   guard("lease-check", "services/writer/decision-taker.ts", "!this.#fence.holds(batch, decision)", "false"),
   guard("watcher-compare-and-set", "services/watcher/source-publisher.ts", "      expect,\n"),
   guard("wait-for-predecessor", `${PARTITIONS}/decision-recovery.ts`, "open.partition.keys.block(open.key);"),
-  guard("overlay", "services/reconciler/decision-channel.ts", "open.partition.overlays.add(result, message.seq);"),
+  guard("overlay", "services/reconciler/decision-channel.ts", "partition.overlays.add(result, seq);"),
   guard("whole-view", "libs/core/view/source-cache.ts", "return marker?.listed === true &&", "return true ||"),
   guard("due-time", `${PARTITIONS}/timer-store.ts`, "if (remainingMs <= 0)", "if (remainingMs <= 50)"),
   guard(
@@ -39,6 +39,15 @@ export const GUARDS: readonly Guard[] = [
     "memory !== undefined && (await hasGoneBack(bus, memory))",
     "false",
   ),
+  guard("quarantine", `${PARTITIONS}/takeover.ts`, "previous.revision === revision ? culprits : []", "[] as never[]"),
+  guard(
+    "quarantine-holds",
+    "libs/core/keys/key-machine.ts",
+    "activity: IDLE, timer: timerAfterCrash",
+    "timer: timerAfterCrash",
+  ),
+  guard("probation", `${PARTITIONS}/rollout.ts`, "probation?.isPassed(scope.clock.monotonicMs()) ?? true", "true"),
+  guard("finishing-run", `${PARTITIONS}/takeover.ts`, "handover.adopt(partition);", "void partition;"),
   guard("recorded-overlay", "services/reconciler/live-run.ts", "overlay: this.#overlayRefs,", "overlay: [],"),
   guard(
     "event-behind-garbage",

@@ -34,6 +34,7 @@ export async function simulate(
   const { scheduler } = world;
   const simulation = { world, checks, editor: new Editor(world), faults: new Faults(world, checks) };
   checks.onMoment = (moment, pid) => simulation.faults.reached(moment, pid);
+  checks.onScript = (key, pid) => simulation.faults.code.ran(key, pid);
   const onStray = (error: unknown): void =>
     checks.broke(`Nothing awaited: ${error instanceof Error ? error.stack : messageOf(error)}`);
   process.on("unhandledRejection", onStray);

@@ -7,6 +7,7 @@ import type { Moment, Settings } from "./world/world.js";
 export const FAULT_KINDS = [
   ...CHAOS_FAULTS,
   ...(["crash-mid-task", "pause-mid-task", "late-request", "late-reply", "lost-reply", "clock-skew"] as const),
+  ...(["busy-thread", "poison-key", "bad-deploy"] as const),
 ];
 export type FaultKind = (typeof FAULT_KINDS)[number];
 
@@ -55,7 +56,7 @@ const ACTIONS: readonly WidgetAction[] = [
   ] as const),
 ];
 
-/** From a blink to a minute, and often near the 2 s limit on blocking code or the 3 s lease. */
+/** From a blink to a minute, and often near 2 s or the 3 s lease. */
 function lengthOf(random: Random): number {
   const [low, high] = random.pick([
     [1, 100],
@@ -104,6 +105,8 @@ export function scenarioFor(seed: number, kinds: readonly FaultKind[] = FAULT_KI
     });
   }
 
+  const supervised = faults.some(({ kind }) => kind === "busy-thread" || kind === "poison-key");
+
   const names = some(2, 8, (index) => `w${index}`);
   const edit = (atMs: number, action = random.pick(ACTIONS)): Edit => ({
     type: "widget",
@@ -135,5 +138,5 @@ export function scenarioFor(seed: number, kinds: readonly FaultKind[] = FAULT_KI
     })),
     ...some(0, 2, (index): Edit => ({ type: "script", atMs: time() >> 2, name: `script${index}`, script: script() })),
   ];
-  return { settings, steps: [...edits, ...faults].sort((a, b) => a.atMs - b.atMs) };
+  return { settings: { ...settings, supervised }, steps: [...edits, ...faults].sort((a, b) => a.atMs - b.atMs) };
 }

@@ -6,6 +6,7 @@ import { partId, resultBatchSchema } from "../../../libs/protocol/result.js";
 import { subjects } from "../../../libs/protocol/subjects.js";
 import { canWrite } from "../../../libs/runtime/membership/writers.js";
 import type { ControllerScope } from "../controller-scope.js";
+import { mayBeAnswered } from "../decision-channel.js";
 import { decodeOrSetAside } from "../feeds/sealed.js";
 import type { Partition, ReadFrom } from "./partition.js";
 
@@ -94,7 +95,7 @@ export class DecisionRecovery {
         if (!answerable.has(message))
           answerable.set(
             message,
-            hasWriter && (await new SharedConsumer(bus.decisions, name, revision).mayAnswer(seq)),
+            hasWriter && (await mayBeAnswered(new SharedConsumer(bus.decisions, name, revision), bus, seq)),
           );
         if (partition.keys.phase === "closed" || !answerable.get(message)) unanswerable.push(id);
       }

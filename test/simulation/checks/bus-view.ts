@@ -5,7 +5,7 @@ import type { Installation, Member, PartitionLeases } from "../../../libs/protoc
 import { subjects, type StreamName } from "../../../libs/protocol/subjects.js";
 import { INSTALLATION, type World } from "../world/world.js";
 
-export type Guarantee = "G1" | "G2" | "G3" | "G4" | "G5" | "G6" | "G7" | "G9";
+export type Guarantee = "G1" | "G2" | "G3" | "G4" | "G5" | "G6" | "G7" | "G9" | "G11" | "G12";
 export type Report = (guarantee: Guarantee, rule: string, detail: string) => void;
 
 /** What is on the bus at this instant, read straight from its store. */

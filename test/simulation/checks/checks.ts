@@ -6,7 +6,7 @@ import type { DecisionBatch } from "../../../libs/protocol/decision.js";
 import { parseSummary } from "../../../libs/protocol/event.js";
 import { keyOf } from "../../../libs/protocol/key.js";
 import type { ResultBatch } from "../../../libs/protocol/result.js";
-import type { Member } from "../../../libs/protocol/state.js";
+import type { Member, PartitionLeases } from "../../../libs/protocol/state.js";
 import { subjects, type StreamName } from "../../../libs/protocol/subjects.js";
 import type { Timer } from "../../../libs/protocol/timer.js";
 import type { KubeObject } from "../../../libs/sdk/object.js";
@@ -18,6 +18,7 @@ import type { SimProcess } from "../world/process.js";
 import type { Moment, Observer, World } from "../world/world.js";
 import { BusView, type Guarantee, type Report } from "./bus-view.js";
 import { DecisionCheck } from "./decisions.js";
+import { IsolationCheck } from "./isolation.js";
 import { TimerCheck } from "./timers.js";
 
 export interface Violation {
@@ -33,11 +34,14 @@ export class Checks implements Observer, FaultListener {
   readonly counts = { writes: 0, widgetRuns: 0 };
   /** Told of each moment that a fault can wait for, with the process that is at work. */
   onMoment: (moment: Moment, pid: number | undefined) => void = () => undefined;
+  /** Told of each run of a key with a script. */
+  onScript: (key: string, pid: number) => void = () => undefined;
   readonly bus: BusView;
   readonly timers: TimerCheck;
   /** The furthest that any two clocks have been apart. A timer is judged by the clock of whoever holds it. */
   clockSlackMs = 0;
   readonly #decisions: DecisionCheck;
+  readonly #isolation: IsolationCheck;
   readonly #history: HistoryCheck;
   readonly #deleted = new Set<string>();
   /** By subject in EVENTS. */
@@ -48,6 +52,7 @@ export class Checks implements Observer, FaultListener {
     this.bus = new BusView(world);
     this.timers = new TimerCheck(this.bus, this.report);
     this.#decisions = new DecisionCheck(this.bus, this.report);
+    this.#isolation = new IsolationCheck(world, this.bus, this.report);
     this.#history = new HistoryCheck({
       clockSlackMs: () => this.clockSlackMs,
       mustKnowOf: (child, sibling) => this.#decisions.sameEra(child, sibling),
@@ -70,10 +75,15 @@ export class Checks implements Observer, FaultListener {
         if (process.dead || this.bus.leaseOf("widget", key).pid !== process.pid) return;
         if (anchors !== ANCHORS)
           this.report("G9", "partial view", `${key} saw ${anchors} of ${ANCHORS} objects on ${process.name}`);
-        const release = this.world().instances.find((one) => one.process === process)?.release;
+        const release = this.world().instances.find((one) => one.process.pid === process.pid)?.release;
         this.#decisions.ran(key, `r${release}`, [widget, ...children], this.#deleted);
       },
-      scriptRan: (key, attempt, fails) => this.timers.scriptRan(key, attempt, process.dead ? -1 : process.pid, fails),
+      scriptRan: (key, attempt, fails) => {
+        const pid = process.dead ? -1 : process.pid;
+        this.timers.scriptRan(key, attempt, pid, fails);
+        if (this.bus.leaseOf("alarm", key).pid === pid) this.#isolation.ran(key, process.nowMs(), this.clockSlackMs);
+        if (!process.dead) this.onScript(key, pid);
+      },
     };
   }
 
@@ -98,6 +108,8 @@ export class Checks implements Observer, FaultListener {
         return this.timers.timerStored(value<Timer>());
       case "state":
         if (group === "live" && subgroup === "partitions") this.timers.leasesChanged();
+        if (message.subject.endsWith(subjects.partitionLeases("widget")))
+          this.#isolation.leased(value<PartitionLeases>());
     }
   }
 
@@ -122,6 +134,14 @@ export class Checks implements Observer, FaultListener {
     this.bus.lostData(older);
     this.#versions.clear();
     this.timers.leasesChanged();
+  }
+
+  blamed(key: string): void {
+    this.#isolation.blamed(key);
+  }
+
+  disturbed(change: 1 | -1): void {
+    this.#isolation.disturbed(change);
   }
 
   clockSkewed(byMs: number): void {

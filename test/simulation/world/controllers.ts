@@ -37,6 +37,7 @@ export interface Probe {
 }
 
 export interface ControllerOptions {
+  /** One below 0 throws on every Widget. */
   readonly release: number;
   readonly concurrency: number;
   /** The longest that a Widget's run waits between its reads and its writes. */
@@ -61,6 +62,7 @@ function widgetController({ release, runMs, live }: ControllerOptions): unknown 
     finalizer: { name: OWN_FINALIZER, cleanup: deleteChildren },
     gone: deleteChildren,
     async reconcile(widget, ctx) {
+      if (release < 0) throw new Error("A bug.");
       const { name, uid } = widget.metadata;
       const { value } = widget.spec;
       const [children, anchors] = [childrenOf(ctx), ctx.list(kinds.ConfigMap, { labels: { [ANCHOR_LABEL]: "yes" } })];

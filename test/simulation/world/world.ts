@@ -22,6 +22,7 @@ import { KINDS, plansFor, type Probe } from "./controllers.js";
 import { SimNetwork } from "./network.js";
 import { SimProcess } from "./process.js";
 import { Scheduler } from "./scheduler.js";
+import { SimSupervisor } from "./supervisor.js";
 
 export interface Settings {
   readonly seed: number;
@@ -33,6 +34,8 @@ export interface Settings {
   readonly historyWindowMs: number;
   readonly watchTimeoutMs: number;
   readonly maxPayloadBytes: number;
+  /** Workers run in a thread beside a supervisor, as they do in production. */
+  readonly supervised?: boolean;
   /** The cap on each log. */
   readonly maxBytes?: number;
   /** For a script that needs other controllers than the usual ones. There is no `clock` in a replay. */
@@ -46,6 +49,7 @@ export interface Instance {
   readonly networks: Readonly<Record<"bus" | "api", SimNetwork>>;
   readonly readiness: Readiness;
   readonly metrics: Registry;
+  readonly supervisor?: SimSupervisor;
   /** As SIGTERM does. Resolves when the process has ended. */
   stop(): Promise<void>;
 }
@@ -153,8 +157,8 @@ export class World {
     return Bus.connect(this.bus.endpoint(this.#networkFor(process, "bus")), process, options);
   }
 
-  launch(service: ServiceName): Instance {
-    const { settings, release, observer, scheduler } = this;
+  launch(service: ServiceName, release = this.release): Instance {
+    const { settings, observer, scheduler } = this;
     const process = this.#newProcess(service);
     const networks = { bus: this.#networkFor(process, "bus"), api: this.#networkFor(process, "api") };
     const write = (line: string): void => {
@@ -192,7 +196,11 @@ export class World {
       if (!process.dead && !["get", "list", "watch"].includes(call.verb)) observer.wrote(process, call);
     });
     const ended = new Promise<void>((resolve) => process.onDeath.push(resolve));
-    SERVICES[service](context, [client]).then(
+    const supervisor =
+      service === "reconciler" && settings.supervised
+        ? this.#supervise(context, process, networks.bus, release)
+        : undefined;
+    (supervisor?.done ?? SERVICES[service](context, [client])).then(
       () => process.kill(),
       (error: unknown) => observer.broke(`${process.name} exited: ${messageOf(error)}`),
     );
@@ -201,9 +209,26 @@ export class World {
       scheduler.at(process.timeMs + DRAIN_TIMEOUT_MS + STOP_GRACE_MS, () => process.kill());
       return ended;
     };
-    const instance = { process, release, networks, readiness: context.readiness, metrics: context.metrics, stop };
+    const instance = {
+      process,
+      release,
+      networks,
+      readiness: context.readiness,
+      metrics: context.metrics,
+      supervisor,
+      stop,
+    };
     this.instances.push(instance);
     return instance;
+  }
+
+  #supervise(context: ServiceContext, process: SimProcess, network: SimNetwork, release: number): SimSupervisor {
+    return new SimSupervisor({
+      process,
+      context,
+      endpointFor: (thread) => this.bus.endpoint(network.from(thread)),
+      service: (own, thread) => reconciler({ ...own, config: { ...own.config, plans: this.plans(release, thread) } }),
+    });
   }
 
   /** Each part has a sequence of its own, so that leaving a step out changes as little else as it can. */
