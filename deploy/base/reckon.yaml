@@ -370,7 +370,7 @@ automountServiceAccountToken: false
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: reckon-nats-89602a36d6
+  name: reckon-nats-53a015fbb9
   namespace: reckon
   labels:
     app.kubernetes.io/name: reckon
@@ -383,6 +383,8 @@ data:
     port: 4222
     http_port: 8222
     authorization { user: "reckon", password: $QUOTED_PASSWORD }
+    # A worker reads nothing while its controllers compute, and should not be dropped for that.
+    write_deadline: "60s"
     jetstream { store_dir: "/data", max_file_store: 4563402752, max_memory_store: 67108864 }
     cluster {
       name: "reckon"
@@ -608,7 +610,7 @@ spec:
       volumes:
         - name: config
           configMap:
-            name: reckon-nats-89602a36d6
+            name: reckon-nats-53a015fbb9
   volumeClaimTemplates:
     - metadata:
         name: data

@@ -3,6 +3,7 @@ import { Clock, systemClock } from "../../../platform/clock.js";
 import { systemPlatform, type Platform } from "../../../platform/platform.js";
 import type { Task } from "../../../protocol/blame.js";
 import type { Cells } from "./cells.js";
+import type { HeapGrowth } from "./heap-growth.js";
 
 const TASK = Symbol("task");
 type Resource = { [TASK]?: Task };
@@ -11,13 +12,13 @@ type Resource = { [TASK]?: Task };
  * A platform whose `attribute` names the running task in shared memory. Each promise, timer and request belongs to the
  * task that made it. An `AsyncLocalStorage` would not do, since only the thread itself can read one.
  */
-export function attributingPlatform(cells: Cells): Platform {
+export function attributingPlatform(cells: Cells, growth: HeapGrowth): Platform {
   let current: Task | undefined;
   let named: Task | undefined;
   const outer: (Task | undefined)[] = [];
   const enter = (task: Task | undefined): void => {
     current = task;
-    if (task !== named) cells.name((named = task));
+    if (task !== named) cells.running.name((named = task));
   };
   const within = <T>(task: Task | undefined, code: () => T): T => {
     const before = current;
@@ -37,8 +38,10 @@ export function attributingPlatform(cells: Cells): Platform {
     before() {
       outer.push(current);
       enter((executionAsyncResource() as Resource)[TASK]);
+      if (current && outer.length === 1) growth.resuming();
     },
     after() {
+      if (current && outer.length === 1) growth.suspended(current);
       // Between callbacks the name stays, so that the time between the awaits of an endless loop counts as its own.
       current = outer.pop();
       if (current || outer.length > 0) enter(current);

@@ -10,6 +10,7 @@ import { createRegistry, familiesOf } from "../metric-families.js";
 import type { Service } from "../service.js";
 import { attributingPlatform } from "./attribution.js";
 import { Cells } from "./cells.js";
+import { HeapGrowth } from "./heap-growth.js";
 import { LogPipe } from "./log-pipe.js";
 import type { Briefing, FromThread, ToThread } from "./messages.js";
 import { RemoteHeart } from "./remote-heart.js";
@@ -43,7 +44,11 @@ async function host(name: string, service: Service, load: (flags: unknown) => Pr
   const briefing = workerData as Briefing;
   const [cells, logPipe] = [new Cells(briefing.cells), new LogPipe(briefing.logPipe)];
   cells.threadId = ownThreadId();
-  setInterval(() => cells.turned(), TICK_MS);
+  const growth = new HeapGrowth(cells);
+  setInterval(() => {
+    cells.turned();
+    growth.tick();
+  }, TICK_MS);
   forwardOutput("stdout");
   forwardOutput("stderr");
   const ring = (full: boolean): void => post({ type: "log", full });
@@ -70,7 +75,7 @@ async function host(name: string, service: Service, load: (flags: unknown) => Pr
   };
   const running = startService(
     service,
-    { ...setup, platform: attributingPlatform(cells), supervisor },
+    { ...setup, platform: attributingPlatform(cells, growth), supervisor },
     { log: log.child({ service: name }), metrics, stopping: stop.signal },
     (problems) => {
       post({ type: "problems", problems });

@@ -88,7 +88,7 @@ export class SupervisedThread {
       if (ending.type === "stopped") return;
 
       const { cause, task, what } = ending;
-      const culprit = !task ? "Code outside any run" : task.key === undefined ? "A trigger" : "The run";
+      const culprit = !task ? "Code that cannot be traced to a key" : task.key === undefined ? "A trigger" : "The run";
       const message = `${culprit} ${what}`;
       crashes.inc({ cause });
       log.error({ ...task, cause }, `The controllers' thread has ended. ${message}`);

@@ -4,6 +4,7 @@ import { messageOf } from "../../../platform/error-message.js";
 import { UsageError } from "../../../platform/usage-error.js";
 import type { Task } from "../../../protocol/blame.js";
 import { Cells, parseTask } from "./cells.js";
+import { whoExhausted } from "./heap-growth.js";
 import { LogPipe } from "./log-pipe.js";
 import type { Briefing, FromThread, ToThread } from "./messages.js";
 import { TASK_LIMIT_MS, TICK_MS, UNATTRIBUTED_LIMIT_MS, usageOf, Watchdog } from "./watchdog.js";
@@ -57,8 +58,9 @@ export class Thread {
     this.#worker.on("message", (message: FromThread) => this.#hear(message));
     this.#worker.on("error", (error: NodeJS.ErrnoException | undefined) => {
       if (error?.code !== "ERR_WORKER_OUT_OF_MEMORY") return this.#crash("error", `threw: ${messageOf(error)}`);
-      const limit = `${Math.round(getHeapStatistics().heap_size_limit / 2 ** 20)} MiB`;
-      this.#crash("memory", `ran out of memory, at a heap of ${limit}. Hold less, or raise --max-old-space-size.`);
+      const limitKb = getHeapStatistics().heap_size_limit / 1024;
+      const what = `ran out of memory, at a heap of ${Math.round(limitKb / 1024)} MiB. Hold less, or raise --max-old-space-size.`;
+      this.#end({ type: "crashed", cause: "memory", task: whoExhausted(this.cells, limitKb), what });
     });
     this.#worker.on("exit", (code) => this.#crash("exit", `called process.exit(${code}). Throw an error instead.`));
   }
@@ -104,8 +106,8 @@ export class Thread {
     else if (this.#resolve) this.listener.message(message);
   }
 
-  #crash(cause: "exit" | "memory" | "error", what: string): void {
-    this.#end({ type: "crashed", cause, task: parseTask(this.cells.task), what });
+  #crash(cause: "exit" | "error", what: string): void {
+    this.#end({ type: "crashed", cause, task: parseTask(this.cells.running.text), what });
   }
 
   #end(ending: Ending): void {

@@ -41,7 +41,7 @@ export class Watchdog {
   #cpuMs: number | undefined;
 
   constructor(
-    private readonly cells: Pick<Cells, "turns" | "task">,
+    private readonly cells: Cells,
     private readonly usage: () => Usage,
   ) {}
 
@@ -52,7 +52,7 @@ export class Watchdog {
 
   /** Call it every `TICK_MS`. It returns something once the thread has to be ended. */
   tick(): { readonly task: Task | undefined } | undefined {
-    const { turns, task } = this.cells;
+    const [turns, task] = [this.cells.turns, this.cells.running.text];
     if (turns !== this.#turns) {
       [this.#turns, this.#cpuMs] = [turns, undefined];
       this.#heldMs.clear();
