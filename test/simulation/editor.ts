@@ -20,7 +20,8 @@ const refOf = ({ apiVersion, kind }: Kind, name: string): TestObject => ({
 
 /** Makes an Alarm that follows a script. */
 export function putScript({ apiServer }: World, name: string, script: Script): void {
-  apiServer.store.put({ ...refOf(Alarm, name), spec: { firstAtMs: 0, secondAtMs: 0, script } });
+  const alarm = { ...refOf(Alarm, name), spec: { firstAtMs: 0, secondAtMs: 0, script } };
+  apiServer.store.put(alarm);
 }
 
 /** Plays the users, and another controller that shares the Widgets. It reaches the store through no network. */
