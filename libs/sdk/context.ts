@@ -97,7 +97,7 @@ export interface Context<Settings = unknown> extends Reader {
   /** How many runs of this key have failed in a row before this one. */
   readonly attempt: number;
   readonly log: Log;
-  /** Aborts at the run's time limit, and when the worker loses or gives up the key's partition. */
+  /** Aborts at the run's time limit, and when the worker stops or loses the key's partition. */
   readonly signal: AbortSignal;
 
   /** The time, recorded for replay. */

@@ -53,12 +53,12 @@ export class Rollout {
     members: readonly Member[],
   ): Partial<PartitionLeases> | undefined {
     const { name, revision } = this.plan;
-    const { rollout, serving } = leases;
+    const { rollout, serving, revisions } = leases;
     const begun = { rollout: { revision, share: FIRST_SHARE } };
     const isCandidate = winner === revision && incumbent !== undefined;
     if (isCandidate && rollout?.revision !== revision) return begun;
     if (!rollout) return (this.#oneSidedSinceMs = undefined);
-    if (rollout.revision === serving) return { rollout: undefined };
+    if (revisions.indexOf(rollout.revision) <= revisions.indexOf(serving ?? "")) return { rollout: undefined };
 
     const workers = membersOf("reconciler", name, rollout.revision, members);
     const withoutWriter = membersOf("writer", name, rollout.revision, members).length === 0 || undefined;
