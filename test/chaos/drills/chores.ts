@@ -1,3 +1,4 @@
+import { randomBytes } from "node:crypto";
 import { inParallel } from "../../../bench/in-parallel.js";
 import type { KubeApi, LocalKube, ObjectRef } from "../../../libs/tooling/stack/index.js";
 import { Chore, Errand } from "../kinds.js";
@@ -33,6 +34,12 @@ export class Chores {
     return inParallel(names.length, 8, (index) =>
       this.#api.apply({ ...this.refOf(names[index]!), spec: { ...spec, value: ++lastValue } }),
     );
+  }
+
+  /** Gives existing ones a new value and this many random bytes. The server reads a large patch faster than an apply. */
+  async pad(names: readonly string[], bytes: number): Promise<void> {
+    const spec = (): object => ({ value: ++lastValue, padding: randomBytes(bytes).toString("base64") });
+    await Promise.all(names.map((name) => this.#api.patch(this.refOf(name), { spec: spec() })));
   }
 
   /** The stack has no garbage collector, so children stay. */

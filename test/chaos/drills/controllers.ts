@@ -1,5 +1,4 @@
 // G11: a controller's or a cluster's fault costs that controller, and so does the size of its input.
-import { randomBytes } from "node:crypto";
 import { encodeFrame } from "../../../libs/bus/frame.js";
 import { generateKey, Keyring } from "../../../libs/bus/keyring.js";
 import type { Stream } from "../../../libs/bus/stream.js";
@@ -10,8 +9,6 @@ import { crdOf, Errand } from "../kinds.js";
 import { numbered } from "./chores.js";
 import { Broken, STANDING, type Drill } from "./drill.js";
 
-/** Text that does not compress. */
-const padding = (bytes: number): string => randomBytes(bytes).toString("base64");
 const CHURN_BYTES = 300_000;
 /** One lookup after another would take over 20 s. */
 const BEHIND_DELETIONS_MS = 8000;
@@ -22,8 +19,9 @@ async function churn(drill: Drill): Promise<void> {
   const { limitMs, say } = drill.options;
   const quiet = drill.quietly();
   const startedAtMs = Date.now();
+  await bystanders.put(names);
   for (let bytes = 0; bytes < 1.25 * MAX_BYTES; bytes += names.length * CHURN_BYTES) {
-    await bystanders.put(names, { padding: padding(CHURN_BYTES) });
+    await bystanders.pad(names, CHURN_BYTES);
     await quiet.served(bystanders, names, "shared fate", limitMs);
   }
   say(`  ${Date.now() - startedAtMs} ms for more churn than the logs hold`);
@@ -119,7 +117,8 @@ export async function largeObjects(drill: Drill): Promise<void> {
     (await fetchJson<{ slow_consumers: number }>(`${stack.nats.monitorUrl}/varz`)).slow_consumers;
   const before = await dropped();
   const burst = async (): Promise<void> => {
-    for (let round = 0; round < 6; round++) await drill.chores.put(names, { padding: padding(600_000) });
+    await drill.chores.put(names);
+    for (let round = 0; round < 4; round++) await drill.chores.pad(names, 600_000);
   };
   await Promise.all([burst(), drill.recreate(fleet.of("reconciler").slice(0, 1))]);
   await drill.othersServed("shared fate", ["bystander"]);
