@@ -39,7 +39,7 @@ export class ControllerWorker implements PartitionHolder {
   #loaded = false;
   /** It has had a whole view, and so takes part in sharing the partitions. */
   #eligible = false;
-  /** Events that have come since every checkpoint last moved on. */
+  /** Events and takeovers since every checkpoint last moved on. */
   #changes = 0;
 
   constructor(
@@ -138,6 +138,7 @@ export class ControllerWorker implements PartitionHolder {
     const { name: controller, revision } = this.plan;
     const taken = claims.map((claim) => ({ ...claim, partition: this.#open(claim) }));
     await takeOver(this.#parts, taken, this.#rollout.isOnTrial);
+    this.#changes++;
     this.context.log.info({ controller, revision, taken: taken.length, held: this.partitions.size }, "Took partitions");
   }
 

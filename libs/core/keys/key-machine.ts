@@ -43,7 +43,7 @@ export class KeyMachine<Run = never> {
   /** Keys that are owed a run, that sleep until a requeue, whose last run failed, and whose last run ended a worker. */
   readonly counts = { queued: 0, sleeping: 0, failing: 0, quarantined: 0 };
   #phase: Phase = "loading";
-  #dirty = true;
+  #dirty = false;
   readonly #records = new Map<string, KeyRecord<Run>>();
   /** The records that are not idle, so that a checkpoint need not look at sleeping keys. Only `#update` changes it. */
   readonly #unfinished = new Map<string, KeyRecord<Run>>();
@@ -266,7 +266,7 @@ export class KeyMachine<Run = never> {
     this.#count(record, -1);
     Object.assign(record, changes);
     this.#count(record, 1);
-    this.#dirty = true;
+    this.#dirty ||= !stored;
 
     if (record.activity.type === "idle") this.#unfinished.delete(key);
     else this.#unfinished.set(key, record);

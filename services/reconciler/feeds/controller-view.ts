@@ -91,7 +91,7 @@ export class ControllerView {
         .map(({ feed }) => describeSource(feed.source))
         .join(" and ");
     if (!this.listed) return `${this.plan.name} is waiting for a watcher to list ${those(({ listed }) => !listed)}`;
-    const stale = starting ? those((_, id) => !isUpToDate(live, id, this.follower.caches.position)) : "";
+    const stale = starting ? those(({ store }, id) => !isUpToDate(live, id, store.position)) : "";
     return stale ? `${this.plan.name} is waiting for a watcher to bring ${stale} up to date` : undefined;
   }
 

@@ -18,6 +18,12 @@ const DELAY_PER_KEY_MS = 8;
 
 type OnClosing = (partition: Partition, from: ReadFrom) => void;
 
+type Head = Pick<Checkpoint, "positions" | "oldestReads"> & ReadFrom;
+
+function summaryOf({ positions, oldestReads, decisionsAfter, resultsAfter }: Head): string {
+  return JSON.stringify([positions, oldestReads, decisionsAfter, resultsAfter]);
+}
+
 function oldestReads(partition: Partition): Record<string, number> {
   const oldest: Record<string, number> = {};
   for (const { positions } of [...runsIn(partition), ...[...partition.adopted.values()].map(({ entry }) => entry)])
@@ -45,8 +51,10 @@ export class Checkpoints {
       subjects.checkpoint(this.plan.name, partition.number),
       checkpointSchema,
     );
-    this.#saved.set(partition, { seq, summary: "", notBeforeMs: 0 });
-    return value?.generation === generation ? value : undefined;
+    const usable = value?.generation === generation ? value : undefined;
+    const holds = usable?.revision === this.plan.revision && usable.unfinished.length === 0;
+    this.#saved.set(partition, { seq, summary: holds ? summaryOf(usable) : "", notBeforeMs: 0 });
+    return usable;
   }
 
   isDue(partition: Partition): boolean {
@@ -100,12 +108,8 @@ export class Checkpoints {
     return { decisionsAfter, resultsAfter };
   }
 
-  #capture(
-    partition: Partition,
-    head: Pick<Checkpoint, "positions" | "oldestReads"> & ReadFrom,
-    last: boolean,
-  ): Checkpoint | undefined {
-    const summary = JSON.stringify(head);
+  #capture(partition: Partition, head: Head, last: boolean): Checkpoint | undefined {
+    const summary = summaryOf(head);
     const saved = this.#saved.get(partition);
     const unchanged = !partition.keys.dirty && !(last && partition.keys.unfinishedCount > 0);
     if (unchanged && saved?.summary === summary) return undefined;
