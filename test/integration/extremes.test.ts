@@ -2,6 +2,8 @@ import { randomBytes } from "node:crypto";
 import { expect, test } from "vitest";
 import { retentionSchema } from "../../libs/protocol/retention.js";
 import { subjects } from "../../libs/protocol/subjects.js";
+import { waitFor } from "../../libs/tooling/stack/index.js";
+import { startApiRelay } from "../support/api-relay.js";
 import { useStack } from "../support/installation.js";
 import { WIDGET_CRD, atRest, expectShares, widgetsOn } from "../support/widgets.js";
 
@@ -136,4 +138,39 @@ test("once the window has passed, only the living objects' last events are left"
   await expect.poll(left, { interval: 200 }).toEqual([["kept", "kept"], 0, 0]);
   expect((await bus.state.read(subjects.retention, retentionSchema)).value.floor).toBeDefined();
   await widgets.settle(["kept"], 6);
+});
+
+test("a decision that gets no answer keeps no other controller's records in the log, and lands afterwards", async () => {
+  let reachable = false;
+  const relay = await startApiRelay(
+    stack.kube,
+    ({ method, url }, outgoing) => !reachable && method === "PATCH" && url.includes("/default/") && outgoing.destroy(),
+  );
+  const widgets = await widgetsOn(stack, { env: relay.env });
+  const stuck = { ...widgets.controller({ namespace: "default" }), name: "stuck" };
+  widgets.configure({ historyWindow: "1s", controllers: [widgets.controller(), stuck] });
+  const [reckon] = await widgets.start("run");
+  const bus = await widgets.bus();
+  const metadata = { name: "unanswered", namespace: "default" };
+  await stack.kube.api.apply({ ...widgets.ref(), metadata, spec: { value: 1 } });
+  const { seq } = await waitFor("the decision", () => bus.decisions.last("stuck.*.write"));
+
+  for (let value = 1; value <= 3; value++) await widgets.settle(["a"], value);
+  await widgets.put("big", { child: "none", payload: incompressible(1_500_000) });
+  await expect.poll(async () => (await widgets.get("big")).status).toEqual({ value: 0 });
+  const owners = async () => {
+    const found = new Set();
+    for (const stream of [bus.decisions, bus.results])
+      for await (const batch of stream.scan({ headersOnly: true }))
+        for (const { subject } of batch) found.add(subject.split(".")[0]);
+    return [...found];
+  };
+  await expect.poll(owners, { interval: 200 }).toEqual(["stuck"]);
+  expect(await bus.decisions.get(seq)).toBeDefined();
+
+  reachable = true;
+  const child = () => stack.kube.api.get({ ...widgets.childRef(), metadata });
+  await expect.poll(child).toMatchObject({ data: { value: "1" } });
+  await expect.poll(async () => (await bus.decisions.info()).bytes, { interval: 200 }).toBe(0);
+  expect(await reckon.metric("reckon_bus_joins_total")).toBe(3);
 });

@@ -2,6 +2,7 @@ import { expect, onTestFinished, test } from "vitest";
 import { startKube } from "../../libs/tooling/stack/index.js";
 import { LISTS, startApiRelay } from "../support/api-relay.js";
 import { useStack } from "../support/installation.js";
+import { expectProblem } from "../support/readiness.js";
 import { WIDGET_CRD, widgetsOn } from "../support/widgets.js";
 
 const stack = useStack({ kube: { crds: [WIDGET_CRD] } });
@@ -153,4 +154,66 @@ test("a watcher waits longer each time that the API server fails", async () => {
   await expect.poll(() => relay.calls(/odds/).length).toBeGreaterThan(5);
   const times = relay.calls(/odds/).map(({ atMs }) => atMs);
   expect(times[5] - times[4]).toBeGreaterThan(1500);
+});
+
+const labelled = (widgets, name, value, labels) =>
+  stack.kube.api.apply({ ...widgets.ref(name), metadata: { ...widgets.ref(name).metadata, labels }, spec: { value } });
+
+test("after a rollback with the watcher last, it adopts the old source, and no run sees that source's past", async () => {
+  const { api } = stack.kube;
+  const relay = await startApiRelay(stack.kube);
+  const widgets = await widgetsOn(stack, { settings: { labels: "old" } });
+  const newer = widgets.configure({ controllers: [widgets.controller({ labels: "new" })] }, "newer.yaml");
+  const put = (name, value) => labelled(widgets, name, value, { old: "yes", new: "yes" });
+  const [first] = await widgets.start("run");
+  for (const name of ["edited", "deleted"]) await put(name, 1);
+  await widgets.converged(["edited", "deleted"], 1);
+  await first.stop();
+
+  const watcher = widgets.launch("watcher", { config: newer, env: relay.env });
+  for (const value of [2, 3]) await put("edited", value);
+  for (const ref of [widgets.ref("deleted"), widgets.childRef("deleted")]) await api.delete(ref);
+  await api.patch(widgets.childRef("edited"), { data: { value: "3" } });
+  await watcher.ready();
+
+  const runs = widgets.seen("run").length;
+  const replay = relay.hold(/watch=true.*labelSelector=old/, "response");
+  const worker = widgets.launch("reconciler");
+  await Promise.all([widgets.start("writer"), replay.arrived]);
+  await expectProblem(worker, /waiting for a watcher to bring widgets.* with old up to date/);
+  expect(await watcher.problems()).toEqual([]);
+  replay.release();
+  await expect.poll(() => widgets.seen("gone", "deleted")).not.toEqual([]);
+  await put("edited", 4);
+  await widgets.converged(["edited"], 4);
+  expect(
+    widgets
+      .seen("run")
+      .slice(runs)
+      .filter(({ value }) => value < 3),
+  ).toEqual([]);
+  expect(await widgets.children()).toHaveLength(1);
+});
+
+test("a deletion that waits for its lookup holds up no other event, and no marker passes it", async () => {
+  const relay = await startApiRelay(stack.kube);
+  const widgets = await widgetsOn(stack, { settings: { labels: "in" }, env: relay.env });
+  const types = async (name) =>
+    (await widgets.recorded.events(name)).map(({ type, unselected }) => (unselected ? "unselected" : type));
+  for (const name of ["slow", "deleted", "other"]) await labelled(widgets, name, 1, { in: "yes" });
+  const [watcher] = await widgets.start("watcher");
+  const lookup = relay.hold(/fieldSelector=metadata.name%3Dslow/, "request");
+  await labelled(widgets, "slow", 1, {});
+  await lookup.arrived;
+  await labelled(widgets, "slow", 2, { in: "yes" });
+  await stack.kube.api.delete(widgets.ref("deleted"));
+  await labelled(widgets, "other", 2, { in: "yes" });
+  await expect
+    .poll(() => Promise.all(["slow", "deleted", "other"].map(types)))
+    .toEqual([["create"], ["create", "delete"], ["create", "update"]]);
+
+  // A marker that had passed the deletion would make the next watcher miss it.
+  await watcher.stop();
+  await widgets.start("watcher");
+  await expect.poll(() => types("slow")).toEqual(["create", "unselected", "create"]);
 });

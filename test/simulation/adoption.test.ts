@@ -108,6 +108,7 @@ test("a watcher without rights to an adopted source lets another one have it", (
     const mend = refuse(stage, ({ query }) => query?.labelSelector === "old", 403);
     await roll(stage, newer, "watcher");
     await stage.sleep(3000);
+    expect(statesOf(stage, source)).toMatchObject([{ state: "waiting" }]);
     await roll(stage, older);
     const other = stage.world.launch("watcher");
     await stage.sleep(1500);

@@ -72,6 +72,14 @@ describe("a decision that gets no answer", () => {
     });
   });
 
+  test("lets no log fill even in its first seconds", () =>
+    play({ maxBytes, historyWindowMs: 60_000, plans: (usual) => [...usual, busy, stuck] }, async (stage) => {
+      const mend = await openDecision(stage);
+      await keepBusy(stage, 15, 150);
+      mend();
+      await caughtUp(stage);
+    }));
+
   test("keeps nobody else's records past the window, and its own only for a while", () =>
     play({ historyWindowMs: 8000, plans: (usual) => [...usual, busy, stuck] }, async (stage) => {
       const mend = await openDecision(stage);
@@ -159,19 +167,26 @@ test("what a stuck controller hoards is given up before the others' history is",
   });
 });
 
-test("a full DECISIONS, in which no checkpoint can be written, empties again", () =>
-  play({ maxBytes, plans: (usual) => [...usual, busy] }, async (stage) => {
+test("a DECISIONS that is too full for the records that checkpoints wait for empties again", () => {
+  const chatty = sidePlan("busy", {
+    async reconcile(item, ctx) {
+      if (item.metadata.name === "quiet") copyValue(item, ctx);
+      else await ctx.effect("fetch", () => PADDING);
+    },
+  });
+  return play({ maxBytes: maxBytes / 4, plans: (usual) => [...usual, chatty] }, async (stage) => {
     const items = itemsIn(stage, "busy");
-    const names = Array.from({ length: 8 }, (_, index) => `item${index}`);
-    let fullest = 0;
-    for (let round = 1; round <= 40; round++) {
-      for (const name of names) items.put(name, { value: String(round) });
-      await stage.sleep(30);
-      fullest = Math.max(fullest, ...["events", "decisions", "results"].map((log) => stage.world.stream(log).bytes));
+    const isFull = () => /DECISIONS is full/.test(stage.first("reconciler").readiness.problems.join());
+    for (let edits = 1; edits <= 200 && !isFull(); edits++) {
+      items.put("hot", { value: String(edits) });
+      await stage.sleep(10);
     }
-    await stage.until(() => names.every((name) => items.get(name).data.copy === "40"));
-    expect(fullest).toBeGreaterThan(0.85 * maxBytes);
-  }));
+    expect(isFull()).toBe(true);
+    items.put("quiet", { value: "1" });
+    await stage.sleep(20_000);
+    expect(items.get("quiet").data.copy).toBe("1");
+  });
+});
 
 describe("one source's fault does not cost the watcher its membership:", () => {
   const settings = { historyWindowMs: 4000, plans: (usual) => [...usual, stuck] };

@@ -87,12 +87,10 @@ export class Compactor {
       const nowMs = clock.nowMs();
       this.#firstEventAtMs ??= (await bus.events.get(this.sizes.get("events")?.firstSeq || 1))?.atMs;
       this.#holds.noteWorkers();
-      if (
-        nowMs - noted.atMs > windowMs / STEPS ||
-        full - noted.fullness > 1 / STEPS ||
-        (full > CROWDED && retention.value.horizons.length === 0)
-      ) {
-        await retention.save({ horizons: [...retention.value.horizons, await this.#horizons.current()] });
+      const { horizons } = retention.value;
+      const outOfHistory = full > CROWDED && horizons.length === 0;
+      if (outOfHistory || nowMs - noted.atMs > windowMs / STEPS || full - noted.fullness > 1 / STEPS) {
+        await retention.save({ horizons: [...horizons, await this.#horizons.current(outOfHistory)] });
         noted = { atMs: nowMs, fullness: full };
       }
       const expired = retention.value.horizons.findLastIndex(({ atMs }) => nowMs - atMs >= windowMs);

@@ -39,15 +39,16 @@ export class Horizons {
 
   /**
    * It keeps what runs under way have read, so that they can be replayed. A lagging checkpoint is left out: if it still
-   * lags when history is cut here, it holds back its own lanes then.
+   * lags when history is cut here, it holds back its own lanes then. So are all checkpoints for a horizon that is
+   * cut `atOnce`, or one that has only just got stuck would keep every controller's results in a crowded log.
    */
-  async current(): Promise<Horizon> {
+  async current(atOnce: boolean): Promise<Horizon> {
     const { bus, clock } = this.membership;
     const atMs = clock.nowMs();
     const ends = await this.noteEnds();
     const horizon = { ...ends, events: { ...ends.events } };
     const reach = this.holds.reachAfter(LAGGING_MS);
-    for (const hold of await this.holds.read()) {
+    for (const hold of atOnce ? [] : await this.holds.read()) {
       const { log, owner, position } = hold;
       if (reach(hold) > position) continue;
       if (log !== "events") horizon[log] = Math.min(horizon[log], position);
