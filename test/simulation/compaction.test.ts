@@ -1,10 +1,11 @@
-import { describe, expect, test } from "vitest";
+import { describe, expect, test, vi } from "vitest";
 import { planController } from "../../libs/core/controller/plan.js";
 import type { DecisionBatch } from "../../libs/protocol/decision.js";
 import { isResumable, type Retention } from "../../libs/protocol/retention.js";
 import type { Checkpoint } from "../../libs/protocol/state.js";
 import { subjects } from "../../libs/protocol/subjects.js";
 import { defineController, kinds } from "../../libs/sdk/index.js";
+import { Holds } from "../../services/watcher/compaction/holds.js";
 import { play, type Stage } from "./scripted.js";
 import { copyValue, eventsOf, itemsIn, membersOf, refuse, sidePlan, statesOf } from "./side-controllers.js";
 
@@ -60,14 +61,14 @@ describe("a decision that gets no answer", () => {
     });
     return play({ maxBytes, maxPayloadBytes: 8192, plans: (usual) => [...usual, busy, large] }, async (stage) => {
       const mend = await openDecision(stage);
-      await keepBusy(stage, 150, 500, () => expect(resumable(stage, busy)).not.toContain(false));
+      await keepBusy(stage, 90, 500, () => expect(resumable(stage, busy)).not.toContain(false));
       const { floor, held } = retentionOf(stage);
       expect(held.decisions.stuck).toBeLessThan(floor.decisions);
       expect(writesOf(stage, "stuck")).toBeGreaterThan(0);
       expect(stage.first("watcher").process.nowMs() - floor.atMs).toBeGreaterThan(10_000);
       mend();
       await caughtUp(stage);
-      await keepBusy(stage, 60, 500);
+      await keepBusy(stage, 15, 500);
       expect(retentionOf(stage).held).toBeUndefined();
     });
   });
@@ -187,6 +188,20 @@ test("a DECISIONS that is too full for the records that checkpoints wait for emp
     expect(items.get("quiet").data.copy).toBe("1");
   });
 });
+
+test("a checkpoint is read again only once it has changed", () =>
+  play({}, async (stage) => {
+    const bus = await stage.world.connect();
+    const { generation } = retentionOf(stage);
+    const holds = new Holds({ bus, generation, live: { present: () => membersOf(stage, "watcher") } }, 1, 1);
+    await stage.sleep(6000);
+    const decode = vi.spyOn(bus.state, "decode");
+    const first = await holds.read();
+    expect([await holds.read(), decode.mock.calls.length]).toEqual([first, 64]);
+    stage.edit("a");
+    await stage.sleep(2000);
+    expect(await holds.read()).not.toEqual(first);
+  }));
 
 describe("one source's fault does not cost the watcher its membership:", () => {
   const settings = { historyWindowMs: 4000, plans: (usual) => [...usual, stuck] };

@@ -3,7 +3,7 @@ import { subjects } from "../../libs/protocol/subjects.js";
 import { LiveState } from "../../libs/runtime/membership/live-state.js";
 import { isUpToDate } from "../../libs/runtime/membership/up-to-date.js";
 import { play, type Stage } from "./scripted.js";
-import { entriesOf, eventsOf, itemsIn, markerOf, sidePlan, statesOf } from "./side-controllers.js";
+import { entriesOf, eventsOf, itemsIn, markerOf, membersOf, sidePlan, statesOf } from "./side-controllers.js";
 
 const side = sidePlan("side", { labels: "tier" });
 const { source } = side.primary;
@@ -159,4 +159,20 @@ describe("with 50 ms to the API server, 400 deletions of a source with a selecto
       await stage.sleep(6000);
       expect(eventsOf(stage, source).map(({ type }) => type)).toEqual(["create", "create", "update", "delete"]);
     }));
+});
+
+test("a watcher loads 100 sources side by side, and then stores nothing for them", () => {
+  const many = namesUpTo(100).map((name) => sidePlan(name));
+  const forWatchers = (usual, _, process) => (process?.name.startsWith("watcher") ? [...usual, ...many] : usual);
+  return play({ plans: forWatchers, latencyMs: 10 }, async (stage) => {
+    await stage.first("watcher").stop();
+    stage.edit("other");
+    stage.restart("watcher");
+    await stage.sleep(4000);
+    const [{ sources }] = membersOf(stage, "watcher");
+    expect(sources.filter(({ upToDateAt }) => upToDateAt === undefined)).toEqual([]);
+    const { lastSeq } = stage.world.stream("events");
+    await stage.sleep(30_000);
+    expect(stage.world.stream("events").lastSeq).toBe(lastSeq);
+  });
 });

@@ -47,18 +47,9 @@ export class Holds {
    * if such a controller returns, it finds its checkpoint before the floor and starts afresh.
    */
   async read(): Promise<Hold[]> {
-    const { bus, generation } = this.membership;
-    for await (const batch of bus.state.scan({ filter: subjects.allCheckpoints, from: { afterSeq: this.#readTo } })) {
-      for (const message of batch) {
-        const checkpoint = await unlessSealed(bus.state.decode(message, checkpointSchema));
-        const controller = message.subject.split(".")[1] ?? "";
-        this.#byCheckpoint.set(
-          message.subject,
-          checkpoint?.generation === generation ? holdsOf(controller, checkpoint) : [],
-        );
-        this.#readTo = message.seq;
-      }
-    }
+    // A scan can miss a checkpoint that is replaced meanwhile. Later, the version that was read before stands in for it.
+    if (this.#readTo === 0) await this.#readChanged();
+    await this.#readChanged();
     const known = this.#known();
     return [...this.#byCheckpoint.values()].flat().filter(({ controller }) => known.has(controller));
   }
@@ -94,6 +85,21 @@ export class Holds {
       (this.#withoutWorkerSinceMs.get(hold.controller) ?? Infinity) <= thenMs
         ? Infinity
         : Math.max(hold.position, positionIn(ends, hold));
+  }
+
+  async #readChanged(): Promise<void> {
+    const { bus, generation } = this.membership;
+    for await (const batch of bus.state.scan({ filter: subjects.allCheckpoints, from: { afterSeq: this.#readTo } })) {
+      for (const message of batch) {
+        const checkpoint = await unlessSealed(bus.state.decode(message, checkpointSchema));
+        const controller = message.subject.split(".")[1] ?? "";
+        this.#byCheckpoint.set(
+          message.subject,
+          checkpoint?.generation === generation ? holdsOf(controller, checkpoint) : [],
+        );
+        this.#readTo = message.seq;
+      }
+    }
   }
 
   #known(): Set<string> {
