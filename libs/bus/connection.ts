@@ -31,7 +31,7 @@ interface Pending {
  */
 export class Connection {
   readonly inFlight = new InFlight();
-  /** Until JetStream has answered once, nothing is tried again, so that a command fails at once where it is off. */
+  /** Whether JetStream has answered any request. */
   hasAnswered = false;
   readonly #ended = new AbortController();
   readonly #inbox: string;

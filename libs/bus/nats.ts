@@ -88,6 +88,7 @@ function transportOver(nats: NatsConnection): Transport {
         drain: () => void subscription.drain().catch(() => undefined),
       };
     },
+    ping: () => nats.flush().catch(() => undefined),
     // The client sends what it has buffered in a microtask; a last acknowledgement should still go out.
     close: () => void setImmediate(() => void nats.close().catch(() => undefined)),
   };

@@ -30,8 +30,10 @@ export async function withRetries<T>(
       return await attempt(timeoutMs);
     } catch (error) {
       connection.signal.throwIfAborted();
-      const unavailable = error instanceof UnavailableError && connection.hasAnswered;
+      const unavailable = error instanceof UnavailableError;
       if (!unavailable && !hasCode(error, JETSTREAM_CODES.rivalUnderWay)) throw error;
+      // Where JetStream has never answered it may well be off, and a command should say so soon.
+      if (!connection.hasAnswered && (giveUpAtMs !== undefined || !(error instanceof BusTimeoutError))) throw error;
       giveUpAtMs ??= clock.monotonicMs() + patienceMs;
       if (clock.monotonicMs() > giveUpAtMs) {
         connection.close(unavailable ? error : new UnavailableError("NATS left a compare-and-set undecided."));
@@ -39,7 +41,7 @@ export async function withRetries<T>(
       }
       if (error instanceof BusTimeoutError) timeoutMs *= 2;
       else await clock.pause(pauseMs, connection.signal);
-      if (unavailable) await beforeRetry?.(error);
+      if (unavailable && connection.hasAnswered) await beforeRetry?.(error);
     }
   }
 }

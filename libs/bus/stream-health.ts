@@ -9,6 +9,8 @@ interface ApiInfo {
 }
 
 const PROBE_EVERY_MS = 250;
+/** A node that does not even answer a ping may have lost its machine, and a new connection finds another node. */
+const SILENT_NODE_MS = 3000;
 /** A server that is stopping, or a new leader that is still applying its log, can seem to lack data for a moment. */
 const PROBES_TO_CONFIRM_LOSS = { single: 3, clustered: 12 };
 
@@ -85,7 +87,9 @@ export class StreamHealth {
   /** Asks without waiting for earlier answers, so that all services go on within moments of an election's end. */
   async #probe(): Promise<void> {
     const { connection } = this;
-    const toConfirm = PROBES_TO_CONFIRM_LOSS[connection.transport.clustered ? "clustered" : "single"];
+    const { clustered } = connection.transport;
+    const toConfirm = PROBES_TO_CONFIRM_LOSS[clustered ? "clustered" : "single"];
+    let pongAtMs = 0;
     let failure = new UnavailableError(`NATS did not answer for ${this.name} in time.`);
     let suspicions = 0;
     let fatal: { error: unknown } | undefined;
@@ -99,6 +103,9 @@ export class StreamHealth {
     };
     for (let waitedMs = 0; !settled.signal.aborted; waitedMs += PROBE_EVERY_MS) {
       if (waitedMs >= PATIENCE_MS) connection.close(failure);
+      else if (clustered && waitedMs - pongAtMs > SILENT_NODE_MS)
+        connection.close(new UnavailableError("The NATS server of this connection has gone silent."));
+      else if (clustered) void connection.transport.ping().then(() => (pongAtMs = waitedMs));
       this.#ask(PATIENCE_MS)
         .catch(this.#suspectIfGone)
         .then(() => settled.abort(), onFailure);

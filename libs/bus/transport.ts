@@ -43,6 +43,8 @@ export interface Transport {
     onMessage: (message: ReceivedMessage) => void,
     onRefused?: (error: Error) => void,
   ): Subscription;
+  /** Resolves once the server at the other end has answered, whatever the state of JetStream. */
+  ping(): Promise<void>;
   close(): void;
 }
 

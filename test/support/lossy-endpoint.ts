@@ -3,16 +3,14 @@ import type { BusEndpoint, Envelope, ReceivedMessage } from "../../libs/bus/tran
 /** A way to a bus on which a test can lose or rewrite chosen messages. Each rule is used up by the first that it picks. */
 export class LossyEndpoint implements BusEndpoint {
   readonly description = "lossy";
-  /** The subjects of all that the client has sent. */
-  readonly sent: string[] = [];
-  /** While set, nothing gets through in either direction. */
-  silent = false;
+  /** While set, nothing gets through in either direction. Without a `leader`, pings still do. */
+  lacking: "link" | "leader" | undefined;
   readonly #requests: ((subject: string) => boolean)[] = [];
   readonly #answers: ((subject: string) => boolean)[] = [];
   readonly #refusals: { picks: (subject: string) => boolean; error: object }[] = [];
   readonly #received: ((message: ReceivedMessage) => boolean)[] = [];
 
-  constructor(private readonly inner: BusEndpoint) {}
+  constructor(private readonly inner: BusEndpoint, private readonly clustered = false) {}
 
   /** Whether every rule has been used. */
   get spent(): boolean {
@@ -42,8 +40,7 @@ export class LossyEndpoint implements BusEndpoint {
     const listeners = new Map<string, (message: ReceivedMessage) => void>();
     const publish = (subject: string, data: string | Uint8Array, envelope: Envelope): void => {
       const { reply = "" } = envelope;
-      this.sent.push(subject);
-      if (this.silent || useUp(this.#requests, (picks) => picks(subject))) return;
+      if (this.lacking || useUp(this.#requests, (picks) => picks(subject))) return;
       if (useUp(this.#answers, (picks) => picks(subject))) this.#received.push((answer) => answer.subject === reply);
       const refusal = useUp(this.#refusals, ({ picks }) => picks(subject));
       if (!refusal) return transport.publish(subject, data, envelope);
@@ -52,11 +49,13 @@ export class LossyEndpoint implements BusEndpoint {
     };
     return {
       ...transport,
+      clustered: this.clustered,
+      ping: () => (this.lacking === "link" ? new Promise(() => undefined) : transport.ping()),
       publish,
       subscribe: (subject, onMessage, onRefused) => {
         listeners.set(subject, onMessage);
         const hear = (message: ReceivedMessage): void => {
-          if (!this.silent && !useUp(this.#received, (picks) => picks(message))) onMessage(message);
+          if (!this.lacking && !useUp(this.#received, (picks) => picks(message))) onMessage(message);
         };
         return transport.subscribe(subject, hear, onRefused);
       },

@@ -139,6 +139,7 @@ export class MemoryBus {
           atServer(() => void (this.#others.delete(interest) || this.#byInbox.delete(inboxIn(subject))));
         return { drain, unsubscribe: () => ((listening = false), drain()) };
       },
+      ping: () => new Promise((resolve) => atServer(() => wire.toClient(resolve))),
       close: session.hangUp,
     };
   }
