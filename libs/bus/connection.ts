@@ -11,16 +11,14 @@ import {
 } from "./errors.js";
 import { InFlight } from "./in-flight.js";
 import { withRetries } from "./retry.js";
-import type { Envelope, Transport, WireMessage } from "./transport.js";
+import type { Envelope, ReceivedMessage, Transport } from "./transport.js";
 
 const TICK_MS = 250;
 const REQUEST_TIMEOUT_MS = 5000;
 
-const decoder = new TextDecoder();
-
 interface Pending {
   readonly what: string;
-  readonly resolve: (message: WireMessage) => void;
+  readonly resolve: (message: ReceivedMessage) => void;
   readonly reject: (error: unknown) => void;
   ticksLeft: number;
 }
@@ -94,7 +92,7 @@ export class Connection {
     data: string | Uint8Array,
     options: { headers?: Envelope["headers"]; timeoutMs?: number } = {},
   ): Promise<T> {
-    const message = await new Promise<WireMessage>((resolve, reject) => {
+    const message = await new Promise<ReceivedMessage>((resolve, reject) => {
       this.signal.throwIfAborted();
       const reply = `${this.#inbox}.${(this.#requests++).toString(36)}`;
       this.transport.publish(subject, data, { reply, headers: options.headers });
@@ -106,12 +104,13 @@ export class Connection {
       });
       this.#stopTicking ??= this.platform.clock.every(TICK_MS, () => this.#tick());
     });
-    if (message.data.length === 0) {
+    const text = message.string();
+    if (text === "") {
       throw new UnavailableError(
         `${what}: nothing answered. JetStream is off (start nats-server with -js), has no leader, or has lost the stream.`,
       );
     }
-    const answer = JSON.parse(decoder.decode(message.data)) as T & { error?: ApiError };
+    const answer = JSON.parse(text) as T & { error?: ApiError };
     this.hasAnswered = true;
     if (answer.error) throw errorFromApi(what, answer.error);
     return answer;

@@ -57,8 +57,8 @@ export class Delivery implements RawMessage {
   }
 
   get data(): Buffer {
-    const { buffer, byteOffset, byteLength } = this.message.data;
-    return Buffer.from(buffer, byteOffset, byteLength);
+    const { data } = this.message;
+    return Buffer.isBuffer(data) ? data : Buffer.from(data.buffer, data.byteOffset, data.byteLength);
   }
 
   get summary(): string | undefined {

@@ -1,6 +1,6 @@
 import type { Connection } from "./connection.js";
 import { hasCode, JETSTREAM_CODES, LostDataError, UnavailableError } from "./errors.js";
-import { PATIENCE_MS, withRetries, type RetryOptions } from "./retry.js";
+import { PATIENCE_MS, withRetries, type Attempt, type RetryGuard, type RetryOptions } from "./retry.js";
 
 interface ApiInfo {
   readonly state: { first_seq: number; last_seq: number; messages: number; bytes: number };
@@ -18,7 +18,7 @@ const PROBES_TO_CONFIRM_LOSS = { single: 3, clustered: 12 };
 class SuspectedLoss extends UnavailableError {}
 
 /** Tells a stream that is unavailable for a while from one that has lost data. */
-export class StreamHealth {
+export class StreamHealth implements RetryGuard {
   /** The latest position that this connection has seen the stream have. */
   reachedSeq = 0;
   /** It holds an id that is drawn when the stream is made. */
@@ -46,29 +46,29 @@ export class StreamHealth {
   }
 
   /** As `withRetries`, but each further attempt waits until the stream has a leader and is known to be whole. */
-  withRetries<T>(attempt: (timeoutMs: number) => Promise<T>, options: RetryOptions): Promise<T> {
-    return withRetries(this.connection, (timeoutMs) => attempt(timeoutMs).catch(this.#suspectIfGone), {
-      ...options,
-      beforeRetry: (cause) =>
-        this.whole().catch((error: unknown) => {
-          throw hasCode(error, JETSTREAM_CODES.streamNotFound) ? cause : error;
-        }),
+  withRetries<T>(attempt: Attempt<T>, { timeoutMs, patienceMs }: RetryOptions = {}): Promise<T> {
+    return withRetries(this.connection, attempt, { timeoutMs, patienceMs, guard: this });
+  }
+
+  judge(error: unknown): unknown {
+    const known = this.#description !== undefined || this.reachedSeq > 0;
+    return known && hasCode(error, JETSTREAM_CODES.streamNotFound) ? new SuspectedLoss(`${this.name} is gone`) : error;
+  }
+
+  beforeRetry(cause: UnavailableError): Promise<void> {
+    return this.whole().catch((error: unknown) => {
+      throw hasCode(error, JETSTREAM_CODES.streamNotFound) ? cause : error;
     });
   }
 
   info(): Promise<ApiInfo> {
-    return this.withRetries((timeoutMs) => this.#ask(timeoutMs), {});
+    return this.withRetries((timeoutMs) => this.#ask(timeoutMs));
   }
 
   /** Resolves once the stream answers, with all that it had. Throws `LostDataError`, or in the end `UnavailableError`. */
   whole(): Promise<void> {
     return (this.#probing ??= this.#probe().finally(() => (this.#probing = undefined)));
   }
-
-  readonly #suspectIfGone = (error: unknown): never => {
-    const known = this.#description !== undefined || this.reachedSeq > 0;
-    throw known && hasCode(error, JETSTREAM_CODES.streamNotFound) ? new SuspectedLoss(`${this.name} is gone`) : error;
-  };
 
   async #ask(timeoutMs: number): Promise<ApiInfo> {
     const { connection, name, reachedSeq } = this;
@@ -106,9 +106,10 @@ export class StreamHealth {
       else if (clustered && waitedMs - pongAtMs > SILENT_NODE_MS)
         connection.close(new UnavailableError("The NATS server of this connection has gone silent."));
       else if (clustered) void connection.transport.ping().then(() => (pongAtMs = waitedMs));
-      this.#ask(PATIENCE_MS)
-        .catch(this.#suspectIfGone)
-        .then(() => settled.abort(), onFailure);
+      this.#ask(PATIENCE_MS).then(
+        () => settled.abort(),
+        (error: unknown) => onFailure(this.judge(error)),
+      );
       await connection.platform.clock.pause(PROBE_EVERY_MS, settled.signal);
     }
     if (fatal) throw fatal.error;

@@ -9,6 +9,8 @@ export interface WireMessage {
 export interface ReceivedMessage extends WireMessage {
   /** The bytes of its subject, reply, headers and data, which is what the server counts against a pull. */
   size(): number;
+  /** Its data, as text. */
+  string(): string;
 }
 
 export interface Envelope {

@@ -1,3 +1,4 @@
+import { MemoryMessage } from "../../libs/bus/memory/memory-message.js";
 import type { BusEndpoint, Envelope, ReceivedMessage } from "../../libs/bus/transport.js";
 
 /** A way to a bus on which a test can lose or rewrite chosen messages. Each rule is used up by the first that it picks. */
@@ -10,7 +11,10 @@ export class LossyEndpoint implements BusEndpoint {
   readonly #refusals: { picks: (subject: string) => boolean; error: object }[] = [];
   readonly #received: ((message: ReceivedMessage) => boolean)[] = [];
 
-  constructor(private readonly inner: BusEndpoint, private readonly clustered = false) {}
+  constructor(
+    private readonly inner: BusEndpoint,
+    private readonly clustered = false,
+  ) {}
 
   /** Whether every rule has been used. */
   get spent(): boolean {
@@ -44,7 +48,7 @@ export class LossyEndpoint implements BusEndpoint {
       if (useUp(this.#answers, (picks) => picks(subject))) this.#received.push((answer) => answer.subject === reply);
       const refusal = useUp(this.#refusals, ({ picks }) => picks(subject));
       if (!refusal) return transport.publish(subject, data, envelope);
-      const answer = { subject: reply, data: Buffer.from(JSON.stringify({ error: refusal.error })), size: () => 0 };
+      const answer = new MemoryMessage(reply, JSON.stringify({ error: refusal.error }));
       setImmediate(() => listeners.get(reply.replace(/[^.]+$/, "*"))?.(answer));
     };
     return {

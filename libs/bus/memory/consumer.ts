@@ -131,7 +131,7 @@ export class Consumer {
   answer(seq: number, text: string): void {
     const open = this.#unacknowledged.get(seq);
     if (!open) return;
-    this.#again = this.#again.filter((one) => one !== seq);
+    if (this.#again.length > 0) this.#again = this.#again.filter((one) => one !== seq);
     if (text === "+WPI") return this.#redeliverAfter(seq, this.config.ack_wait ?? 0, open.deliveries);
     if (text.startsWith("-NAK")) return this.#redeliverAfter(seq, Number(/\d+/.exec(text) ?? 0), open.deliveries);
     open.cancel();

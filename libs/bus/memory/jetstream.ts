@@ -2,6 +2,7 @@ import { JETSTREAM_CODES } from "../errors.js";
 import { ID_HEADER } from "../message.js";
 import type { Envelope } from "../transport.js";
 import { Consumer, type ConsumerConfig, type PullRequest, type Router } from "./consumer.js";
+import { bytesOf } from "./memory-message.js";
 import { matcherFor, Refusal, StoredStream, type StoredMessage, type StreamConfig } from "./stored-stream.js";
 
 /** Every field that some request of ours has. */
@@ -44,15 +45,16 @@ export class JetStream {
   }
 
   /** Returns the answer: `null` if the subject needs none, and `undefined` if nothing listens on it. */
-  handle(subject: string, data: Buffer, { reply, headers }: Envelope): object | null | undefined {
+  handle(subject: string, data: string | Buffer, { reply, headers }: Envelope): object | null | undefined {
     try {
+      if (!subject.startsWith("$JS.")) return this.#store(subject, bytesOf(data), headers);
       if (subject.startsWith("$JS.ACK.")) {
         const [, , stream = "", consumer, , seq] = subject.split(".");
         this.#consumer(stream, consumer)?.answer(Number(seq), data.toString());
         return null;
       }
       const [, operation, stream = "", consumer = ""] = OPERATION.exec(subject) ?? [];
-      if (operation === undefined) return this.#store(subject, data, headers);
+      if (operation === undefined) return undefined;
       const request = JSON.parse(data.toString() || "{}") as Request;
       if (operation !== "CONSUMER.MSG.NEXT") return this.#api(operation, stream, consumer, request);
       const pulled = this.#consumer(stream, consumer);
@@ -118,18 +120,26 @@ export class JetStream {
   }
 }
 
+/** A lease is read many times for each time that it changes. */
+const encodings = new WeakMap<StoredMessage, object>();
+
+function encoded(stored: StoredMessage): object {
+  let answer = encodings.get(stored);
+  if (answer) return answer;
+  const { subject, seq, atMs, headers = {}, data } = stored;
+  const lines = Object.entries(headers).map(([name, value]) => `${name}: ${value}\r\n`);
+  const hdrs = Buffer.from(`NATS/1.0\r\n${lines.join("")}\r\n`).toString("base64");
+  answer = { message: { subject, seq, time: new Date(atMs).toISOString(), hdrs, data: data.toString("base64") } };
+  encodings.set(stored, answer);
+  return answer;
+}
+
 function streamApi(operation: string, stream: StoredStream, request: Request): object {
   const { seq, last_by_subj: lastOn, filter = ">" } = request;
   switch (operation) {
     case "STREAM.INFO": {
-      const { config, bytes, lastSeq } = stream;
-      const all = stream.after(0);
-      const state = {
-        first_seq: all[0]?.seq ?? (lastSeq && lastSeq + 1),
-        last_seq: lastSeq,
-        messages: all.length,
-        bytes,
-      };
+      const { config, bytes, count, firstSeq, lastSeq } = stream;
+      const state = { first_seq: firstSeq, last_seq: lastSeq, messages: count, bytes };
       return { config, state, created: "2000-01-01T00:00:00Z" };
     }
     case "STREAM.UPDATE":
@@ -145,13 +155,7 @@ function streamApi(operation: string, stream: StoredStream, request: Request): o
     case "STREAM.MSG.GET": {
       const found = lastOn === undefined ? stream.get(seq ?? 0) : stream.last(lastOn);
       if (!found) throw new Refusal(JETSTREAM_CODES.noMessage, "no message found");
-      const lines = Object.entries(found.headers ?? {}).map(([name, value]) => `${name}: ${value}\r\n`);
-      const [hdrs, data] = [Buffer.from(`NATS/1.0\r\n${lines.join("")}\r\n`), found.data].map((one) =>
-        one.toString("base64"),
-      );
-      return {
-        message: { subject: found.subject, seq: found.seq, time: new Date(found.atMs).toISOString(), hdrs, data },
-      };
+      return encoded(found);
     }
     default:
       throw new Error(`The bus in memory has no ${operation}.`);

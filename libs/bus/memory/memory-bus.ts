@@ -124,7 +124,7 @@ export class MemoryBus {
       closed,
       newInbox: () => INBOX + String(++this.#inboxes),
       publish: (subject, data, envelope) =>
-        atServer(() => this.#receive(session, subject, Buffer.from(data), envelope)),
+        atServer(() => this.#receive(session, subject, typeof data === "string" ? data : Buffer.from(data), envelope)),
       subscribe: (subject, onMessage) => {
         let listening = true;
         const interest: Interest = {
@@ -144,7 +144,7 @@ export class MemoryBus {
     };
   }
 
-  #receive(from: Session | undefined, subject: string, data: Buffer, envelope: Envelope): void {
+  #receive(from: Session | undefined, subject: string, data: string | Buffer, envelope: Envelope): void {
     const { reply, headers } = envelope;
     for (const { session, matches, onMessage } of this.#others) {
       if (session !== from && matches(subject))
@@ -152,10 +152,7 @@ export class MemoryBus {
     }
     const answer = this.jetStream.handle(subject, data, envelope);
     if (reply === undefined || answer === null) return;
-    this.#router.send(
-      reply,
-      answer ? new MemoryMessage(reply, Buffer.from(JSON.stringify(answer))) : statusMessage(reply, 503),
-    );
+    this.#router.send(reply, answer ? new MemoryMessage(reply, JSON.stringify(answer)) : statusMessage(reply, 503));
   }
 
   #drop(session: Session): void {

@@ -4,15 +4,23 @@ type Values = Readonly<Record<string, string>>;
 
 export const EMPTY = Buffer.alloc(0);
 
+export function bytesOf(body: string | Buffer): Buffer {
+  return typeof body === "string" ? Buffer.from(body) : body;
+}
+
 /** A message on its way to a client. */
 export class MemoryMessage implements ReceivedMessage {
   constructor(
     readonly subject: string,
-    readonly data: Uint8Array,
+    private readonly body: string | Buffer,
     readonly reply?: string,
     private readonly values?: Values,
     readonly code = 0,
   ) {}
+
+  get data(): Buffer {
+    return bytesOf(this.body);
+  }
 
   get headers(): WireMessage["headers"] {
     return this;
@@ -23,7 +31,11 @@ export class MemoryMessage implements ReceivedMessage {
   }
 
   size(): number {
-    return this.subject.length + (this.reply?.length ?? 0) + this.data.length;
+    return this.subject.length + (this.reply?.length ?? 0) + this.body.length;
+  }
+
+  string(): string {
+    return this.body.toString();
   }
 }
 

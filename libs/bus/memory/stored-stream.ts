@@ -26,18 +26,20 @@ export class Refusal {
 
 export type Matcher = (subject: string) => boolean;
 
+const matchers = new Map<string, Matcher>();
+const MOST_MATCHERS = 4096;
+
 /** `*` stands for one token, and `>` for all the rest. */
 export function matcherFor(filter: string): Matcher {
   const wildcardAt = filter.search(/[*>]/);
   if (wildcardAt < 0) return (subject) => subject === filter;
-  const prefix = filter.slice(0, wildcardAt);
-  if (filter.slice(wildcardAt) === ">") return (subject) => subject.startsWith(prefix);
-  const tokens = filter.split(".");
-  return (subject) => {
-    const parts = subject.startsWith(prefix) ? subject.split(".") : [];
-    const fits = tokens.at(-1) === ">" ? parts.length >= tokens.length : parts.length === tokens.length;
-    return fits && tokens.every((token, at) => token === "*" || token === ">" || token === parts[at]);
-  };
+  let matcher = matchers.get(filter);
+  if (matcher) return matcher;
+  const escaped = filter.replace(/[^\w*>]/g, "\\$&");
+  const pattern = new RegExp(`^${escaped.replaceAll("*", "[^.]*").replace(/>$/, ".*")}$`);
+  if (matchers.size >= MOST_MATCHERS) matchers.clear();
+  matchers.set(filter, (matcher = (subject) => pattern.test(subject)));
+  return matcher;
 }
 
 /** About what a file store adds to each message. */
@@ -48,16 +50,24 @@ const sizeOf = ({ subject, data }: Pick<StoredMessage, "subject" | "data">): num
 /** One stream's messages. */
 export class StoredStream {
   bytes = 0;
+  count = 0;
+  /** No message lies before this. */
+  #firstSeq = 1;
   /** By position. A removed message leaves a hole. */
   #messages: (StoredMessage | undefined)[] = [undefined];
   /** The positions of each subject's messages, in order. */
-  #bySubject = new Map<string, readonly number[]>();
+  #bySubject = new Map<string, number[]>();
   #byId = new Map<string, number>();
 
   readonly takes: Matcher;
 
   constructor(public config: StreamConfig) {
     this.takes = matcherFor(config.subjects[0]);
+  }
+
+  get firstSeq(): number {
+    while (this.#firstSeq <= this.lastSeq && !this.#messages[this.#firstSeq]) this.#firstSeq++;
+    return this.lastSeq && this.#firstSeq;
   }
 
   get lastSeq(): number {
@@ -79,12 +89,16 @@ export class StoredStream {
   last(filter: string): StoredMessage | undefined {
     if (!/[*>]/.test(filter)) return this.lastOn(filter);
     const matches = matcherFor(filter);
-    return this.#messages.findLast((message) => message && matches(message.subject));
+    for (let at = this.lastSeq, { firstSeq } = this; at >= firstSeq; at--) {
+      const message = this.#messages[at];
+      if (message && matches(message.subject)) return message;
+    }
+    return undefined;
   }
 
   after(seq: number, matches: Matcher = () => true): StoredMessage[] {
     const found: StoredMessage[] = [];
-    for (let at = seq + 1; at < this.#messages.length; at++) {
+    for (let at = Math.max(seq + 1, this.firstSeq); at < this.#messages.length; at++) {
       const message = this.#messages[at];
       if (message && matches(message.subject)) found.push(message);
     }
@@ -93,17 +107,21 @@ export class StoredStream {
 
   append(given: Omit<StoredMessage, "seq">): StoredMessage {
     const { max_bytes: maxBytes, max_msgs_per_subject: perSubject } = this.config;
-    const previous = this.lastOn(given.subject)?.seq ?? 0;
-    if (Number(given.headers?.[EXPECT_HEADER] ?? previous) !== previous)
+    const { subject, atMs, data, headers } = given;
+    let seqs = this.#bySubject.get(subject);
+    const previous = seqs?.at(-1) ?? 0;
+    if (Number(headers?.[EXPECT_HEADER] ?? previous) !== previous)
       throw new Refusal(JETSTREAM_CODES.wrongLastSequence, `wrong last sequence: ${previous}`);
     if (maxBytes > 0 && this.bytes + sizeOf(given) > maxBytes)
       throw new Refusal(JETSTREAM_CODES.storeFailed, "maximum bytes exceeded");
     if (perSubject === 1) this.remove(previous);
-    const message = { ...given, seq: this.#messages.length };
+    const message = { subject, seq: this.#messages.length, atMs, data, headers };
     this.#messages.push(message);
-    this.#bySubject.set(message.subject, [...(this.#bySubject.get(message.subject) ?? []), message.seq]);
+    if (!seqs) this.#bySubject.set(subject, (seqs = []));
+    seqs.push(message.seq);
+    this.count++;
     this.bytes += sizeOf(message);
-    const id = given.headers?.[ID_HEADER];
+    const id = headers?.[ID_HEADER];
     if (id !== undefined) this.#byId.set(id, message.seq);
     return message;
   }
@@ -113,14 +131,17 @@ export class StoredStream {
     const message = this.#messages[seq];
     if (!message) return false;
     this.#messages[seq] = undefined;
-    this.#bySubject.set(message.subject, this.#bySubject.get(message.subject)?.filter((one) => one !== seq) ?? []);
+    const seqs = this.#bySubject.get(message.subject);
+    seqs?.splice(seqs.indexOf(seq), 1);
+    this.count--;
     this.bytes -= sizeOf(message);
     return true;
   }
 
   copy(): StoredStream {
     const copy = new StoredStream(this.config);
-    [copy.bytes, copy.#messages, copy.#bySubject] = [this.bytes, [...this.#messages], new Map(this.#bySubject)];
+    [copy.bytes, copy.count, copy.#messages] = [this.bytes, this.count, [...this.#messages]];
+    for (const [subject, seqs] of this.#bySubject) copy.#bySubject.set(subject, [...seqs]);
     copy.#byId = new Map(this.#byId);
     return copy;
   }

@@ -49,7 +49,11 @@ test("an election of 12 s is waited out, and work goes on within half a second o
   const seen = follow(bus.events);
   await pass(100);
   faults.lacking = "leader";
-  const work = Promise.all([bus.events.publish("a", 1), bus.state.publish("a", 1, { expect: 0 }), bus.timers.last("a")]);
+  const work = Promise.all([
+    bus.events.publish("a", 1),
+    bus.state.publish("a", 1, { expect: 0 }),
+    bus.timers.last("a"),
+  ]);
   expect(await outcome(work, 12_000)).toBe("pending");
   faults.lacking = undefined;
   expect(await outcome(work, 500)).toEqual([1, 1, undefined]);
