@@ -1,6 +1,8 @@
+import type { EndedWorker } from "../libs/inspect/status/faults.js";
 import type { ControllerStatus } from "../libs/inspect/status/pipeline.js";
 import type { Status } from "../libs/inspect/status/status.js";
 import type { KeyList } from "../libs/inspect/status/timer-index.js";
+import { PARTITIONS } from "../libs/protocol/key.js";
 import { leftOutLines } from "./history/text/entries.js";
 import { bold, counted, dim, green, magenta, red, yellow, type Line, type Span } from "./history/text/lines.js";
 import { relative, roughly } from "./history/text/times.js";
@@ -43,9 +45,50 @@ function rest({ total, keys }: KeyList): Line[] {
   return total > keys.length ? [[dim(`and ${figure(total - keys.length)} more; raise --limit to see them`)]] : [];
 }
 
+const shortened = (text = ""): string => (text.length > LONGEST_ERROR ? `${text.slice(0, LONGEST_ERROR)}…` : text);
+
+/** A halted rollout is among the problems instead, for as long as a worker runs its revision. */
+function rolloutLines({ name, rollout, workers }: ControllerStatus): Line[] {
+  if (!rollout) return [];
+  const { revision, partitions, halted } = rollout;
+  const running = workers.some((worker) => worker.revision === revision);
+  if (halted && running) return [];
+  const state = halted
+    ? `was halted, and no worker runs it now: ${halted.reason}`
+    : running
+      ? `is under way, on ${partitions} of ${PARTITIONS} partitions.`
+      : "has begun, and no worker runs it now.";
+  return [[yellow("~ "), magenta(name), `: the rollout of revision ${revision} ${state}`]];
+}
+
+function endedLine({ id, atMs, blame: { controller, key, seq, message } }: EndedWorker, nowMs: number): Line {
+  const task = key !== undefined ? ` for ${key}` : seq !== undefined ? ` in its triggers for event ${seq}` : "";
+  return [
+    yellow("~ "),
+    `${id} was ended ${relative(Math.min(atMs, nowMs), nowMs)} by `,
+    magenta(controller),
+    `${task}: ${message}`,
+  ];
+}
+
+function historyLines({ history: { sinceMs, windowMs, cutShort, users }, streams, atMs }: Status): Line[] {
+  if (sinceMs === undefined) return [];
+  const [fullest] = streams
+    .filter(({ maxBytes }) => maxBytes > 0)
+    .sort((a, b) => b.bytes / b.maxBytes - a.bytes / a.maxBytes);
+  const window = windowMs === undefined ? "the window is not known" : `the window is ${roughly(windowMs)}`;
+  const reach = `History goes back ${roughly(Math.max(0, atMs - sinceMs))}; ${window}.`;
+  const cause = ` It was cut short to make room, and ${fullest?.name.toUpperCase()} is the fullest stream. Raise bus.maxBytes to keep more.`;
+  const shares = users.map(({ controller, share }) => `${controller} about ${Math.round(100 * share)}%`);
+  return [
+    [],
+    [cutShort ? yellow(reach + cause) : reach],
+    ...(users.length > 0 ? [[dim(`Most of DECISIONS: ${shares.join(", ")}.`)]] : []),
+  ];
+}
+
 export function statusLines(status: Status): Line[] {
-  const { installation, atMs, problems, services, sources, controllers, failing, sleeping, leftOut } = status;
-  const shortened = (text = ""): string => (text.length > LONGEST_ERROR ? `${text.slice(0, LONGEST_ERROR)}…` : text);
+  const { installation, atMs, problems, services, sources, controllers, ended, failing, sleeping, leftOut } = status;
   return [
     [
       bold(installation),
@@ -53,6 +96,8 @@ export function statusLines(status: Status): Line[] {
       failing.total > 0 && yellow(`, with ${figure(failing.total)} failing ${failing.total === 1 ? "key" : "keys"}`),
     ],
     ...problems.map((problem) => [red("! "), problem]),
+    ...controllers.flatMap(rolloutLines),
+    ...ended.map((one) => endedLine(one, atMs)),
     ...leftOutLines(leftOut),
     ...table(
       ["SERVICE", "STATE", "UP", "HOST", "PID"],
@@ -83,19 +128,27 @@ export function statusLines(status: Status): Line[] {
     ...table(["CONTROLLER", "WORKER", "REVISION", "PARTITIONS"], controllers.flatMap(ownerRows)),
     ...table(
       ["FAILING KEY", "CONTROLLER", "ATTEMPTS", "NEXT TRY", "ERROR"],
-      failing.keys.map(({ key, controller, attempt, dueAtMs, error }) => [
+      failing.keys.map(({ key, controller, attempt, dueAtMs, error, quarantined }) => [
         key,
         magenta(controller),
         figure(attempt),
-        dueAtMs === undefined ? "terminal" : relative(dueAtMs, atMs),
+        dueAtMs === undefined
+          ? "terminal"
+          : quarantined === undefined
+            ? relative(dueAtMs, atMs)
+            : red(`${relative(dueAtMs, atMs)}, quarantined`),
         red(shortened(error)),
       ]),
     ),
     ...rest(failing),
+    ...(failing.keys.some(({ quarantined }) => quarantined !== undefined)
+      ? [[dim("A quarantined key ended a worker. Its triggers wait for the next try, or for `reckon requeue`.")]]
+      : []),
     ...table(
       ["SLEEPING KEY", "CONTROLLER", "DUE"],
       sleeping.keys.map(({ key, controller, dueAtMs = atMs }) => [key, magenta(controller), relative(dueAtMs, atMs)]),
     ),
     ...rest(sleeping),
+    ...historyLines(status),
   ];
 }

@@ -56,6 +56,34 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.controller }} has had failing keys for an hour."
+      - alert: ReckonKeyQuarantined
+        expr: sum by (namespace, controller) (reckon_quarantined_keys) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "The code of {{ $labels.controller }} ends a worker on {{ $value }} of its keys. `reckon status` names them."
+      - alert: ReckonControllerStuck
+        expr: >-
+          max by (namespace, controller) (reckon_stuck_controllers) > 0
+          or max by (namespace, controller) (reckon_writer_stuck_controllers) > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.controller }} cannot do its work. `reckon status` says why."
+      - alert: ReckonRolloutHalted
+        expr: max by (namespace, controller) (reckon_rollout_halted) > 0
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "The new revision of {{ $labels.controller }} fails where the old one did not. `reckon status` says how."
+      - alert: ReckonHistoryShort
+        # A young installation's history is short too, but its streams have room.
+        expr: >-
+          max by (namespace) (reckon_history_seconds) < max by (namespace) (reckon_history_window_seconds) / 4
+          unless max by (namespace) (reckon_stream_bytes / reckon_stream_max_bytes) < 0.5
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "History goes back only {{ $value | humanizeDuration }}. `reckon status` says who uses it. Raise bus.maxBytes."
       - alert: ReckonApiErrors
         expr: >-
           sum by (namespace, host) (rate(rest_client_requests_total{job=~".*reckon.*", code=~"401|403|5..|<error>"}[10m]))

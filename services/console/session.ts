@@ -5,6 +5,7 @@ import { keepConnected } from "../../libs/bus/reconnect.js";
 import { History, type RecordedStreams } from "../../libs/inspect/history/history.js";
 import { followLiveState } from "../../libs/inspect/status/live-view.js";
 import { pipelineStatus, type PipelineStatus } from "../../libs/inspect/status/pipeline.js";
+import { historyReach, historyUsers, type HistoryReach } from "../../libs/inspect/status/reach.js";
 import { streamStatus, type StreamStatus } from "../../libs/inspect/status/status.js";
 import { TimerIndex } from "../../libs/inspect/status/timer-index.js";
 import { linkedAbort } from "../../libs/platform/abort.js";
@@ -16,6 +17,7 @@ import { throttled } from "./throttle.js";
 
 export interface LivePipeline extends PipelineStatus {
   readonly streams: readonly StreamStatus[];
+  readonly history: HistoryReach;
   /** One for each of the last seconds, oldest first. */
   readonly rates: readonly Rate[];
 }
@@ -31,6 +33,7 @@ export interface Session {
 }
 
 const SAMPLE_MS = 1000;
+const USERS_KEPT_MS = 30_000;
 
 export function sessionOn(log: RecordedStreams, storedTimers?: () => Promise<number>): Session {
   const [objects, timers] = [new ObjectIndex(log), new TimerIndex(log)];
@@ -45,10 +48,17 @@ async function holdSession(bus: Bus, until: AbortSignal, onOpen: (session: Sessi
   await requireInstallation(bus);
   const view = await followLiveState(bus);
   const rates = new Rates();
+  let users: { readonly atMs: number; readonly value: Promise<HistoryReach["users"]> } | undefined;
+  const recentUsers = (): Promise<HistoryReach["users"]> => {
+    const atMs = performance.now();
+    if (!users || atMs - users.atMs > USERS_KEPT_MS) users = { atMs, value: historyUsers(bus).catch(() => []) };
+    return users.value;
+  };
   onOpen({
     ...sessionOn(History.ofBus(bus).log, async () => (await bus.timers.info()).messages),
     pipeline: async () => ({
       streams: await streamStatus(bus),
+      history: { ...(await historyReach(bus, Date.now())), users: await recentUsers() },
       ...pipelineStatus(view.live, view.nowMs()),
       rates: rates.samples,
     }),

@@ -2,6 +2,7 @@ import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vit
 import { CHROMIUM, NO_CHROMIUM, launchBrowser } from "../support/browser.js";
 import { useStack } from "../support/installation.js";
 import { mirrorOn } from "../support/mirror.js";
+import { plantFaults } from "../support/planted-faults.js";
 
 const MARKUP = '<img id="planted" src="/x"><b>bold</b>';
 
@@ -88,6 +89,34 @@ describe.runIf(CHROMIUM)("the console in Chromium", () => {
     }
     await service.kill();
     await shows(page.locator("body"), "The console does not answer");
+    expect(errors).toEqual([]);
+  });
+
+  test("names each kind of fault, folded runs and how far back history goes", async () => {
+    const mirror = await mirrorOn(stack);
+    await mirror.put("hot", { again: "yes" });
+    const service = mirror.launch("console");
+    const [pipeline] = await mirror.start("run");
+    await expect
+      .poll(() => pipeline.metric("controller_runtime_reconcile_total", { result: "requeue" }))
+      .toBeGreaterThan(20);
+    await pipeline.stop();
+    await plantFaults(stack, mirror.name, `${mirror.namespace}/hot`, MARKUP);
+
+    const { page, errors, region, shows, main } = await open(await service.url());
+    await shows(main, `backup is stuck on reconciler-old: no CRD ${MARKUP}`);
+    await shows(main, `the rollout of revision r2 is halted: 3 keys fail ${MARKUP}`);
+    await shows(main, /reconciler-gone was ended .* by mirror for .*hot: It called process.exit <img/);
+    await shows(main, "under way, on 4 of 32 partitions");
+    await shows(region("Controllers"), /backup stuck[^]*mirror rollout halted 1 quarantined[^]*website rolling out/);
+    await shows(region("Storage"), /History goes back 2\dm.*the window is 1d/);
+    expect(await page.locator("#planted, main b").count()).toBe(0);
+
+    await page.keyboard.press("2");
+    await shows(main, /hot[^]*quarantined[^]*2h.* ago/);
+    await page.goto(`${await service.url()}/objects/cm/hot?n=${mirror.namespace}`);
+    await shows(main, /has quarantined it.*reckon requeue lifts/);
+    await shows(region("Timeline"), /After \d+ runs like it over .*, folded/);
     expect(errors).toEqual([]);
   });
 

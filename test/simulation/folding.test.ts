@@ -9,6 +9,8 @@ import { History } from "../../libs/inspect/history/history.js";
 import { timelineOf } from "../../libs/inspect/history/timeline.js";
 import { explain } from "../../libs/inspect/history/why.js";
 import { replay } from "../../libs/inspect/replay/replay.js";
+import { historyReach, historyUsers } from "../../libs/inspect/status/reach.js";
+import { subjects } from "../../libs/protocol/subjects.js";
 import { defineController, kinds, requeueAfter } from "../../libs/sdk/index.js";
 import { play } from "./scripted.js";
 import { EPOCH_MS } from "./world/process.js";
@@ -101,6 +103,35 @@ test("why says so where a killed worker took its count of folded runs with it", 
     const { chain, text } = await why("a");
     expect(chain).toMatchObject({ origin: "outside", links: [{}, { uncounted: true }, {}, {}] });
     expect(text).toContain("no record and no count");
+  }));
+
+test("why ends its chain at a run that ended its worker", () =>
+  withPoller({}, async ({ bus, put, sleep, nowMs, why, first, restart }) => {
+    put("a", { every: "1s", doneAtMs: String(nowMs() + 20_000) });
+    await sleep(5500);
+    await first("reconciler").stop();
+    const crash = { cause: { type: "retry", run: "" }, error: "It exited.", quarantined: "r1" };
+    const timer = { v: 1, key: "polls/a", attempt: 1, dueAtMs: nowMs() + 5000, ...crash };
+    await bus.timers.publish(subjects.timer("poller", "polls/a"), timer);
+    restart("reconciler");
+    await sleep(20_000);
+    const { chain, text } = await why("a");
+    expect(chain).toMatchObject({ origin: "quarantine", links: [{}, {}, { cause: crash.cause, repeats: 0 }] });
+    expect(text).toContain("The run before that ended its worker");
+  }));
+
+test("history that a full stream cuts short is told from a young one, and its largest user is named", () =>
+  withPoller({ maxBytes: 200_000 }, async ({ bus, put, edit, sleep, nowMs }) => {
+    const startedAtMs = nowMs();
+    expect(await historyReach(bus, nowMs())).toMatchObject({ cutShort: false });
+    for (let round = 0; round < 30; round++) {
+      for (let index = 0; index < 20; index++) put(`p${index}`, { every: "1h", round: String(round) });
+      if (round % 3 === 0) edit("w");
+      await sleep(1000);
+    }
+    const reach = await historyReach(bus, nowMs());
+    expect([reach.cutShort, reach.windowMs, reach.sinceMs > startedAtMs]).toEqual([true, 86_400_000, true]);
+    expect((await historyUsers(bus))[0]).toEqual({ controller: "poller", share: expect.toSatisfy((share) => share > 0.6) });
   }));
 
 test("no run goes uncounted when partitions move to another worker", () =>

@@ -2,7 +2,7 @@
 import { randomBytes } from "node:crypto";
 import { installationOn } from "./installation.js";
 
-/** Copies each labelled ConfigMap, fails on request, and reads Secrets if it is told to. */
+/** Copies each labelled ConfigMap, fails or spins on request, and reads Secrets if it is told to. */
 const controller = (namespace, reads) => `
 import { defineController, kinds, requeueAfter, TerminalError } from "kube-reckon";
 export default defineController({
@@ -13,6 +13,7 @@ export default defineController({
   reconcile(source, ctx) {
     if (source.data.fail) throw new Error(source.data.fail);
     if (source.data.terminal) throw new TerminalError(source.data.terminal);
+    if (source.data.again) return requeueAfter(0);
     ctx.apply(kinds.ConfigMap, { metadata: { name: source.metadata.name + "-copy" }, data: source.data }, { owner: source });
     return requeueAfter("1h");
   },

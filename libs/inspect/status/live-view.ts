@@ -2,6 +2,8 @@ import type { Bus } from "../../bus/bus.js";
 import { LEASE_MS } from "../../protocol/state.js";
 import { subjects } from "../../protocol/subjects.js";
 import { LiveState } from "../../runtime/membership/live-state.js";
+import { ENDED_SHOWN_MS } from "./faults.js";
+import { FORGOTTEN_AFTER_MS } from "./pipeline.js";
 
 /** The members and leases as they change, for someone who is not a member. */
 export interface LiveView {
@@ -31,7 +33,7 @@ export async function followLiveState(bus: Bus): Promise<LiveView> {
           newest = { seq: message.seq, atMs: message.atMs, heardAtMs: performance.now() };
         }
         for (const [id, { value, atMs }] of live.members)
-          if (value?.state === "left" && newest.atMs - atMs > LEASE_MS) live.members.delete(id);
+          if (newest.atMs - atMs > (value?.blame ? ENDED_SHOWN_MS : FORGOTTEN_AFTER_MS)) live.members.delete(id);
         if (batch.length > 0 && newest.seq < storedSeq) continue;
         if (newest.seq > storedSeq || live.present().length === 0) resolve();
         else lease ??= setTimeout(resolve, LEASE_MS + 1);

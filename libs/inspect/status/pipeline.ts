@@ -1,7 +1,12 @@
 import { PARTITIONS } from "../../protocol/key.js";
 import { describeSource, type Source } from "../../protocol/source.js";
-import { LEASE_MS, type ControllerState, type Member, type SourceState } from "../../protocol/state.js";
+import { LEASE_MS, type ControllerState, type Member, type Rollout, type SourceState } from "../../protocol/state.js";
 import type { LiveState } from "../../runtime/membership/live-state.js";
+import { canWrite } from "../../runtime/membership/writers.js";
+import { endedWorkers, stuckOf, type EndedWorker, type Stuck } from "./faults.js";
+
+/** A member that nobody evicts is no longer listed after this long a silence. */
+export const FORGOTTEN_AFTER_MS = 10 * LEASE_MS;
 
 export interface ServiceStatus extends Pick<Member, "id" | "service" | "host" | "pid" | "joinedAtMs" | "problems"> {
   /** `silent`: its heartbeats have stopped, and nobody has evicted it yet. It is not counted as running. */
@@ -32,6 +37,12 @@ export interface ControllerStatus {
   readonly running: number;
   readonly sleeping: number;
   readonly failing: number;
+  /** Of the failing keys, those that ended a worker. */
+  readonly quarantined: number;
+  /** Why it cannot do its work on some members. */
+  readonly stuck: readonly Stuck[];
+  /** A gradual rollout that is under way or halted. `partitions` is how many the new revision holds. */
+  readonly rollout?: Rollout & { readonly partitions: number };
 }
 
 export interface PipelineStatus {
@@ -40,6 +51,8 @@ export interface PipelineStatus {
   readonly services: readonly ServiceStatus[];
   readonly sources: readonly SourceStatus[];
   readonly controllers: readonly ControllerStatus[];
+  /** Workers' threads that a controller's code has ended of late. */
+  readonly ended: readonly EndedWorker[];
 }
 
 type State = Pick<LiveState, "members" | "partitions" | "leases">;
@@ -68,7 +81,7 @@ function controllerOf(
     const own = service === "reconciler" ? new Map(Object.entries(controllers)).get(name) : undefined;
     return own ? [{ id, ...own }] : [];
   });
-  const leases = state.partitions.get(name)?.value?.partitions ?? [];
+  const { partitions: leases = [], rollout } = state.partitions.get(name)?.value ?? {};
   const owners = Array.from({ length: PARTITIONS }, (_, partition) => {
     const holder = leases[partition]?.holder;
     return living.find(({ id }) => id === holder)?.id ?? null;
@@ -89,15 +102,42 @@ function controllerOf(
     running: sum("running"),
     sleeping: sum("sleeping"),
     failing: sum("failing"),
+    quarantined: sum("quarantined"),
+    stuck: stuckOf(name, living),
+    rollout: rollout && {
+      ...rollout,
+      partitions: owners.filter((owner) =>
+        workers.some(({ id, revision }) => id === owner && revision === rollout.revision),
+      ).length,
+    },
   };
+}
+
+function faultsOf({ name, stuck, rollout, workers }: ControllerStatus): string[] {
+  // Once the halted revision has been rolled back, there is nothing left to put right.
+  const halted = workers.some(({ revision }) => revision === rollout?.revision) ? rollout?.halted : undefined;
+  return [
+    ...stuck.map(({ reason, members }) => `${name} is stuck on ${members.join(", ")}: ${reason}`),
+    ...(halted ? [`${name}: the rollout of revision ${rollout?.revision} is halted: ${halted.reason}`] : []),
+  ];
 }
 
 function problemsOf({ sources, controllers }: Omit<PipelineStatus, "problems">, living: readonly Member[]): string[] {
   if (living.length === 0) return ["No service is running. Start them with: reckon run"];
   const missing = SERVICES.filter((name) => living.every(({ service }) => service !== name));
+  // A member that is stuck, or whose rollout is halted, may give the same reason for not being ready.
+  const reasons = controllers.flatMap(({ stuck, rollout }) =>
+    [...stuck, rollout?.halted].flatMap((one) => one?.reason || []),
+  );
+  const faults = controllers.flatMap(faultsOf);
+  const isTold = (problem: string): boolean =>
+    reasons.some((reason) => problem.endsWith(reason) && faults.some((fault) => fault.endsWith(reason)));
   const problems = [
     ...missing.map((name) => `No ${name} is running. Start one with: reckon ${name}`),
-    ...living.flatMap(({ id, problems }) => problems.map((problem) => `${id}: ${problem}`)),
+    ...faults,
+    ...living.flatMap(({ id, problems }) =>
+      problems.filter((one) => !isTold(one)).map((problem) => `${id}: ${problem}`),
+    ),
   ];
   for (const { state, description } of missing.includes("watcher") ? [] : sources)
     if (state === "unwatched") problems.push(`No watcher holds ${description}.`);
@@ -106,7 +146,7 @@ function problemsOf({ sources, controllers }: Omit<PipelineStatus, "problems">, 
     const free = owners.filter((owner) => owner === null).length;
     if (free > 0) problems.push(`${name}: ${free} of ${PARTITIONS} partitions have no owner.`);
     for (const revision of new Set(workers.filter(({ partitions }) => partitions > 0).map((one) => one.revision))) {
-      if (writers.length > 0 && writers.every((writer) => writer.controllers[name]?.revision !== revision))
+      if (writers.length > 0 && !writers.some((writer) => canWrite(writer, name, revision)))
         problems.push(`${name}: no writer has revision ${revision}. Give the writers the same code and settings.`);
     }
   }
@@ -118,17 +158,27 @@ export function pipelineStatus(state: State, nowMs: number): PipelineStatus {
   const present = [...state.members.values()]
     .flatMap(({ value, atMs }) => {
       if (!value || value.state === "left") return [];
-      return [{ member: value, state: nowMs - atMs > LEASE_MS ? ("silent" as const) : value.state }];
+      return [
+        {
+          member: value,
+          forgotten: nowMs - atMs > FORGOTTEN_AFTER_MS,
+          state: nowMs - atMs > LEASE_MS ? ("silent" as const) : value.state,
+        },
+      ];
     })
     .sort(
       ({ member: a }, { member: b }) =>
         SERVICES.indexOf(a.service) - SERVICES.indexOf(b.service) || a.joinedAtMs - b.joinedAtMs,
     );
-  const known = present.map(({ member }) => member);
+  const listed = present.filter(({ forgotten }) => !forgotten);
+  // When everything has died, the last heartbeats still say which sources and controllers are left unserved.
+  const known = (listed.length > 0 ? listed : present).map(({ member }) => member);
   const living = present.filter(({ state }) => state !== "silent").map(({ member }) => member);
-  const names = [...new Set(known.flatMap(({ controllers }) => Object.keys(controllers)))].sort();
+  const names = [
+    ...new Set(known.flatMap(({ controllers, stuck }) => Object.keys({ ...controllers, ...stuck }))),
+  ].sort();
   const parts = {
-    services: present.map(({ member: { id, service, host, pid, joinedAtMs, problems }, state }) => ({
+    services: listed.map(({ member: { id, service, host, pid, joinedAtMs, problems }, state }) => ({
       id,
       service,
       host,
@@ -139,6 +189,7 @@ export function pipelineStatus(state: State, nowMs: number): PipelineStatus {
     })),
     sources: sourcesOf(state, known, living),
     controllers: names.map((name) => controllerOf(name, state, known, living)),
+    ended: endedWorkers(state.members, nowMs),
   };
   return { problems: problemsOf(parts, living), ...parts };
 }

@@ -10,7 +10,7 @@ export interface KeyStatus extends Omit<Timer, "v"> {
 
 export interface KeyList {
   readonly total: number;
-  /** The first of them: failing keys with the most attempts, or timers that are due soonest. */
+  /** The first of them: quarantined keys and then those with the most attempts, or timers that are due soonest. */
   readonly keys: readonly KeyStatus[];
 }
 
@@ -43,10 +43,10 @@ export class TimerIndex {
   async refresh(stored?: () => Promise<number>): Promise<void> {
     for await (const batch of this.log.timers.scan({ from: { afterSeq: this.#seq } })) {
       for (const message of batch) {
-        const { subject, seq, atMs: sinceMs } = message;
+        const { subject, seq, atMs } = message;
         const timer = isChunk(message) ? undefined : await this.#history.decode("timers", message, timerSchema);
-        const { v, ...fields } = timer?.value ?? {};
-        const status = timer && { controller: ownerOf(message), sinceMs, ...(fields as Omit<Timer, "v">) };
+        const { v, sinceMs = atMs, ...fields } = timer?.value ?? {};
+        const status = timer && { controller: ownerOf(message), sinceMs, ...(fields as Omit<Timer, "v" | "sinceMs">) };
         this.#entries.set(subject, status);
         this.#seq = seq;
       }
@@ -62,7 +62,10 @@ export class TimerIndex {
     return this.#list(
       query,
       ({ error }) => error !== undefined,
-      (a, b) => b.attempt - a.attempt || byName(a, b),
+      (a, b) =>
+        Number(b.quarantined !== undefined) - Number(a.quarantined !== undefined) ||
+        b.attempt - a.attempt ||
+        byName(a, b),
     );
   }
 

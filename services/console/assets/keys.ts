@@ -28,13 +28,18 @@ export function keyLink({ object, key }: Row): Element {
   return object ? objectLink(object, { stop: true }) : h("span.object", key);
 }
 
+export function quarantineBadge({ quarantined }: Row): Child {
+  const title = "Its last run ended a worker. Its triggers wait for the next try, or for reckon requeue.";
+  return quarantined !== undefined && h("span", { title }, " ", badge("bad", "quarantined"));
+}
+
 const LISTS = {
   failing: {
     title: "Failing keys",
     nothing: NO_FAILURES,
     headings: ["Object and error", "Controller", "#Attempts", "#Last failed", "#Next try"],
     cells: (row: Row): Child => [
-      h("td.wide", keyLink(row), h("p.error", row.error)),
+      h("td.wide", keyLink(row), quarantineBadge(row), h("p.error", row.error)),
       h("td", row.controller),
       h("td.number", row.attempt > 0 && number(row.attempt)),
       h("td.number.dim", ago(row.sinceMs)),

@@ -3,7 +3,8 @@ import type { LivePipeline } from "../session.js";
 import { use } from "./data.js";
 import { h, type Child } from "./dom.js";
 import { ago, bytes, due, duration, moment, now, number } from "./format.js";
-import { keyLink, NO_FAILURES, NO_TIMERS } from "./keys.js";
+import { keyLink, NO_FAILURES, NO_TIMERS, quarantineBadge } from "./keys.js";
+import { pipelineNotices } from "./notices.js";
 import { badge, card, empty, loaded, notice, objectLink, table, type Page } from "./parts.js";
 import { controllersCard, stages, swatch } from "./pipeline.js";
 import { NO_OBJECTS } from "./search.js";
@@ -32,7 +33,7 @@ function keyItem(key: KeyRows["keys"][number]): Element {
     "li",
     { "data-key": `${controller} ${key.key}` },
     keyLink(key),
-    h("span.dim", when),
+    h("span.dim", when, quarantineBadge(key)),
     error !== undefined && h("p.error", { title: error }, error),
   );
 }
@@ -72,7 +73,19 @@ function sourcesCard({ sources }: LivePipeline): Element {
   return card("Sources", undefined, rows.length > 0 ? table(["Source", "State", "#Objects"], rows) : nothing);
 }
 
-function storageCard({ streams }: LivePipeline): Element {
+function historyFigure({ sinceMs, windowMs, users }: LivePipeline["history"]): Child {
+  if (sinceMs === undefined) return undefined;
+  const keptMs = Math.max(1000, now() - sinceMs);
+  const shares = users.map(({ controller, share }) => `${controller} about ${Math.round(100 * share)}%`);
+  return h(
+    "p.reach",
+    ["History goes back ", h("strong", duration(keptMs))],
+    windowMs === undefined ? "; the window is not known. " : `; the window is ${duration(windowMs)}. `,
+    users.length > 0 && h("span.dim", `Most of the decisions: ${shares.join(", ")}.`),
+  );
+}
+
+function storageCard({ streams, history }: LivePipeline): Element {
   const figures = streams.map(({ name, bytes: used, maxBytes, messages }) =>
     h(
       "div",
@@ -82,20 +95,12 @@ function storageCard({ streams }: LivePipeline): Element {
       maxBytes > 0 && h("meter", { value: used, max: maxBytes, high: maxBytes * 0.8, optimum: 0, "aria-label": name }),
     ),
   );
-  return card("Storage", undefined, h(".storage", figures));
+  return card("Storage", undefined, historyFigure(history), h(".storage", figures));
 }
 
 export function overviewPage({ pipeline, nowMs }: Overview): Page {
   const top: Child = pipeline
-    ? [
-        pipeline.problems.length > 0 &&
-          notice(
-            "warn",
-            pipeline.problems.map((problem) => h("p", problem)),
-          ),
-        stages(pipeline),
-        controllersCard(pipeline),
-      ]
+    ? [pipelineNotices(pipeline), stages(pipeline), controllersCard(pipeline)]
     : notice("info", "This is a history file that ends at ", moment(nowMs), ". Times count from then.");
   const query = { limit: SHORT };
   const content = [

@@ -70,7 +70,7 @@ export function swatch({ services }: LivePipeline, id: string | null, title?: st
 }
 
 function controllerRow(pipeline: LivePipeline, controller: ControllerStatus): Element {
-  const { name, owners, workers, lag, queued, running, sleeping, failing } = controller;
+  const { name, owners, workers, lag, queued, running, sleeping, failing, quarantined, stuck, rollout } = controller;
   const shares = workers.map(({ id, partitions }) => `${id} has ${partitions}`).join(", ") || "No worker has any";
   const figure = (value: number, page?: string): Child =>
     h(
@@ -80,10 +80,22 @@ function controllerRow(pipeline: LivePipeline, controller: ControllerStatus): El
         : number(value),
     );
   const revisions = new Set(workers.map(({ revision }) => revision));
+  const rolling = rollout && revisions.has(rollout.revision);
+  const badges = [
+    stuck.length > 0 && badge("bad", "stuck"),
+    rolling
+      ? badge(rollout.halted ? "bad" : "info", rollout.halted ? "rollout halted" : "rolling out")
+      : revisions.size > 1 && badge("info", `${revisions.size} revisions`),
+    quarantined > 0 && badge("bad", `${number(quarantined)} quarantined`),
+  ];
   return h(
     "tr",
     { "data-key": name },
-    h("td", h("strong", name), revisions.size > 1 && [" ", badge("info", `${revisions.size} revisions`)]),
+    h(
+      "td",
+      h("strong", name),
+      badges.map((one) => one && [" ", one]),
+    ),
     h(
       "td",
       h(

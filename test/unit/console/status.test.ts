@@ -8,7 +8,7 @@ const NOW_MS = 100_000;
 const source = { id: "pods-1", cluster: "default", apiVersion: "v1", kind: "Pod", plural: "pods", namespaced: true };
 const worker = (lag) => ({ service: "reconciler", controllers: { one: { revision: "r1", lag, failing: 2 } } });
 
-function statusWith(changes = {}) {
+function statusWith(changes = {}, rollout?) {
   const members = {
     watcher: { service: "watcher", sources: [{ source, state: "watching", objects: 7 }] },
     standby: { service: "watcher", sources: [{ source, state: "standby", objects: 0 }] },
@@ -33,7 +33,7 @@ function statusWith(changes = {}) {
   const partitions = Array.from({ length: 32 }, (_, at) => ({ holder: at < 20 ? "a" : "b" }));
   const leases = new Map([[source.id, { value: { holder: "watcher" } }]]);
   return pipelineStatus(
-    { members: new Map(beats), partitions: new Map([["one", { value: { partitions } }]]), leases },
+    { members: new Map(beats), partitions: new Map([["one", { value: { partitions, rollout } }]]), leases },
     NOW_MS,
   );
 }
@@ -51,9 +51,42 @@ test.each([
   [{ watcher: { state: "left" } }, "No watcher holds pods."],
   [{ writer: { state: "left" } }, "No writer is running"],
   [{ writer: { controllers: { one: { revision: "r2" } } } }, "one: no writer has revision r1"],
+  [{ writer: { protocol: 2, controllers: {} } }, "one: no writer has revision r1"],
+  [
+    { a: { stuck: { one: "No CRD." }, problems: ["one: No CRD."] }, b: { stuck: { one: "No CRD." } } },
+    "one is stuck on a, b: No CRD.",
+  ],
   [{ a: { problems: ["Waiting for room"] } }, "a: Waiting for room"],
 ])("%j is the one problem: %s", (changes, problem) => {
   expect(statusWith(changes).problems).toEqual([expect.stringContaining(problem)]);
+});
+
+test("a rollout, with a writer that stands in, is a problem only while it is halted and its revision still runs", () => {
+  const writer = { protocol: 2 };
+  const changes = { writer, b: { controllers: { one: { revision: "r2" } } } };
+  const halted = { revision: "r2", share: 0, halted: { reason: "It throws.", by: [] } };
+  expect(statusWith(changes, { revision: "r2", share: 12 })).toMatchObject({
+    problems: [],
+    controllers: [{ rollout: { partitions: 12 } }],
+  });
+  expect(statusWith(changes, halted).problems).toEqual(["one: the rollout of revision r2 is halted: It throws."]);
+  expect(statusWith({ writer }, halted).problems).toEqual([]);
+});
+
+test("a dead standby that nobody evicts is shown as silent, and then no more", () => {
+  const standbyAfter = (silentMs) =>
+    statusWith({ standby: { atMs: NOW_MS - silentMs } }).services.find(({ id }) => id === "standby")?.state;
+  expect([5000, 31_000].map(standbyAfter)).toEqual(["silent", undefined]);
+});
+
+test("of the workers that one key has ended, the latest is shown, for a while", () => {
+  const ended = (agoMs, key) => ({
+    state: "left",
+    atMs: NOW_MS - agoMs,
+    blame: { controller: "one", key, message: "" },
+  });
+  const status = statusWith({ a: ended(9000, "x"), b: ended(2000, "x"), standby: ended(3_600_000, "y") });
+  expect(status.ended.map(({ id }) => id)).toEqual(["b"]);
 });
 
 test("ranges name exactly the partitions given", () => {
