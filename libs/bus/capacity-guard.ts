@@ -23,7 +23,7 @@ export class CapacityGuard {
   constructor(private readonly measure: () => Promise<Fill>) {}
 
   /** Whether the message may be sent. If so, call `settle` once it is answered. */
-  async claim(bytes: number, _urgent = false): Promise<boolean> {
+  async claim(bytes: number): Promise<boolean> {
     if (this.#measuring || bytes > this.#allowance) await (this.#measuring ??= this.#measure());
     return this.#take(bytes);
   }

@@ -19,8 +19,6 @@ export interface PublishOptions {
   readonly encrypt?: boolean;
   /** How long the first attempt waits for its answer. */
   readonly timeoutMs?: number;
-  /** It may use part of the room that a full log keeps free. */
-  readonly urgent?: boolean;
 }
 
 export interface StreamInfo extends Fill {
@@ -77,9 +75,7 @@ export class Stream {
       for (let at = 0; at < data.length; at += room) {
         const summary = `${FORMAT} ${subject}`;
         const id = this.connection.platform.randomBytes(16).toString("hex");
-        chunks.push(
-          await this.#store(subjects.chunk(id), data.subarray(at, at + room), { summary, urgent: options.urgent }),
-        );
+        chunks.push(await this.#store(subjects.chunk(id), data.subarray(at, at + room), { summary }));
       }
       return await this.#store(subject, encodeSpill(chunks), options);
     } catch (error) {
@@ -204,7 +200,7 @@ export class Stream {
 
   async #store(subject: string, data: Uint8Array, options: PublishOptions): Promise<number> {
     const bytes = this.prefix.length + subject.length + (options.summary?.length ?? 0) + data.length + FRAMING_BYTES;
-    if (this.#capacity && !(await this.#capacity.claim(bytes, options.urgent)))
+    if (this.#capacity && !(await this.#capacity.claim(bytes)))
       throw new BusFullError(`Publishing to ${this.name}: it is full.`);
     try {
       const seq = await storeOnce(this, subject, data, options);

@@ -71,11 +71,14 @@ export class Mirror {
         const removal = publisher.removeMissing(subject, version, stillExists, (task) => pipeline.lookUp(task));
         pipeline.setAside(subject, removal, 0);
       }
+      const hasLookups = missing.size > 0 && source.selector !== undefined;
       pipeline.whenStored(async () => {
         await publisher.mark(stamp, true, version);
         this.#version = version;
+        // Not left to the watch, whose answer a proxy may hold back until there is an event.
+        if (!hasLookups) this.options.onUpToDate(publisher.markerSeq);
       });
-      if (missing.size > 0 && source.selector !== undefined) this.#listing = pipeline;
+      if (hasLookups) this.#listing = pipeline;
       return version;
     } finally {
       if (!this.#listing) await pipeline.finish();

@@ -1,7 +1,7 @@
 // What the first release stored opens whole. test/fixtures/release-1/README.md says what that is.
 //
 // Only a worker is started. A watcher would compact history of this age, and would take any API server for a replaced
-// cluster.
+// cluster. Heartbeats stand in for it.
 import { execFileSync } from "node:child_process";
 import { readFileSync, rmSync } from "node:fs";
 import { join, resolve } from "node:path";
@@ -11,9 +11,10 @@ import { Bus } from "../../libs/bus/bus.js";
 import { isSealed } from "../../libs/bus/frame.js";
 import { Keyring, MissingKeyError } from "../../libs/bus/keyring.js";
 import { decisionBatchSchema } from "../../libs/protocol/decision.js";
-import { logEntrySchema } from "../../libs/protocol/event.js";
+import { logEntrySchema, markerSchema } from "../../libs/protocol/event.js";
 import { PARTITIONS } from "../../libs/protocol/key.js";
 import { resultBatchSchema } from "../../libs/protocol/result.js";
+import { retentionSchema } from "../../libs/protocol/retention.js";
 import * as state from "../../libs/protocol/state.js";
 import { STREAMS, subjects } from "../../libs/protocol/subjects.js";
 import { timerSchema } from "../../libs/protocol/timer.js";
@@ -36,7 +37,7 @@ const SCHEMAS = [
   [/^state live\.partitions\./, state.partitionLeasesSchema],
   [/^state live\.lease\./, state.leaseSchema],
   [/^state checkpoint\./, state.checkpointSchema],
-  [/^state retention$/, state.retentionSchema],
+  [/^state retention$/, retentionSchema],
 ];
 
 /** A nats-server on a copy of the store, for the current test. */
@@ -67,6 +68,20 @@ const valuesOf = async (stream, schema, options) =>
   Promise.all((await messagesOf(stream, options)).map((message) => stream.decode(message, schema)));
 const timersOf = async (bus) =>
   Object.fromEntries((await valuesOf(bus.timers, timerSchema)).map((timer) => [timer.key, timer]));
+
+/** Holds every source's lease, and says that the log is up to date. */
+async function vouchForSources(bus) {
+  const id = "watcher-1";
+  const markers = await valuesOf(bus.events, markerSchema, { filter: subjects.allMarkers, from: "last-per-subject" });
+  const sources = markers.map(({ source }) => ({ source, state: "watching", objects: 0, upToDateAt: 0 }));
+  const member = { v: 1, id, service: "watcher", host: "node-1", pid: 7, joinedAtMs: Date.now(), beat: 1, protocol: 2 };
+  const beat = () =>
+    bus.state.publish(subjects.member(id), { ...member, state: "active", problems: [], controllers: {}, sources });
+  await beat();
+  for (const { source } of sources) await bus.state.publish(subjects.lease(source.id), { v: 1, holder: id, epoch: 9 });
+  const beating = setInterval(() => void beat().catch(() => undefined), 250);
+  onTestFinished(() => clearInterval(beating));
+}
 
 test("every message of the five streams is read, with all of its fields", async () => {
   const setAside = [];
@@ -105,11 +120,12 @@ test("a worker takes over in the same generation, runs the keys that are due, an
   const { "default/failing": failing, "default/overdue": overdue, ...notDue } = RECORDED.timers;
   expect(Date.now(), "this machine's clock is behind the fixture's").toBeGreaterThan(overdue.dueAtMs);
 
+  await vouchForSources(bus);
   const worker = startReckon(["reconciler", "--port", "0"], { env: { NATS_URL: url, RECKON_KEY: KEY }, cwd: FIXTURE });
   onTestFinished(() => worker.kill());
   const heartbeat = async () =>
     (await valuesOf(bus.state, state.memberSchema, { filter: subjects.member("*") })).find(
-      (member) => member.state === "active",
+      (member) => member.service === "reconciler" && member.state === "active",
     );
   const atRest = { queued: 0, running: 0, lag: 0 };
   await expect.poll(heartbeat).toMatchObject({

@@ -11,8 +11,9 @@ import { WIDGET_CRD, atRest, expectShares, widgetsOn } from "../support/widgets.
 
 const stack = useStack({ kube: { crds: [WIDGET_CRD] } });
 
-/** Resumes a frozen service, and waits until it has joined as a new member. */
+/** Resumes a frozen service once it is evicted, and waits until it has joined as a new member. */
 async function thaw({ recorded }, service) {
+  await expect.poll(async () => (await recorded.members()).map(({ pid }) => pid)).not.toContain(service.pid);
   const thawedAtMs = Date.now();
   service.signal("SIGCONT");
   const isBack = ({ pid, joinedAtMs }) => pid === service.pid && joinedAtMs >= thawedAtMs;
@@ -130,15 +131,16 @@ test("a writer killed between a write and its acknowledgement causes no second c
 test("a successor waits for its predecessor's write, and reads it before the log shows it", async () => {
   const widgets = await widgetsOn(stack);
   const relay = await startApiRelay(stack.kube);
-  const [watcher, doomed] = await widgets.start("watcher", "reconciler");
-  widgets.launch("writer", { env: relay.env });
+  for (const service of ["watcher", "writer"]) widgets.launch(service, { env: relay.env });
+  const [doomed] = await widgets.start("reconciler");
   const write = relay.hold(/^POST .*configmaps/, "request");
   const partition = (name) => partitionOf(`${widgets.namespace}/${name}`);
   const neighbour = widgets.spread.find((name) => partition(name) === partition("a"));
   await widgets.put(neighbour, { child: "nothing", requeue: "100ms" });
   await widgets.put("a", { child: "generated", value: 1 });
   await write.arrived;
-  await Promise.all([watcher.kill(), doomed.kill()]);
+  relay.stall(/configmaps.*watch=/);
+  await doomed.kill();
   const [successor] = await widgets.start("reconciler");
   const runsOf = (name) => widgets.seen("run", name).filter(({ pid }) => pid === successor.pid);
   // It is at work in the key's partition.

@@ -86,7 +86,8 @@ test("a key that exits, spins or exhausts memory is blamed, and three workers se
     expect(await widgets.timer(name)).toMatchObject({ attempt: 1, quarantined: expect.any(String) });
     const { pid } = widgets.seen("run", name)[0];
     const worker = workers.find((one) => one.pid === pid);
-    const lines = worker.logs.filter(({ key }) => key === `${namespace}/${name}`).map(({ msg }) => msg);
+    const own = worker.logs.filter(({ service, key }) => service === "reconciler" && key === `${namespace}/${name}`);
+    const lines = own.map(({ msg }) => msg);
     expect(lines.slice(0, 2)).toEqual([`Last words: ${habits[name][0]}`, expect.stringContaining(habits[name][1])]);
   }
   await Promise.all(workers.map((worker) => worker.ready()));

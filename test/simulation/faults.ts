@@ -76,11 +76,15 @@ export class Faults {
     // A fault that lies in wait can strike at any time from now on.
     const waits = /-mid-task$|^(late|lost)-/.test(fault.kind);
     this.listener.disturbed(1);
-    await this.#inflict(fault, atWork);
+    await this.#inflict(fault.kind, fault, atWork);
     if (!waits) this.listener.disturbed(-1);
   }
 
-  async #inflict({ kind, lastsMs, choices }: Fault, atWork?: number): Promise<unknown> {
+  async #inflict(
+    kind: Exclude<Fault["kind"], "poison-key">,
+    { lastsMs, choices }: Fault,
+    atWork?: number,
+  ): Promise<unknown> {
     const random = randomFor(choices, kind);
     const { world, listener } = this;
     const lasting = (): Promise<void> => world.scheduler.sleep(lastsMs);

@@ -131,7 +131,10 @@ test("history that a full stream cuts short is told from a young one, and its la
     }
     const reach = await historyReach(bus, nowMs());
     expect([reach.cutShort, reach.windowMs, reach.sinceMs > startedAtMs]).toEqual([true, 86_400_000, true]);
-    expect((await historyUsers(bus))[0]).toEqual({ controller: "poller", share: expect.toSatisfy((share) => share > 0.6) });
+    expect((await historyUsers(bus))[0]).toEqual({
+      controller: "poller",
+      share: expect.toSatisfy((share) => share > 0.6),
+    });
   }));
 
 test("no run goes uncounted when partitions move to another worker", () =>

@@ -30,7 +30,10 @@ function controllerOf(message: RawMessage): string {
 /** The bus does not count bytes by subject, so this weighs a sample of the messages. It needs no key. */
 export async function historyUsers(bus: Bus): Promise<HistoryReach["users"]> {
   const { decisions } = bus;
-  const [{ lastSeq, messages, ...info }, floor] = await Promise.all([decisions.info(), historyFloor(History.ofBus(bus))]);
+  const [{ lastSeq, messages, ...info }, floor] = await Promise.all([
+    decisions.info(),
+    historyFloor(History.ofBus(bus)),
+  ]);
   // What a stuck controller keeps from before the floor lies among gaps, on which most samples would be wasted.
   const firstSeq = Math.max(info.firstSeq, (floor?.decisions ?? 0) + 1);
   const span = messages > 0 ? Math.max(0, lastSeq - firstSeq + 1) : 0;

@@ -62,7 +62,7 @@ test("a key never runs twice at once or while blocked, runs after every trigger,
           .sort(),
         timer: keys.timerOf(key),
       }).toEqual({
-        counts: { queued: owed.size, failing, sleeping: stored.size - failing },
+        counts: { queued: owed.size, failing, quarantined: 0, sleeping: stored.size - failing },
         running: running.size,
         unfinished: [...new Set([...owed, ...running.keys()])].sort(),
         timer: stored.get(key),

@@ -76,7 +76,7 @@ export class SupervisedThread {
   async #supervise({ log, metrics, stopping }: Hosting): Promise<void> {
     const help = "Times that a controller's code ended the reconciler's thread, or that it hung.";
     const crashes = counter(metrics, "reckon_thread_restarts_total", help, ["cause"]);
-    for (const cause of ["exit", "memory", "blocked"]) crashes.inc({ cause }, 0);
+    for (const cause of ["exit", "memory", "blocked", "error"]) crashes.inc({ cause }, 0);
     stopping.addEventListener("abort", () => this.#thread.post({ type: "stop" }));
     this.#thread.watch();
     this.#thread.post({ type: "start" });
