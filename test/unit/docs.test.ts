@@ -125,14 +125,14 @@ test("docs/sdk.md names every export, built-in kind and member of ctx", async ()
   expect(names.filter((name) => !new RegExp(`\\b${name}\\b`).test(code))).toEqual([]);
 });
 
-test("docs/guarantees.md cites tests that exist, for each of the ten guarantees", () => {
+test("docs/guarantees.md cites tests that exist, for each of the twelve guarantees", () => {
   const guarantees = [...sectionsOf("docs/guarantees.md")].filter(([anchor]) => /^g\d/.test(anchor));
-  expect(guarantees).toHaveLength(10);
+  expect(guarantees).toHaveLength(12);
   for (const [anchor, text] of guarantees) {
     expect(rowsIn(text), anchor).not.toEqual([]);
     for (const [file, name] of rowsIn(text)) {
       const [path] = codeIn(file);
-      const source = read(`test/${path.startsWith("unit/") ? "" : "integration/"}${path}.test.ts`);
+      const source = read(`test/${path.includes("/") ? "" : "integration/"}${path}.test.ts`);
       const matching = testTitles(source).filter((title) => title.includes(name));
       expect(matching, `${path}: ${name}`).toHaveLength(1);
     }
