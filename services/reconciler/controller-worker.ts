@@ -163,8 +163,9 @@ export class ControllerWorker implements PartitionHolder {
     const { live } = this.scope.membership;
     const lack = this.#parts.view.lack(!this.#eligible);
     if (lack !== undefined || this.partitions.size === 0) return lack;
-    const writers = live.present("writer").filter(({ controllers }) => Object.keys(controllers).length > 0);
-    return writers.length === 0 || writers.some((writer) => canWrite(writer, name, revision))
+    const writers = live.present("writer");
+    return writers.some((writer) => canWrite(writer, name, revision)) ||
+      writers.every(({ controllers }) => Object.keys(controllers).length === 0)
       ? undefined
       : `No writer can apply the decisions of ${name}, revision ${revision}. Give the writers this configuration`;
   }

@@ -51,6 +51,8 @@ export class LiveState {
   /** By controller. */
   readonly partitions = new Map<string, Latest<PartitionLeases>>();
   readonly leases = new Map<string, Latest<Lease>>();
+  /** How many messages have changed more than counters. */
+  shifts = 0;
 
   constructor(private readonly state: Stream) {}
 
@@ -66,13 +68,16 @@ export class LiveState {
     else if (subject === "live.installation")
       this.installation = { value: await state.decode(message, installationSchema), seq, atMs };
     else state.setAside(message, "its subject is unknown");
+    this.shifts++;
     return true;
   }
 
   /** The members that have not left. */
   present(service?: Member["service"]): Member[] {
-    const all = [...this.members.values()].flatMap(({ value }) => (value && value.state !== "left" ? [value] : []));
-    return service ? all.filter((member) => member.service === service) : all;
+    const present: Member[] = [];
+    for (const { value } of this.members.values())
+      if (value && value.state !== "left" && (!service || value.service === service)) present.push(value);
+    return present;
   }
 
   isPresent(id: string | undefined): boolean {
@@ -92,6 +97,8 @@ export class LiveState {
     const value = await this.state.decode(message, memberSchema);
     const outline = value && outlineOf(value);
     this.members.set(id, { value, seq, atMs, outline, bytes: split?.beat === value?.beat ? split?.rest : undefined });
-    return outline !== known?.outline;
+    if (outline === known?.outline) return false;
+    this.shifts++;
+    return true;
   }
 }

@@ -28,6 +28,9 @@ const REMEMBERED_REVISIONS = 20;
 
 /** Takes and gives up one controller's partitions until this worker has its share. */
 export class Balancer {
+  /** What it last looked at, if only a change of that can give it something to do. */
+  #settled: { readonly leases: PartitionLeases; readonly shifts: number } | undefined;
+
   constructor(
     private readonly scope: ControllerScope,
     private readonly plan: Plan,
@@ -63,6 +66,7 @@ export class Balancer {
     const { live, id } = this.scope.membership;
     const { name, revision } = this.plan;
     const leases = table.value;
+    if (this.#settled?.leases === leases && this.#settled.shifts === live.shifts) return undefined;
     for (const { number, token } of holder.partitions.values())
       if (leases.partitions[number]?.token !== token)
         throw new ControllerFault(`This worker has lost a partition of ${name}.`);
@@ -77,6 +81,7 @@ export class Balancer {
     const other = this.rollout.nextStep(leases, assignment, members) ?? this.handover.nextStep(leases);
     if (other) return other;
     const missing = shareOf(id, name, assignment, members) - holder.partitions.size;
+    if (missing === 0 && !leases.rollout && !leases.finishing) this.#settled = { leases, shifts: live.shifts };
     return missing < 0
       ? () => this.#shed(-missing)
       : missing > 0

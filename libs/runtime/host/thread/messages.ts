@@ -34,7 +34,8 @@ export type FromThread =
   | { readonly type: "problems"; readonly problems: readonly string[] }
   | { readonly type: "metrics"; readonly families: Family[] }
   | { readonly type: "join" }
-  | { readonly type: "beat"; readonly call: number; readonly report: Report; readonly memory: Memory }
+  /** `changed` is the report as JSON, unless it is the same as the last. */
+  | { readonly type: "beat"; readonly call: number; readonly changed: string | undefined; readonly memory: Memory }
   | { readonly type: "part"; readonly memory: Memory };
 
 export type ToThread =

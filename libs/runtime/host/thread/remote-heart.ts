@@ -11,6 +11,7 @@ let calls = 0;
 export class RemoteHeart implements Heart {
   confirmed = { beat: 0, seq: 0 };
   readonly #pending = new Map<number, { resolve(): void; reject(error: unknown): void }>();
+  #lastText = "";
 
   constructor(
     private readonly port: MessagePort,
@@ -38,7 +39,9 @@ export class RemoteHeart implements Heart {
     return new Promise((resolve, reject) => {
       this.signal.throwIfAborted();
       this.#pending.set(++calls, { resolve, reject });
-      this.#post({ type: "beat", call: calls, report, memory: this.memory() });
+      const text = JSON.stringify(report);
+      const changed = text === this.#lastText ? undefined : (this.#lastText = text);
+      this.#post({ type: "beat", call: calls, changed, memory: this.memory() });
     });
   }
 

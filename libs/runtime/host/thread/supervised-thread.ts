@@ -7,7 +7,7 @@ import { counter } from "../../../platform/metrics.js";
 import type { Pins } from "../../../platform/pinned.js";
 import { systemPlatform } from "../../../platform/platform.js";
 import { UsageError } from "../../../platform/usage-error.js";
-import type { Heart } from "../../membership/heartbeat.js";
+import type { Heart, Report } from "../../membership/heartbeat.js";
 import { StandIn } from "../../membership/stand-in.js";
 import type { Hosting, Running } from "../hosted.js";
 import type { LogOutput } from "../logger.js";
@@ -46,6 +46,7 @@ export class SupervisedThread {
   #outline: Outline | undefined;
   #onLoaded: (outline: Outline) => void = () => undefined;
   #heart: Heart | undefined;
+  #report: Report | undefined;
   #problems: readonly string[] = ["Starting"];
   /** The metrics of the threads that have ended, and the latest of the present one. */
   #families: { past: Family[]; present: Family[] } = { past: [], present: [] };
@@ -151,7 +152,8 @@ export class SupervisedThread {
       case "join":
         return this.#standIn.begin((heart) => thread.cells.confirm((this.#heart = heart)));
       case "beat": {
-        const { call, report, memory } = message;
+        const { call, changed, memory } = message;
+        const report = (this.#report = changed === undefined ? this.#report : JSON.parse(changed)) as Report;
         return void this.#standIn.send(report, memory).then(
           () => thread.post({ type: "stored", call, confirmed: this.#heart?.confirmed ?? { beat: 0, seq: 0 } }),
           (error: unknown) => thread.post({ type: "refused", call, reason: messageOf(error) }),
