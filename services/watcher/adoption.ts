@@ -51,15 +51,12 @@ export class Adoption {
   async run(): Promise<void> {
     const { membership } = this;
     const { stopping } = this.context;
+    let [shifts, dueAtMs] = [-1, 0];
+    const isDue = (): boolean => membership.live.shifts !== shifts || membership.clock.monotonicMs() >= dueAtMs;
     while (!stopping.aborted) {
-      membership.signal.throwIfAborted();
-      const shifted = linkedAbort(membership.signal, stopping);
-      const wake = (): void => shifted.abort();
-      membership.on("shift", wake);
+      [shifts, dueAtMs] = [membership.live.shifts, membership.clock.monotonicMs() + REVIEW_EVERY_MS];
       await this.#review();
-      await membership.clock.pause(REVIEW_EVERY_MS, shifted.signal);
-      membership.off("shift", wake);
-      wake();
+      await membership.until(isDue, stopping);
     }
     await Promise.all([...this.#adopted.values()].map(({ ended }) => ended));
   }

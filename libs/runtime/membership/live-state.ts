@@ -21,8 +21,8 @@ export interface Latest<T> {
 export const NOTHING: Latest<never> = { seq: 0, atMs: 0 };
 
 const BEAT = Buffer.from('"beat":');
-const COUNTERS = ["queued", "running", "sleeping", "failing", "quarantined", "lag", "runs", "writes", "objects"];
-const NO_COUNTERS = Object.fromEntries(COUNTERS.map((name) => [name, undefined]));
+/** What changes in a member's record while it merely works. */
+const COUNTERS = new Set("beat queued running sleeping failing quarantined lag runs writes objects".split(" "));
 
 /** A heartbeat's number, and the bytes around it. `undefined` for one that is not plain JSON. */
 function splitAtBeat(data: Buffer): { beat: number; rest: Buffer } | undefined {
@@ -32,16 +32,22 @@ function splitAtBeat(data: Buffer): { beat: number; rest: Buffer } | undefined {
   return { beat: Number(digits), rest: Buffer.concat([data.subarray(0, start), data.subarray(start + digits.length)]) };
 }
 
-/** Everything in a member's record but what changes while it merely works. */
-function outlineOf(member: Member): string {
-  const controllers = Object.entries(member.controllers).map(([name, state]) => [name, { ...state, ...NO_COUNTERS }]);
-  const sources = member.sources.map((state) => ({ ...state, ...NO_COUNTERS }));
-  return JSON.stringify({ ...member, beat: undefined, controllers, sources });
+/** Whether two records differ in more than counters. A controller may bear a counter's name, but is no number. */
+function differs(a: unknown, b: unknown): boolean {
+  if (typeof a !== "object" || typeof b !== "object" || !a || !b) return a !== b;
+  const [before, after] = [a as Record<string, unknown>, b as Record<string, unknown>];
+  const names = Object.keys(after);
+  return (
+    names.length !== Object.keys(before).length ||
+    names.some((name) => {
+      const [was, is] = [before[name], after[name]];
+      return was !== is && !(typeof is === "number" && COUNTERS.has(name)) && differs(was, is);
+    })
+  );
 }
 
 interface LatestMember extends Latest<Member> {
   readonly bytes?: Buffer;
-  readonly outline?: string;
 }
 
 /** Members and leases, as far as the STATE stream has been read. */
@@ -91,13 +97,12 @@ export class LiveState {
     const known = this.members.get(id);
     const split = splitAtBeat(message.data);
     if (split && known?.value && known.bytes?.equals(split.rest)) {
-      this.members.set(id, { ...known, value: { ...known.value, beat: split.beat }, seq, atMs });
+      this.members.set(id, { value: { ...known.value, beat: split.beat }, seq, atMs, bytes: known.bytes });
       return false;
     }
     const value = await this.state.decode(message, memberSchema);
-    const outline = value && outlineOf(value);
-    this.members.set(id, { value, seq, atMs, outline, bytes: split?.beat === value?.beat ? split?.rest : undefined });
-    if (outline === known?.outline) return false;
+    this.members.set(id, { value, seq, atMs, bytes: split?.beat === value?.beat ? split?.rest : undefined });
+    if (!differs(known?.value, value)) return false;
     this.shifts++;
     return true;
   }

@@ -68,10 +68,14 @@ async function host(name: string, service: Service, load: (flags: unknown) => Pr
   });
 
   const metrics = createRegistry("process_");
-  const sendMetrics = (): void => void familiesOf(metrics).then((families) => post({ type: "metrics", families }));
+  let hasWorked = false;
+  const sendMetrics = (): void => {
+    hasWorked = false;
+    void familiesOf(metrics).then((families) => post({ type: "metrics", families }));
+  };
   const supervisor: Supervisor = {
     memory: briefing.memory,
-    heartFor: (signal, memory) => new RemoteHeart(port, cells, signal, memory),
+    heartFor: (signal, memory) => new RemoteHeart(port, cells, signal, memory, () => (hasWorked = true)),
   };
   const running = startService(
     service,
@@ -84,7 +88,7 @@ async function host(name: string, service: Service, load: (flags: unknown) => Pr
   );
   sendMetrics();
   on("scrape", sendMetrics);
-  setInterval(sendMetrics, METRICS_EVERY_MS);
+  setInterval(() => hasWorked && sendMetrics(), METRICS_EVERY_MS);
   await running.done;
 }
 

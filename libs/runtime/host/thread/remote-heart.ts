@@ -18,6 +18,8 @@ export class RemoteHeart implements Heart {
     private readonly cells: Cells,
     private readonly signal: AbortSignal,
     private readonly memory: () => Memory,
+    /** Called for each report that differs from the one before. */
+    private readonly onChange: () => void,
   ) {
     signal.throwIfAborted();
     const hear = (message: ToThread): void => this.#hear(message);
@@ -41,6 +43,7 @@ export class RemoteHeart implements Heart {
       this.#pending.set(++calls, { resolve, reject });
       const text = JSON.stringify(report);
       const changed = text === this.#lastText ? undefined : (this.#lastText = text);
+      if (changed !== undefined) this.onChange();
       this.#post({ type: "beat", call: calls, changed, memory: this.memory() });
     });
   }
