@@ -78,7 +78,8 @@ async function vouchForSources(bus) {
   const beat = () =>
     bus.state.publish(subjects.member(id), { ...member, state: "active", problems: [], controllers: {}, sources });
   await beat();
-  for (const { source } of sources) await bus.state.publish(subjects.lease(source.id), { v: 1, holder: id, epoch: 9, token: "t" });
+  for (const { source } of sources)
+    await bus.state.publish(subjects.lease(source.id), { v: 1, holder: id, epoch: 9, token: "t" });
   const beating = setInterval(() => void beat().catch(() => undefined), 250);
   onTestFinished(() => clearInterval(beating));
 }

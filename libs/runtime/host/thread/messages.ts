@@ -1,7 +1,7 @@
 // What a service's thread and its supervisor send each other.
 import type { Pins } from "../../../platform/pinned.js";
 import type { Memory } from "../../membership/generation.js";
-import type { Heart, Report } from "../../membership/heartbeat.js";
+import type { Heart } from "../../membership/heartbeat.js";
 import type { Family } from "../metric-families.js";
 
 /** What a thread is started with. */
