@@ -172,6 +172,7 @@ export class ControllerWorker implements PartitionHolder {
 
   #isReady(): boolean {
     const lack = this.#lack();
+    if (!this.#eligible) this.#rollout.reportReadiness(this.scope.membership.live.present());
     if (lack === undefined) this.context.readiness.clear(this.plan.name);
     else this.context.readiness.pending(this.plan.name, lack);
     return lack === undefined;

@@ -40,10 +40,8 @@ test("a revision that throws on every key gets only a share, gives it back, and 
   return play(settings, async (stage) => {
     const old = stage.first("reconciler");
     const { items, all, worker, rollout } = await roll(stage);
-    for (let looks = 0; looks < 100; looks++) {
-      expect(worker.readiness.problems).not.toEqual([]);
-      await stage.sleep(50);
-    }
+    await stage.sleep(5000);
+    expect(worker.probed).not.toContainEqual([]);
     expect(rollout().halted.reason).toMatch(/did not fail before\. site\/k\d+: A bug\./);
     expect(worker.readiness.problems).toEqual([expect.stringContaining("The rollout of site is halted")]);
     expect([old.readiness.problems, await metricOf(old, "reckon_rollout_halted", "site")]).toEqual([[], 1]);
@@ -103,9 +101,10 @@ test("a halted revision takes over when no old worker is left, but not when the 
 
     await remove(stage, old);
     await stage.sleep(1000);
-    expect([worker.readiness.problems, sharesOf(stage, "site", "revision")]).toEqual([[], { new: 32 }]);
+    expect(sharesOf(stage, "site", "revision")).toEqual({ new: 32 });
+    expect(worker.probed).not.toContainEqual([]);
     await stage.sleep(31_000);
-    expect([leasesOf(stage, "site").serving, rollout()]).toEqual(["new", undefined]);
+    expect([leasesOf(stage, "site").serving, rollout(), worker.readiness.problems]).toEqual(["new", undefined, []]);
   });
 });
 

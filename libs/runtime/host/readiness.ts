@@ -6,6 +6,7 @@ const REMIND_MS = 30_000;
 /** What keeps one service from doing its job. Each problem is logged when it appears, now and then, and when it ends. */
 export class Readiness {
   readonly #problems = new Map<string, { message: string; loggedAtMs: number }>();
+  #isTelling = false;
 
   constructor(
     private readonly log: Logger,
@@ -33,17 +34,27 @@ export class Readiness {
 
   clear(topic: string): void {
     if ((this.#problems.get(topic)?.loggedAtMs ?? 0) > 0) this.log.info(`No longer waiting for ${topic}`);
-    if (this.#problems.delete(topic)) this.onChange?.(this.problems);
+    if (this.#problems.delete(topic)) this.#changed();
   }
 
   /** Forgets everything without a word, when a service starts again. */
   reset(keep: string): void {
     for (const topic of this.#problems.keys()) if (topic !== keep) this.#problems.delete(topic);
-    this.onChange?.(this.problems);
+    this.#changed();
   }
 
   #set(topic: string, message: string, loggedAtMs: number): void {
     this.#problems.set(topic, { message, loggedAtMs });
-    this.onChange?.(this.problems);
+    this.#changed();
+  }
+
+  /** Changes made together are told as one, or a probe could find no problem between the end of one and the next. */
+  #changed(): void {
+    if (this.#isTelling || !this.onChange) return;
+    this.#isTelling = true;
+    queueMicrotask(() => {
+      this.#isTelling = false;
+      this.onChange?.(this.problems);
+    });
   }
 }

@@ -42,7 +42,8 @@ export class Rollout {
   }
 
   nextStep(leases: PartitionLeases, assignment: Assignment, members: readonly Member[]): Step | undefined {
-    this.#report(leases, members);
+    this.#review(leases);
+    this.reportReadiness(members);
     const changes = this.#changes(leases, assignment, members);
     return changes && (() => this.table.write(leases, changes));
   }
@@ -106,11 +107,10 @@ export class Rollout {
     return undefined;
   }
 
-  /** A worker is not ready until its revision has taken over, so that Kubernetes keeps the old ones. */
-  #report({ rollout, serving, revisions }: PartitionLeases, members: readonly Member[]): void {
+  /** Counts the partitions that have passed their probation, and ends it with the trial. */
+  #review({ serving }: PartitionLeases): void {
     const { scope, partitions } = this;
-    const { name, revision } = this.plan;
-    const { readiness } = this.context;
+    const { revision } = this.plan;
     const { isOnTrial } = this;
     if (this.#wasOnTrial && !isOnTrial) {
       for (const partition of partitions.values()) {
@@ -123,18 +123,25 @@ export class Rollout {
     const proven = isOnTrial ? [...partitions.values()].filter(isPassed).length : undefined;
     if (proven !== this.proven) scope.membership.announce();
     this.proven = proven;
+  }
 
+  /** A worker is not ready until its revision has taken over, so that Kubernetes keeps the old ones. */
+  reportReadiness(members: readonly Member[]): void {
+    const { rollout, serving, revisions } = this.table.value;
+    const { name, revision } = this.plan;
+    const { readiness } = this.context;
+    const { isOnTrial } = this;
     const topic = `the rollout of ${name}`;
     const isNewer =
-      serving !== undefined && serving !== revision && revisions.indexOf(revision) > revisions.indexOf(serving);
+      serving !== undefined &&
+      (!revisions.includes(revision) || revisions.indexOf(revision) > revisions.indexOf(serving));
     const incumbents =
       isNewer && this.plan.rollout === "gradual" ? membersOf("reconciler", name, serving, members) : [];
-    if (incumbents.length === 0 || incumbents.some(({ protocol }) => protocol === undefined)) readiness.clear(topic);
-    else if (isOnTrial && rollout?.halted)
-      readiness.fail(
-        topic,
-        `The rollout of ${name} is halted, and the old revision has its keys. ${rollout.halted.reason}`,
-      );
-    else readiness.pending(topic, `Revision ${revision} of ${name} has not taken over from ${serving} yet`);
+    const isGradual = incumbents.length > 0 && incumbents.every(({ protocol }) => protocol !== undefined);
+    if (isOnTrial && rollout?.halted)
+      readiness.fail(topic, `The rollout of ${name} is halted. ${rollout.halted.reason}`);
+    else if (isOnTrial || isGradual)
+      readiness.pending(topic, `Revision ${revision} of ${name} has not taken over from ${serving} yet`);
+    else readiness.clear(topic);
   }
 }

@@ -48,6 +48,8 @@ export interface Instance {
   readonly release: number;
   readonly networks: Readonly<Record<"bus" | "api", SimNetwork>>;
   readonly readiness: Readiness;
+  /** Every list of problems that a probe could have read, in order. */
+  readonly probed: readonly (readonly string[])[];
   readonly metrics: Registry;
   readonly supervisor?: SimSupervisor;
   /** As SIGTERM does. Resolves when the process has ended. */
@@ -173,6 +175,7 @@ export class World {
     };
     const log = pino({ level: this.verbose ? "debug" : "error", base: null, timestamp: false }, { write });
     const stopping = new AbortController();
+    const probed: string[][] = [];
     const context: ServiceContext = {
       config: {
         ...settings,
@@ -188,7 +191,7 @@ export class World {
       keyring: new Keyring(),
       log,
       metrics: new Registry(),
-      readiness: new Readiness(log, process),
+      readiness: new Readiness(log, process, (problems) => probed.push(problems)),
       stopping: stopping.signal,
     };
     context.readiness.pending("start", "Starting");
@@ -213,6 +216,7 @@ export class World {
       process,
       release,
       networks,
+      probed,
       readiness: context.readiness,
       metrics: context.metrics,
       supervisor,
