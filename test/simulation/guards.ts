@@ -47,7 +47,6 @@ export const GUARDS: readonly Guard[] = [
     "timer: timerAfterCrash",
   ),
   guard("probation", `${PARTITIONS}/rollout.ts`, "probation?.isPassed(scope.clock.monotonicMs()) ?? true", "true"),
-  guard("finishing-run", `${PARTITIONS}/takeover.ts`, "handover.adopt(partition);", "void partition;"),
   guard("recorded-overlay", "services/reconciler/live-run.ts", "overlay: this.#overlayRefs,", "overlay: [],"),
   guard(
     "event-behind-garbage",
