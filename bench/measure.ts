@@ -12,7 +12,7 @@ export const SIZES = {
   timers: [100_000, "sleeping timers"],
   seconds: [
     10,
-    "how long timers are watched at rest, and again while firing; controllers rest for that long, and are watched three times as long",
+    "the unit of rests and watches: timers rest for 4 and are watched for 1, idle and firing; controllers rest for 1 and are watched for 3",
   ],
 } as const;
 export type Sizes = Record<keyof typeof SIZES, number>;

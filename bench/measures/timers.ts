@@ -10,7 +10,8 @@ import { meterCpu, residentMb } from "../usage.js";
 
 /** 400 keys that each wake every 2 s are 200 a second. */
 const [WAKERS, PERIOD_MS] = [400, 2000];
-const SETTLE_MS = 5000;
+/** V8 collects the garbage of a start for up to half a minute after it, which is no cost of resting. */
+const SETTLE_FOR_WATCHES = 4;
 
 const waker = (index: number): object =>
   configMap(`waker-${index}`, { periodMs: String(PERIOD_MS), phaseMs: String((index * PERIOD_MS) / WAKERS) });
@@ -32,7 +33,7 @@ export const timers: Measure = {
           await waitFor("every timer to be set", async () => (await reckon.total("reckon_timers")) >= count, PATIENTLY);
           const setMs = performance.now() - startedAtMs;
           progress(`  ${count} timers sleep`);
-          await sleep(SETTLE_MS);
+          await sleep(SETTLE_FOR_WATCHES * seconds * 1000);
 
           const [services, bus] = [meterCpu(reckon.services), meterCpu({ bus: reckon.nats.process })];
           await sleep(seconds * 1000);

@@ -67,7 +67,7 @@ const LABELS: Readonly<Record<string, string>> = {
   runs: "Runs",
   runsPerItem: "Runs per item",
   writes: "Writes",
-  lists: "Lists",
+  lists: "List requests",
   medianMs: "Median, ms",
   p99Ms: "p99, ms",
   busyMs: "Behind the backlog: median, ms",

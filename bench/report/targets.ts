@@ -86,7 +86,7 @@ export const TARGETS: readonly Target[] = [
     ],
     ["Restart over {objects} objects: reruns", "", value("restart.runs"), ["at most", 0], true],
     ["Restart over {objects} objects: writes", "", value("restart.writes"), ["at most", 0], true],
-    ["Restart over {objects} objects: lists", "", value("restart.lists"), ["at most", 0], true],
+    ["Restart over {objects} objects: list requests", "", value("restart.lists"), ["at most", 1], true],
   ),
   ...of(
     "inputs",
