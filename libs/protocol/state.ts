@@ -112,6 +112,8 @@ const rolloutSchema = z.object({
       withoutWriter: z.literal(true).optional(),
       /** The member that was taken for dead. If its process turns out to live, that one tries again. */
       silent: z.string().optional(),
+      /** The key that failed, if the serving revision still owed it a run. It is tried again if that run fails too. */
+      doubted: z.string().optional(),
     })
     .optional(),
 });

@@ -8,7 +8,7 @@ import { add, leasesOf, metricOf, names, remove, sharesOf, timerOf } from "./sta
 const KEYS = names(64);
 
 /** `code` runs first in revision `new`, and `common` in both. The next service that starts has `site.revision`. */
-function deployment(code, { common = () => undefined, rollout = "gradual" } = {}) {
+function deployment(code, { common = () => undefined, rollout = "gradual", oldRunMs = 0 } = {}) {
   const site = { revision: "old", ranNew: new Set() };
   const plans = (usual, _, process) => {
     const { revision } = site;
@@ -18,7 +18,10 @@ function deployment(code, { common = () => undefined, rollout = "gradual" } = {}
       if (revision === "new") code(ctx.key.name, process, ctx);
       ctx.patch(item, { data: { copy: item.data.value, by: revision } });
     };
-    return [...usual, { ...sidePlan("site", { revision, reconcile }), rollout }];
+    const slowly = (item, ctx) => process.pause(oldRunMs).then(() => reconcile(item, ctx));
+    const isSlow = revision === "old" && oldRunMs > 0;
+    const plan = sidePlan("site", { revision, reconcile: isSlow ? slowly : reconcile });
+    return [...usual, { ...plan, rollout, ...(isSlow && { concurrency: 1 }) }];
   };
   async function roll(stage, keys = KEYS) {
     const items = itemsIn(stage, "site");
@@ -85,6 +88,41 @@ test("a revision that fails only where the old one does, or only for a moment, t
     await stage.until(() => worker.readiness.problems.length === 0);
     expect(leasesOf(stage, "site")).toMatchObject({ serving: "new" });
     expect([all("by"), sharesOf(stage, "site", "revision")]).toEqual([new Set([undefined, "new"]), { new: 32 }]);
+  });
+});
+
+/** The old revision is a few keys into the backlog of a first start, one slow run at a time, when the new one comes. */
+async function rollDuringBacklog(stage, site) {
+  stage.first("watcher").process.kill();
+  const items = itemsIn(stage, "site");
+  for (const name of KEYS) items.put(name, { value: "1" });
+  stage.world.apiServer.compact();
+  stage.restart("watcher");
+  await stage.until(() => KEYS.some((name) => items.get(name).data.by));
+  site.revision = "new";
+  return add(stage, "reconciler");
+}
+
+test("a revision that throws is halted although the old one has not got to the keys of its share yet", () => {
+  const { site, settings } = deployment(fail, { oldRunMs: 500 });
+  return play(settings, async (stage) => {
+    const worker = await rollDuringBacklog(stage, site);
+    await stage.sleep(60_000);
+    expect(leasesOf(stage, "site")).toMatchObject({ serving: "old", rollout: { share: 0 } });
+    expect(site.ranNew.size).toSatisfy((count) => count > 0 && count < KEYS.length / 4);
+    await remove(stage, worker);
+  });
+});
+
+test("a halt over a key that the old revision had not got to is lifted once that fails there too", () => {
+  const common = (name) => Number(name.slice(1)) % 3 === 2 && fail();
+  const { site, settings } = deployment(() => undefined, { common, oldRunMs: 500 });
+  return play(settings, async (stage) => {
+    const worker = await rollDuringBacklog(stage, site);
+    await stage.until(() => leasesOf(stage, "site").rollout?.halted);
+    await stage.until(() => leasesOf(stage, "site").serving === "new");
+    await stage.sleep(1000);
+    expect(worker.readiness.problems).toEqual([]);
   });
 });
 

@@ -5,19 +5,30 @@ const FAILING_FOR_MS = 2000;
 /** Runs that take longer than this, and a longer backlog, do not hold a rollout up. */
 const LONGEST_MS = 60_000;
 
+export interface Regression {
+  readonly key: string;
+  readonly error: string | undefined;
+  /** The old revision still owed this key a run, and might have failed as well. */
+  readonly doubted: boolean;
+}
+
 /** Judges a new revision in one partition, by the keys that the old one served. */
 export class Probation {
-  /** The first key that fails here and did not before, with its error. */
-  regression: string | undefined;
+  /** The first key that fails here and did not before. */
+  regression: Regression | undefined;
   /** Served keys that have not come through a run yet. */
   readonly #untried: Set<string>;
   readonly #failingSinceMs = new Map<string, number>();
 
-  /** Make it once the partition has caught up. `served` are the keys that had an object then, and had been run. */
+  /**
+   * Make it once the partition has caught up. `served` are the keys that had an object then, and `owed` those that the
+   * old revision left unfinished.
+   */
   constructor(
     readonly revision: string,
     private readonly keys: Pick<KeyMachine, "unfinishedKeys" | "timerOf" | "timers">,
     private readonly served: ReadonlySet<string>,
+    private readonly owed: ReadonlySet<string>,
     private readonly startedAtMs: number,
   ) {
     this.#untried = new Set(keys.unfinishedKeys().filter((key) => served.has(key)));
@@ -33,7 +44,8 @@ export class Probation {
     if (timer?.brokeIn !== this.revision) return void this.#failingSinceMs.delete(key);
     const sinceMs = this.#failingSinceMs.get(key) ?? nowMs;
     this.#failingSinceMs.set(key, sinceMs);
-    if (timer.dueAtMs === undefined || nowMs - sinceMs >= FAILING_FOR_MS) this.regression ??= `${key}: ${timer.error}`;
+    if (timer.dueAtMs === undefined || nowMs - sinceMs >= FAILING_FOR_MS)
+      this.regression ??= { key, error: timer.error, doubted: this.owed.has(key) };
   }
 
   isPassed(nowMs: number): boolean {

@@ -1,5 +1,5 @@
 import type { Plan } from "../../../libs/core/controller/plan.js";
-import { PARTITIONS } from "../../../libs/protocol/key.js";
+import { partitionOf, PARTITIONS } from "../../../libs/protocol/key.js";
 import type { Member, PartitionLeases } from "../../../libs/protocol/state.js";
 import type { ServiceContext } from "../../../libs/runtime/host/service.js";
 import type { ControllerScope } from "../controller-scope.js";
@@ -17,6 +17,7 @@ interface Failure {
   readonly reason: string;
   readonly worker: Pick<Member, "host" | "pid">;
   readonly silent?: string;
+  readonly doubted?: string;
 }
 
 const processOf = ({ host, pid }: Pick<Member, "host" | "pid">): string => `${host}/${pid}`;
@@ -66,7 +67,8 @@ export class Rollout {
     const failure = rollout.halted ? undefined : this.#failure(leases);
     if (failure) {
       const by = [...new Set([...workers, failure.worker].map(processOf))];
-      const halted = { reason: failure.reason.slice(0, LONGEST_REASON), by, withoutWriter, silent: failure.silent };
+      const { reason, silent, doubted } = failure;
+      const halted = { reason: reason.slice(0, LONGEST_REASON), by, withoutWriter, silent, doubted };
       return { rollout: { ...rollout, share: 0, halted } };
     }
     if (incumbent === undefined || winner !== rollout.revision) {
@@ -75,8 +77,10 @@ export class Rollout {
       return { rollout: undefined, serving: winner === rollout.revision ? winner : serving };
     }
     this.#oneSidedSinceMs = undefined;
-    if (!isCandidate) return undefined;
     const { halted, share } = rollout;
+    if (halted?.doubted !== undefined && revision === serving && this.#failsHere(halted.doubted))
+      return { rollout: { revision: rollout.revision, share: FIRST_SHARE } };
+    if (!isCandidate) return undefined;
     if (halted) {
       const { platform, previousId } = this.scope.membership;
       const wasAlive = halted.silent !== undefined && halted.silent === previousId;
@@ -90,12 +94,21 @@ export class Rollout {
     return share < PARTITIONS ? { rollout: { revision, share: 2 * share } } : { rollout: undefined, serving: revision };
   }
 
+  /** Whether the key's last failure is this revision's own, and not left from a trial. */
+  #failsHere(key: string): boolean {
+    const timer = this.partitions.get(partitionOf(key))?.keys.timerOf(key);
+    return timer?.error !== undefined && timer.brokeIn === undefined;
+  }
+
   /** A key that fails here, or a worker that the new revision's code has ended. Any worker can see the latter. */
   #failure({ partitions: leases, rollout }: PartitionLeases): Failure | undefined {
     const { live, platform } = this.scope.membership;
-    for (const { probation } of this.isOnTrial ? this.partitions.values() : [])
-      if (probation?.regression !== undefined)
-        return { reason: `A key fails that did not fail before. ${probation.regression}`, worker: platform };
+    for (const { probation } of this.isOnTrial ? this.partitions.values() : []) {
+      if (!probation?.regression) continue;
+      const { key, error, doubted } = probation.regression;
+      const reason = `A key fails that did not fail before. ${key}: ${error}`;
+      return { reason, worker: platform, doubted: doubted ? key : undefined };
+    }
     for (const { holder = "", revision } of leases) {
       const worker = revision === rollout?.revision ? live.members.get(holder)?.value : undefined;
       if (worker?.state !== "left") continue;

@@ -130,10 +130,8 @@ function beginProbation(
   for (const { number, partition } of taken) {
     const own = served.get(number) ?? new Set();
     const { from } = checkpointed.get(number) ?? {};
-    // The old revision had not got to these yet.
-    for (const { key, backlog } of from?.revision === plan.revision ? [] : (from?.unfinished ?? []))
-      if (backlog) own.delete(key);
-    partition.probation = new Probation(plan.revision, partition.keys, own, scope.clock.monotonicMs());
+    const owed = new Set(from?.revision === plan.revision ? [] : from?.unfinished.map(({ key }) => key));
+    partition.probation = new Probation(plan.revision, partition.keys, own, owed, scope.clock.monotonicMs());
   }
 }
 
