@@ -57,6 +57,8 @@ export class LiveRun implements RunHost {
   readonly run: Run;
   /** In all parts so far. */
   writes = 0;
+  /** Names the state of the object that its last conflict met. */
+  met: string | undefined;
   readonly #overlayRefs: ResultRef[];
   #parts = 0;
   #abort: AbortController | undefined;
@@ -138,6 +140,8 @@ export class LiveRun implements RunHost {
     if (this.work.causes.every(isOwn)) decision.ownEventsOnly = true;
     const result = await decisions.decide(this.partition, decision);
     events.answered(plans, result);
+    const saw = result.writes.find(({ status }) => status === "conflict")?.saw;
+    if (saw) this.met = `${saw.id} ${"object" in saw ? saw.object.metadata.resourceVersion : saw.goneUid}`;
     return result;
   }
 

@@ -1,4 +1,5 @@
 import type { RunEnd } from "../../libs/core/keys/key-machine.js";
+import { endsInConflict } from "../../libs/core/keys/next-step.js";
 import { RunQueue, type Work } from "../../libs/core/keys/run-queue.js";
 import type { Trial } from "../../libs/protocol/blame.js";
 import { logEntrySchema } from "../../libs/protocol/event.js";
@@ -154,7 +155,8 @@ export class Runner {
       throw new ControllerFault(`This worker has lost a partition of ${plan.name}.`);
     else this.pruneOverlay(partition, key);
     if (probation) {
-      probation.ran(key, step.type === "again" || step.type === "hand-over", clock.monotonicMs());
+      const met = endsInConflict(report.outcome, result) ? live.met : undefined;
+      probation.ran(key, { again: step.type === "again" || step.type === "hand-over", met }, clock.monotonicMs());
       if (probation.regression !== undefined || keys.unfinishedCount === 0) scope.look();
     }
     this.slotsInUse--;

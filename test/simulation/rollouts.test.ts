@@ -15,7 +15,7 @@ function deployment(code, { common = () => undefined, rollout = "gradual", oldRu
     const reconcile = (item, ctx) => {
       if (revision !== "old") site.ranNew.add(ctx.key.name);
       common(ctx.key.name);
-      if (revision === "new") code(ctx.key.name, process, ctx);
+      if (revision === "new") code(ctx.key.name, process, ctx, item);
       ctx.patch(item, { data: { copy: item.data.value, by: revision } });
     };
     const slowly = (item, ctx) => process.pause(oldRunMs).then(() => reconcile(item, ctx));
@@ -88,6 +88,31 @@ test("a revision that fails only where the old one does, or only for a moment, t
     await stage.until(() => worker.readiness.problems.length === 0);
     expect(leasesOf(stage, "site")).toMatchObject({ serving: "new" });
     expect([all("by"), sharesOf(stage, "site", "revision")]).toEqual([new Set([undefined, "new"]), { new: 32 }]);
+  });
+});
+
+test("a key that keeps losing races with someone's edits halts nothing", () => {
+  const rival = { edit: () => undefined, edits: 0 };
+  const { roll, settings } = deployment((name) => name === "k0" && rival.edit());
+  return play(settings, async (stage) => {
+    const { items } = await roll(stage);
+    rival.edit = () => items.put("k0", { value: String(1 + ++rival.edits) });
+    await stage.until(() => leasesOf(stage, "site").serving === "new" || leasesOf(stage, "site").rollout?.halted);
+    rival.edit = () => undefined;
+    expect(leasesOf(stage, "site").serving).toBe("new");
+    expect(rival.edits).toBeGreaterThan(5);
+  });
+});
+
+test("a revision that keeps meeting a conflict with an object that does not change is halted", () => {
+  const stale = (name, _, ctx, item) =>
+    name === "k0" && ctx.patch({ ...item, metadata: { ...item.metadata, resourceVersion: "1" } }, { data: { a: "b" } });
+  const { roll, settings } = deployment(stale);
+  return play(settings, async (stage) => {
+    const { worker, rollout } = await roll(stage);
+    await stage.sleep(10_000);
+    expect(rollout().halted.reason).toMatch(/site\/k0: Conflict/);
+    await remove(stage, worker);
   });
 });
 

@@ -32,6 +32,11 @@ export function quarantineMs(earlier: number): number {
   return Math.min(BLOCKED_BACKOFF_MS * 2 ** earlier, LONGEST_BACKOFF_MS);
 }
 
+/** A run that throws after a conflict has failed for its own reason. */
+export function endsInConflict(outcome: RunOutcome, result: Pick<Result, "status"> | undefined): boolean {
+  return outcome.type === "conflict" || (result?.status === "conflict" && outcome.type !== "error");
+}
+
 /** `result` is that of the run's last writes, if it had any. `history` counts what came before this run. */
 export function nextStep(
   outcome: RunOutcome,
@@ -48,7 +53,7 @@ export function nextStep(
 
   if (result?.status === "fenced") return { type: "hand-over" };
   if (result?.status === "failed") return retry(result.message ?? "A write failed.");
-  if (result?.status === "conflict" && outcome.type !== "error") return conflict(result.message ?? "Conflict.");
+  if (result?.status === "conflict" && endsInConflict(outcome, result)) return conflict(result.message ?? "Conflict.");
   switch (outcome.type) {
     case "done":
       return { type: "rest" };

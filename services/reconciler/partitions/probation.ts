@@ -19,6 +19,8 @@ export class Probation {
   /** Served keys that have not come through a run yet. */
   readonly #untried: Set<string>;
   readonly #failingSinceMs = new Map<string, number>();
+  /** For each key whose last run ended in a conflict, the state that it met. */
+  readonly #met = new Map<string, string>();
 
   /**
    * Make it once the partition has caught up. `served` are the keys that had an object then, and `owed` those that the
@@ -33,15 +35,23 @@ export class Probation {
   ) {
     this.#untried = new Set(keys.unfinishedKeys().filter((key) => served.has(key)));
     // Another worker of this revision may have had the partition.
-    for (const { key, brokeIn } of keys.timers()) if (brokeIn === revision) this.ran(key, false, startedAtMs);
+    for (const { key, brokeIn } of keys.timers())
+      if (brokeIn === revision) this.ran(key, { again: false }, startedAtMs);
   }
 
-  /** Call it once the key machine has been told. `again`: the key runs again at once, so that run tells. */
-  ran(key: string, again: boolean, nowMs: number): void {
-    if (again || !this.served.has(key)) return;
+  /**
+   * Call it once the key machine has been told. `again`: the key runs again at once, so that run tells. `met`: the
+   * state that its conflict met. A new state each time is a race with someone's edits, which any revision can lose.
+   */
+  ran(key: string, { again, met }: { readonly again: boolean; readonly met?: string }, nowMs: number): void {
+    if (!this.served.has(key)) return;
+    const lostRace = met !== undefined && met !== (this.#met.get(key) ?? met);
+    if (met === undefined) this.#met.delete(key);
+    else this.#met.set(key, met);
+    if (again) return;
     this.#untried.delete(key);
     const timer = this.keys.timerOf(key);
-    if (timer?.brokeIn !== this.revision) return void this.#failingSinceMs.delete(key);
+    if (lostRace || timer?.brokeIn !== this.revision) return void this.#failingSinceMs.delete(key);
     const sinceMs = this.#failingSinceMs.get(key) ?? nowMs;
     this.#failingSinceMs.set(key, sinceMs);
     if (timer.dueAtMs === undefined || nowMs - sinceMs >= FAILING_FOR_MS)
