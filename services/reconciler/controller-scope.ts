@@ -1,6 +1,7 @@
 import { setMaxListeners } from "node:events";
 import type { Bus } from "../../libs/bus/bus.js";
 import { BusError, WrongSequenceError } from "../../libs/bus/errors.js";
+import { onAbort } from "../../libs/platform/abort.js";
 import type { Clock } from "../../libs/platform/clock.js";
 import type { Membership } from "../../libs/runtime/membership/membership.js";
 
@@ -31,7 +32,7 @@ export class ControllerScope {
       look();
     });
     if (membership.signal.aborted) this.end(membership.signal.reason);
-    membership.signal.addEventListener("abort", () => this.end(membership.signal.reason), { signal });
+    onAbort(membership.signal, signal, () => this.end(membership.signal.reason));
   }
 
   get signal(): AbortSignal {

@@ -1,4 +1,4 @@
-import { aborted } from "../../libs/platform/abort.js";
+import { aborted, onAbort } from "../../libs/platform/abort.js";
 import { sampledGauge, type Sample } from "../../libs/platform/metrics.js";
 import type { Source } from "../../libs/protocol/source.js";
 import type { ServiceContext } from "../../libs/runtime/host/service.js";
@@ -67,7 +67,7 @@ export async function reconciler(context: ServiceContext): Promise<void> {
     let worker: Worker | undefined = undefined;
     membership.describe = () => describe(membership, sources, keepers, worker);
     membership.announce();
-    stopping.addEventListener("abort", () => membership.drain(), { signal: membership.signal });
+    onAbort(stopping, membership.signal, () => membership.drain());
     for (const { name } of plans) readiness.pending(name, `Loading the view of ${name}`);
     const joined = (worker = await Worker.join(membership, plans, { kept, historyWindowMs }));
     kept = joined.events.caches;
