@@ -209,3 +209,28 @@ test("with `rollout: together`, a revision takes every partition once it has a w
     expect([site.ranNew.size, sharesOf(stage, "site", "revision")]).toEqual([KEYS.length, { new: 32 }]);
   });
 });
+
+test.each(["old", "new"])("a halt that the bus has lost is made again, if the %s worker is back last", (last) =>
+  play({}, async (stage) => {
+    const { world, checks, edit, sleep, until } = stage;
+    const rollout = () => leasesOf(stage, "widget").rollout;
+    edit("w4");
+    await sleep(10_000);
+    const worker = world.launch("reconciler", -1);
+    await sleep(2000);
+    expect(rollout()).toEqual({ revision: "r-1", share: 32 });
+    const older = world.bus.jetStream.copy();
+    await until(() => rollout().halted);
+    await sleep(1000);
+
+    world.bus.kill();
+    world.bus.start(older);
+    checks.busLostData(true);
+    expect(rollout().halted).toBeUndefined();
+    (last === "old" ? stage.first("reconciler") : worker).process.freeze(1000);
+    await sleep(20_000);
+    expect(rollout().halted.reason).toContain("chaos/w4: A bug.");
+    expect(sharesOf(stage, "widget", "revision")).toEqual({ r1: 32 });
+    await worker.stop();
+  }),
+);

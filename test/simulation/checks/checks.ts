@@ -133,6 +133,7 @@ export class Checks implements Observer, FaultListener {
   busLostData(older: boolean): void {
     this.bus.lostData(older);
     this.#versions.clear();
+    this.#isolation.busLostData();
     this.timers.leasesChanged();
   }
 

@@ -48,6 +48,11 @@ export class IsolationCheck {
       this.report("G11", "no quarantine", `${key} ended a worker, and ran again without a wait`);
   }
 
+  /** An older store brings back an older share, which no worker has widened. */
+  busLostData(): void {
+    this.#leases = this.bus.last<PartitionLeases>("state", subjects.partitionLeases("widget"));
+  }
+
   /** The Widgets' leases have changed. */
   leased(leases: PartitionLeases): void {
     const before = this.#leases;
