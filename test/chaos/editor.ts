@@ -152,7 +152,8 @@ export class Editor {
       try {
         return void (await this.api.patch(refOf(Widget, name), { ...body, metadata }, { subresource }));
       } catch (error) {
-        if (!(error instanceof KubeApiError && error.status === 409)) throw error;
+        // The controller can finish a deletion between the read and the write.
+        if (!(error instanceof KubeApiError && [404, 409].includes(error.status))) throw error;
       }
     }
   }
