@@ -12,9 +12,8 @@ const ROOT = fileURLToPath(new URL("../../..", import.meta.url));
 const INTACT = fileURLToPath(new URL("main.js", import.meta.url));
 
 /** The simulator with one guard taken out, as one file. The source is left as it is. */
-async function buildWithout({ name, file, text, broken }: Guard): Promise<string> {
-  const [path, outfile] = [join(ROOT, file), join(ROOT, ".cache", "guards", `${name}.mjs`)];
-  const contents = readFileSync(path, "utf8").replace(text, broken);
+async function buildWithout({ name, cuts }: Guard): Promise<string> {
+  const outfile = join(ROOT, ".cache", "guards", `${name}.mjs`);
   await build({
     entryPoints: [join(ROOT, "test/simulation/main.ts")],
     outfile,
@@ -28,9 +27,10 @@ async function buildWithout({ name, file, text, broken }: Guard): Promise<string
       {
         name,
         setup: (plugin) =>
-          plugin.onLoad({ filter: /\.ts$/ }, (loading) =>
-            loading.path === path ? { contents, loader: "ts" } : undefined,
-          ),
+          plugin.onLoad({ filter: /\.ts$/ }, ({ path }) => {
+            const cut = cuts.find(({ file }) => join(ROOT, file) === path);
+            return cut && { contents: readFileSync(path, "utf8").replace(cut.text, cut.broken), loader: "ts" };
+          }),
       },
     ],
   });

@@ -1,13 +1,21 @@
-/** A piece of the product that some guarantee rests on, and how to take it out. */
-export interface Guard {
-  readonly name: string;
+interface Cut {
   readonly file: string;
   /** It occurs once in the file. */
   readonly text: string;
   readonly broken: string;
 }
 
-const guard = (name: string, file: string, text: string, broken = ""): Guard => ({ name, file, text, broken });
+/** A piece of the product that some guarantee rests on, and how to take it out. */
+export interface Guard {
+  readonly name: string;
+  /** At most one for each file. */
+  readonly cuts: readonly Cut[];
+}
+
+const guard = (name: string, file: string, text: string, broken = ""): Guard => ({
+  name,
+  cuts: [{ file, text, broken }],
+});
 const PARTITIONS = "services/reconciler/partitions";
 
 /** `npm run sim:guards` breaks each in turn, to show that the simulator notices. A new guard belongs here. */
@@ -17,7 +25,14 @@ export const GUARDS: readonly Guard[] = [
   guard("watcher-compare-and-set", "services/watcher/source-publisher.ts", "      expect,\n"),
   guard("wait-for-predecessor", `${PARTITIONS}/decision-recovery.ts`, "open.partition.keys.block(open.key);"),
   guard("overlay", "services/reconciler/decision-channel.ts", "partition.overlays.add(result, seq);"),
-  guard("whole-view", "libs/core/view/source-cache.ts", "return marker?.listed === true &&", "return true ||"),
+  {
+    name: "whole-view",
+    // Either of the two keeps a starting worker off a partial list.
+    cuts: [
+      { file: "libs/core/view/source-cache.ts", text: "return marker?.listed === true &&", broken: "return true ||" },
+      { file: "services/reconciler/feeds/controller-view.ts", text: "starting ? those", broken: "false ? those" },
+    ],
+  },
   guard("due-time", `${PARTITIONS}/timer-store.ts`, "if (remainingMs <= 0)", "if (remainingMs <= 50)"),
   guard(
     "stored-attempt",

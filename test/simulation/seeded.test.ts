@@ -50,6 +50,9 @@ test("a broken guard is found, and its run is printed with its seed and shortene
   expect(stdout).toMatch(/^Seed \d+ breaks G[34][^]* s {2}edit w\d[^]* is broken/);
 });
 
-test.each(GUARDS)("the guard $name is where the list says", ({ file, text }) => {
-  expect(readFileSync(resolve(ROOT, file), "utf8").split(text)).toHaveLength(2);
-});
+test.each(GUARDS.flatMap(({ name, cuts }) => cuts.map((cut) => ({ name, ...cut }))))(
+  "the guard $name is where the list says",
+  ({ file, text }) => {
+    expect(readFileSync(resolve(ROOT, file), "utf8").split(text)).toHaveLength(2);
+  },
+);
