@@ -83,7 +83,7 @@ test("a key that exits, spins or exhausts memory is blamed, and three workers se
   await Promise.all([widgets.settle(widgets.spread, 1), bystanders.settle(bystanders.spread, 1)]);
 
   for (const name of Object.keys(habits)) {
-    expect(await widgets.timer(name)).toMatchObject({ attempt: 1, quarantined: expect.any(String) });
+    await expect.poll(() => widgets.timer(name)).toMatchObject({ attempt: 1, quarantined: expect.any(String) });
     // An earlier run may have been cut short when another key ended its thread.
     const { pid } = widgets.seen("run", name).at(-1);
     const worker = workers.find((one) => one.pid === pid);
@@ -98,7 +98,8 @@ test("a key that exits, spins or exhausts memory is blamed, and three workers se
   await Promise.all(workers.map((worker) => worker.ready()));
   const total = async (name, labels?) =>
     (await Promise.all(workers.map((one) => one.metric(name, labels)))).reduce((sum, count) => sum + count);
-  expect(await total("reckon_thread_restarts_total")).toBe(4);
+  // A key ends a second thread if another ends its successor in the middle of the takeover.
+  expect(await total("reckon_thread_restarts_total")).toBeGreaterThanOrEqual(4);
   expect(await total("reckon_bus_joins_total", { service: "reconciler" })).toBeGreaterThan(3);
   expect([await revisions(), (await recorded.installation()).generation]).toEqual([before, generation]);
   expect(await Promise.all(workers.slice(1).map(async (worker) => (await worker.stop()).code))).toEqual([0, 0]);
@@ -120,4 +121,15 @@ test("a key that kills its whole process is found by a trial, and the other keys
   } finally {
     over = true;
   }
+});
+
+test("keys that each end a lone worker's thread at once are quarantined one after another", async () => {
+  const widgets = await widgetsOn(stack, { entry: { use: UNRULY } });
+  const reckon = widgets.launch("run");
+  await widgets.settle(["calm"], 1);
+  const keys = names(3);
+  await Promise.all(keys.map((name) => widgets.put(name, { habit: "exit" })));
+  for (const name of keys) await expect.poll(() => widgets.timer(name)).toMatchObject({ attempt: 1 });
+  await widgets.settle(["calm"], 2);
+  expect(await reckon.metric("reckon_thread_restarts_total")).toBe(keys.length);
 });
