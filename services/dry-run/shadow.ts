@@ -36,6 +36,7 @@ async function feed(
   signal: AbortSignal,
 ): Promise<void> {
   let replay: EventReplay | undefined;
+  readiness.pending(plan.name, `Looking for the events that ${plan.name} reads`);
   try {
     while (!signal.aborted) {
       if (!replay) {

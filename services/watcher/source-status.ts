@@ -34,6 +34,16 @@ export class SourceStatus {
     return { ...this.#state, upToDateAt: this.#upToDateAt };
   }
 
+  /** Keeps the watcher unready until it watches the source, or sees that another watcher holds it. */
+  async awaitHolder(stopping: AbortSignal): Promise<void> {
+    const { membership } = this;
+    const { live } = membership;
+    const holder = (): string | undefined => live.leases.get(this.source.id)?.value?.holder;
+    this.readiness.pending(this.#name, `Loading ${this.#name}`);
+    await membership.until(() => live.isPresent(holder()), stopping, "shift");
+    if (holder() !== membership.id) this.readiness.clear(this.#name);
+  }
+
   leased(): void {
     this.heardAtMs = this.membership.clock.monotonicMs();
     this.readiness.pending(this.#name, `Loading ${this.#name}`);

@@ -89,6 +89,7 @@ export async function watcher(context: ServiceContext, clients: readonly Cluster
     const own = [...sources.values()]
       .filter(({ cluster }) => clusters.includes(cluster))
       .map((one) => watcherFor(one, context));
+    for (const { status } of own) membership.spawn(status.awaitHolder(stopping));
     const adoption = new Adoption(membership, context, sources, clusters, watcherFor);
     const all = (): SourceWatcher[] => [...own, ...adoption.watchers];
     const ownCompactor = new Compactor(membership, context);
