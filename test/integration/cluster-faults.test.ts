@@ -62,7 +62,6 @@ test("after a 410 event, only the differences are published: an edit, a delete a
     Object.entries(await widgets.recorded.lastLists()).filter(([source, position]) => position !== lists[source]);
   await expect.poll(listedAgain).toHaveLength(2);
   await idle(widgets);
-  expect(watcher.output).toContain("The watch has expired");
   const types = async (name) =>
     (await widgets.recorded.events(name)).flatMap(({ seq, object, type }) =>
       seq > lastSeq && object.kind === "Widget" ? [type] : [],
@@ -73,6 +72,8 @@ test("after a 410 event, only the differences are published: an edit, a delete a
     ["delete", "create"],
   ]);
   expect(widgets.seen("run", "same")).toHaveLength(runsBefore);
+  await watcher.stop();
+  expect(watcher.output).toContain("The watch has expired");
 });
 
 test("a 410 status in the middle of a list starts it again, and nothing runs on the partial view", async () => {
@@ -154,6 +155,7 @@ test("services started before the API server wait and say so, and carry on after
   await widgets.converged(["b"], 1);
   await widgets.settle(["a"], 2);
   await reckon.ready();
+  await reckon.stop();
   expect(reckon.output).toMatch(/Waiting for widgets.*no answer from the API server/);
   expect(reckon.output).toContain("Waiting for the API server");
 });

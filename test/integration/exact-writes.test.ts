@@ -225,6 +225,7 @@ describe("failures that could look like success", () => {
     await parents.put("a", { patches });
     await parents.poke("a", 3);
     const warnings = [/unknown field "status\.phäse"/g, /ignored the status\. .*subresource: "status"/g];
+    await reckon.stop();
     const logged = reckon.logs.map(({ msg }) => msg).join("\n");
     const { stdout } = await parents.run("history", "parent/a", "-n", parents.namespace);
     for (const text of [logged, stdout]) expect(warnings.map((one) => text.match(one)?.length)).toEqual([1, 1]);

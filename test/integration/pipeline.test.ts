@@ -217,6 +217,7 @@ test("a controller that throws, hangs or returns nonsense costs only its own key
   await widgets.settle(widgets.spread, 1);
   await widgets.settle(["invalid"], 7);
   expect(reckon.running).toBe(true);
+  await reckon.stop();
   for (const line of ["Run failed: boom", "is not retried: hopeless", "rejected and nothing awaited it"])
     expect(reckon.output).toContain(line);
 });

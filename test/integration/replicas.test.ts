@@ -103,11 +103,12 @@ describe("a rolling deploy", () => {
     await widgets.converged(widgets.spread, "3-new");
     await expectShares(widgets, [newWorker], [32]);
     await expectShares(widgets, [restarted], [0]);
-    expect(oldWriter.logs.filter(({ level }) => level >= 40)).toEqual([]);
 
     // A rollback is the newer revision's workers going away.
     await newWorker.stop();
     await widgets.converged(widgets.spread, 3);
+    await oldWriter.stop();
+    expect(oldWriter.logs.filter(({ level }) => level >= 40)).toEqual([]);
   });
 
   test("of code that throws is halted on its share, and one with changed settings then takes over", async () => {

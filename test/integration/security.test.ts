@@ -61,6 +61,7 @@ describe("towards the cluster", () => {
     const token = await adminToken(widgets.namespace, "rotated");
     store(token);
     await widgets.settle(["a"], 1);
+    await reckon.stop();
     expect(reckon.output).not.toContain(token);
   });
 

@@ -87,13 +87,13 @@ test("a key that exits, spins or exhausts memory is blamed, and three workers se
     // An earlier run may have been cut short when another key ended its thread.
     const { pid } = widgets.seen("run", name).at(-1);
     const worker = workers.find((one) => one.pid === pid);
-    const own = worker.logs.filter(({ service, key }) => service === "reconciler" && key === `${namespace}/${name}`);
-    const lines = own.map(({ msg }) => msg);
-    const last = lines.lastIndexOf(`Last words: ${habits[name][0]}`);
-    expect(lines.slice(last, last + 2)).toEqual([
-      expect.stringMatching(/^Last words/),
-      expect.stringContaining(habits[name][1]),
-    ]);
+    const ending = () => {
+      const own = worker.logs.filter(({ service, key }) => service === "reconciler" && key === `${namespace}/${name}`);
+      const lines = own.map(({ msg }) => msg);
+      const last = lines.lastIndexOf(`Last words: ${habits[name][0]}`);
+      return lines.slice(last, last + 2);
+    };
+    await expect.poll(ending).toEqual([expect.stringMatching(/^Last words/), expect.stringContaining(habits[name][1])]);
   }
   await Promise.all(workers.map((worker) => worker.ready()));
   const total = async (name, labels?) =>

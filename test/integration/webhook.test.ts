@@ -175,8 +175,8 @@ test("registration waits for the API server, is repaired, and follows the config
   await stamped();
   expect((await kube.api.get(registration())).webhooks[0].matchConditions).toEqual(matchConditions);
   expect(await kube.api.get(registration("Validating"))).toEqual(untouched);
-  expect(first.process.logs.filter(({ msg }) => msg === "Registered")).toHaveLength(3);
   await first.process.stop();
+  expect(first.process.logs.filter(({ msg }) => msg === "Registered")).toHaveLength(3);
 
   const second = await start([], "one");
   await second.ready();
