@@ -1,4 +1,5 @@
 import { createHash } from "node:crypto";
+import { setMaxListeners } from "node:events";
 import { pino } from "pino";
 import { Registry } from "prom-client";
 import { Bus } from "../../../libs/bus/bus.js";
@@ -175,6 +176,7 @@ export class World {
     };
     const log = pino({ level: this.verbose ? "debug" : "error", base: null, timestamp: false }, { write });
     const stopping = new AbortController();
+    setMaxListeners(0, stopping.signal);
     const probed: string[][] = [];
     const context: ServiceContext = {
       config: {
