@@ -8,40 +8,27 @@ const alias = [
   { find: /^kube-reckon\/testing$/, replacement: source("libs/testing/index.ts") },
 ];
 
+/** Files share their worker and its modules, which take longer to load than most tests to run. */
+const project = (test) => ({ resolve: { alias }, test: { isolate: false, ...test } });
+
 export default defineConfig({
-  resolve: { alias },
   test: {
     // An integration test spends about a third of its time waiting, so three of them keep two cores busy.
     maxWorkers: 3,
-    // Files share their worker and its modules, which take longer to load than most tests to run.
-    isolate: false,
     sequence: { sequencer: LongestFirst },
     projects: [
-      {
-        extends: true,
-        test: {
-          name: "unit",
-          include: ["test/{unit,cases}/**/*.test.ts"],
-          testTimeout: 60_000,
-        },
-      },
-      {
-        extends: true,
-        test: { name: "simulation", include: ["test/simulation/*.test.ts"], testTimeout: 180_000 },
-      },
-      {
-        extends: true,
-        test: {
-          name: "integration",
-          include: ["test/integration/**/*.test.ts"],
-          globalSetup: ["test/support/global-setup.ts"],
-          // The servers are Go programs. These trade their memory, and cores that are busy anyway, for CPU time.
-          env: { GOGC: "400", GOMAXPROCS: "1" },
-          testTimeout: 180_000,
-          hookTimeout: 180_000,
-          expect: { poll: { timeout: 45_000, interval: 50 } },
-        },
-      },
+      project({ name: "unit", include: ["test/{unit,cases}/**/*.test.ts"], testTimeout: 60_000 }),
+      project({ name: "simulation", include: ["test/simulation/*.test.ts"], testTimeout: 180_000 }),
+      project({
+        name: "integration",
+        include: ["test/integration/**/*.test.ts"],
+        globalSetup: ["test/support/global-setup.ts"],
+        // The servers are Go programs. These trade their memory, and cores that are busy anyway, for CPU time.
+        env: { GOGC: "400", GOMAXPROCS: "1" },
+        testTimeout: 180_000,
+        hookTimeout: 180_000,
+        expect: { poll: { timeout: 45_000, interval: 50 } },
+      }),
     ],
   },
 });
