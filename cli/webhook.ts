@@ -56,7 +56,7 @@ async function run(flags: WebhookFlags): Promise<void> {
 
 export function addWebhookCommand(program: Command): void {
   withServiceFlags(
-    program.command("webhook").description("serve and register the admission webhooks; needs no bus"),
+    program.command("webhook").description("serve and register the admission and conversion webhooks; needs no bus"),
     8084,
   )
     .option("--tls-port <port>", "serves the reviews; 0 picks a free one", parsePort, 9443)

@@ -1,5 +1,7 @@
-import type { ZodType } from "zod";
+import type { output, ZodType } from "zod";
 import { DefinitionError } from "./errors.js";
+import { checkDetails, type KindDetails } from "./kind-details.js";
+import type { Versions } from "./kind-versions.js";
 import type { KubeObject, Stored } from "./object.js";
 
 export interface KindNames {
@@ -26,6 +28,7 @@ export interface Kind<T extends KubeObject = KubeObject> extends Required<KindNa
 /** The type of a kind's objects: `ObjectOf<typeof kinds.Pod>`. */
 export type ObjectOf<K> = K extends Kind<infer T> ? T : never;
 
+type OneVersion = KindNames & KindDetails & { readonly versions?: undefined };
 type Fields = Readonly<Record<string, unknown>>;
 type CustomObject<Spec, Status> = KubeObject & { readonly spec: Stored<Spec>; readonly status?: Stored<Status> };
 
@@ -40,11 +43,20 @@ const NAME_RULES = [
  * nothing is checked, and a type can be given: `defineKind<Website>({ ... })`.
  */
 export function defineKind<T extends KubeObject = KubeObject & { readonly spec?: Fields; readonly status?: Fields }>(
-  definition: KindNames & { readonly spec?: undefined; readonly status?: undefined },
+  definition: OneVersion & { readonly spec?: undefined; readonly status?: undefined },
 ): Kind<T>;
 export function defineKind<Spec = Fields | undefined, Status = Fields>(
-  definition: KindNames & { readonly spec?: ZodType<Spec>; readonly status?: ZodType<Status> },
+  definition: OneVersion & { readonly spec?: ZodType<Spec>; readonly status?: ZodType<Status> },
 ): Kind<CustomObject<Spec, Status>>;
+/** Describes a kind that is stored as `apiVersion` and also served in `versions`. Controllers see the stored version. */
+export function defineKind<Spec extends ZodType, Specs, Statuses, Status extends ZodType = ZodType<Fields, Fields>>(
+  definition: KindNames &
+    KindDetails & {
+      readonly spec: Spec;
+      readonly status?: Status;
+      readonly versions: Versions<Spec, Status, Specs, Statuses>;
+    },
+): Kind<CustomObject<output<Spec>, output<Status>>>;
 export function defineKind(definition: KindNames & { readonly spec?: ZodType; readonly status?: ZodType }): Kind {
   for (const [field, rule, example] of NAME_RULES) {
     const value: unknown = definition[field];
@@ -60,6 +72,7 @@ export function defineKind(definition: KindNames & { readonly spec?: ZodType; re
       throw new DefinitionError(`defineKind: ${field} of ${definition.kind} must be a zod schema: z.object({ ... }).`);
     }
   }
+  checkDetails(definition);
   return Object.freeze({
     ...definition,
     statusSubresource: definition.statusSubresource ?? true,

@@ -19,6 +19,8 @@ export interface TestOptions {
   readonly seed?: number;
   /** As after a restart of unchanged code: `objects` trigger nothing. By default each arrives as a create. */
   readonly resumed?: boolean;
+  /** Throws when an object of a kind with `versions` would lose data in a round trip through them. Default: true. */
+  readonly roundTrips?: boolean;
 }
 
 /** One controller on a cluster in memory. Nothing runs until `step`, `settle` or `advance` is called. */

@@ -4,3 +4,4 @@ export { startTestStack, type TestStack } from "../tooling/stack/test-stack.js";
 export type { TestObject } from "../cluster/memory/object-store.js";
 export type { TestEvent, TestRun, TestWrite, Triggered } from "./records.js";
 export { testController } from "./test-controller.js";
+export { convert } from "./versions.js";

@@ -12,6 +12,7 @@ import type { ControllerTest, TestOptions } from "./controller-test.js";
 import { MemoryWorker } from "./memory-worker.js";
 import { MemoryWriter } from "./memory-writer.js";
 import { recordingLog, type TestLog, type TestRun, type TestTimer, type Triggered } from "./records.js";
+import { KitVersions } from "./versions.js";
 import { callWebhooks } from "./webhooks.js";
 
 /** More runs of one key than this at one instant are a busy loop. */
@@ -48,18 +49,30 @@ export function testController(controller: Controller, options: TestOptions = {}
   const trigger = (): void => {
     for (const [source, event] of untriggered.splice(0)) routings?.push(worker.trigger(source, event));
   };
+  const versions = new KitVersions(plan, options.roundTrips ?? true);
+  /** What has been stored, by the test or the controller, since round trips were last checked. */
+  const unchecked: KubeObject[] = [];
+  const checkStored = (): void => unchecked.splice(0).forEach((object) => versions.check(object));
+  const storable = (object: TestObject): TestObject => {
+    const apiVersion = versions.keptAs(object);
+    if (apiVersion !== object.apiVersion) versions.check(object);
+    return versions.as(apiVersion, object);
+  };
+  const stored = (ref: TestObject): KubeObject | undefined => cluster.get({ ...ref, apiVersion: versions.keptAs(ref) });
   const cluster: ObjectStore = new ObjectStore({
     kinds: [...plan.inputs, ...plan.grants].map(({ kind }) => kind),
     nowMs,
     onChange(type, object) {
       untriggered.push(...worker.fold({ type, object, applied: cluster.appliedTo(object) }));
+      if (type !== "delete") unchecked.push(object);
       if (routings) trigger();
     },
   });
   const writer = new MemoryWriter(cluster, plan);
 
   // As in production, no trigger sees a partial view: all the initial objects are in the views before any fires.
-  for (const object of options.objects ?? []) cluster.put(object);
+  for (const object of options.objects ?? []) cluster.put(storable(object));
+  checkStored();
   if (options.resumed) untriggered.length = 0;
   routings = [];
   trigger();
@@ -67,10 +80,11 @@ export function testController(controller: Controller, options: TestOptions = {}
   const change = (make: () => unknown): Triggered => {
     routings = [];
     make();
+    checkStored();
     return showRoutings(routings);
   };
   const existing = (ref: TestObject): KubeObject => {
-    const object = cluster.get(ref);
+    const object = stored(ref);
     if (!object) throw new Error(`There is no ${cluster.idOf(ref)}. Create it first.`);
     return object;
   };
@@ -84,6 +98,7 @@ export function testController(controller: Controller, options: TestOptions = {}
   async function step(): Promise<TestRun | undefined> {
     const run = await worker.step();
     if (run) runs.push(run);
+    checkStored();
     return run;
   }
 
@@ -102,13 +117,16 @@ export function testController(controller: Controller, options: TestOptions = {}
   return {
     create: (object) =>
       change(() => {
-        if (cluster.get(object)) throw new Error(`${cluster.idOf(object)} already exists. Use update or put.`);
-        cluster.put(object);
+        if (stored(object)) throw new Error(`${cluster.idOf(object)} already exists. Use update or put.`);
+        cluster.put(storable(object));
       }),
     update: (ref, patch) =>
-      change(() => cluster.edit(existing(ref), applyMergePatch(existing(ref), patch) as KubeObject)),
-    apply: (object, { fieldManager = "test" } = {}) => change(() => cluster.apply(object, fieldManager)),
-    put: (object) => change(() => cluster.put(object)),
+      change(() => {
+        const edited = applyMergePatch(versions.as(ref.apiVersion, existing(ref)), patch) as KubeObject;
+        cluster.edit(existing(ref), storable(edited));
+      }),
+    apply: (object, { fieldManager = "test" } = {}) => change(() => cluster.apply(storable(object), fieldManager)),
+    put: (object) => change(() => cluster.put(storable(object))),
     delete: (ref, { force } = {}) =>
       change(() => (force ? cluster.remove(existing(ref)) : cluster.delete(existing(ref)))),
     enqueue({ name, namespace = "default" }) {
@@ -124,13 +142,17 @@ export function testController(controller: Controller, options: TestOptions = {}
       }
       return runs.slice(first);
     },
-    admit: (object, admitOptions = {}) => callWebhooks(plan, recordingLog(log), object, admitOptions),
+    admit: (object, admitOptions = {}) => callWebhooks(plan, versions, recordingLog(log), object, admitOptions),
     get<T extends KubeObject>({ apiVersion, kind, namespaced }: Kind<T>, name: string, namespace = "default") {
       const metadata = namespaced ? { name, namespace } : { name };
-      return structuredClone(cluster.get({ apiVersion, kind, metadata })) as T | undefined;
+      const object = stored({ apiVersion, kind, metadata });
+      return structuredClone(object && versions.as(apiVersion, object)) as T | undefined;
     },
-    list: <T extends KubeObject>(kind: Kind<T>) =>
-      structuredClone(cluster.all().filter((object) => sameKind(kind, object))) as T[],
+    list<T extends KubeObject>(kind: Kind<T>) {
+      const kept = { kind: kind.kind, apiVersion: versions.keptAs(kind) };
+      const objects = cluster.all().filter((object) => sameKind(kept, object));
+      return structuredClone(objects.map((object) => versions.as(kind.apiVersion, object))) as T[];
+    },
     get now() {
       return new Date(clockMs);
     },

@@ -3,9 +3,12 @@ import { hasStatus } from "../../libs/cluster/errors.js";
 import { systemClock } from "../../libs/platform/clock.js";
 import { messageOf } from "../../libs/platform/error-message.js";
 import { type Logger } from "../../libs/runtime/host/logger.js";
-import { jsonEqual } from "../../libs/sdk/merge-patch.js";
+import type { Kind } from "../../libs/sdk/kind.js";
+import { jsonEqual, mergePatchBetween } from "../../libs/sdk/merge-patch.js";
 import { meetsAll, parseSelector } from "../../libs/sdk/selector.js";
+import { conversionFor, type ConversionSettings } from "../../libs/tooling/manifests/conversions.js";
 import { installationLabels } from "../../libs/tooling/manifests/labels.js";
+import { crdName } from "../../libs/tooling/manifests/own-kinds.js";
 import {
   REGISTRATION_TYPES,
   registrationFor,
@@ -22,9 +25,16 @@ export interface RegistrarOptions {
   readonly client: KubeClient;
   /** This cluster's webhooks. With none, the installation's registrations are removed. */
   readonly endpoints: readonly Endpoint[];
+  /** The kinds whose CRDs in this cluster send their conversions here. */
+  readonly kinds: readonly Kind[];
   readonly address: WebhookAddress;
   readonly log: Logger;
   readonly signal: AbortSignal;
+}
+
+interface StoredCrd {
+  readonly metadata: { readonly resourceVersion: string };
+  readonly spec: { readonly conversion?: ConversionSettings };
 }
 
 const CHECK_EVERY_MS = 10_000;
@@ -63,13 +73,37 @@ export class Registrar {
   }
 
   async sync(trust: readonly string[], { mustSee = false } = {}): Promise<void> {
-    for (const type of REGISTRATION_TYPES) {
+    const tasks = [
+      ...REGISTRATION_TYPES.map((type) => () => this.#syncOne(type, trust, mustSee)),
+      ...this.options.kinds.map((kind) => () => this.#syncConversion(kind, trust)),
+    ];
+    // One that fails must not keep a new authority from the others.
+    const errors: unknown[] = [];
+    for (const task of tasks) {
       // A conflict means that another replica wrote first, probably the same content, so one more try is enough.
-      await this.#syncOne(type, trust, mustSee).catch((error: unknown) => {
-        if (hasStatus(error, 409)) return this.#syncOne(type, trust, mustSee);
-        throw error;
-      });
+      await task()
+        .catch((error: unknown) => (hasStatus(error, 409) ? task() : Promise.reject(error)))
+        .catch((error: unknown) => errors.push(error));
     }
+    if (errors.length > 0) throw errors[0];
+  }
+
+  async #syncConversion(kind: Kind, trust: readonly string[]): Promise<void> {
+    const { client, address, log, signal } = this.options;
+    const name = crdName(kind);
+    const resource = { apiVersion: "apiextensions.k8s.io/v1", plural: "customresourcedefinitions", name };
+    const call = { resource, signal, silenceMs: 10_000 };
+    const { metadata, spec } = await client.call<StoredCrd>({ ...call, verb: "get" }).catch((cause: unknown) => {
+      if (!hasStatus(cause, 404)) throw cause;
+      throw new Error(`There is no CRD ${name}. Apply the output of \`reckon manifests\`, which holds it.`, { cause });
+    });
+    const caBundle = bundleWith(trust, spec.conversion?.webhook?.clientConfig.caBundle, Date.now());
+    const wanted = conversionFor(kind, address, caBundle);
+    if (jsonEqual(wanted, spec.conversion)) return;
+    const conversion = mergePatchBetween(spec.conversion ?? {}, wanted);
+    const body = { metadata: { resourceVersion: metadata.resourceVersion }, spec: { conversion } };
+    await client.call({ ...call, verb: "patch", contentType: "application/merge-patch+json", body });
+    log.info({ cluster: client.cluster, kind: "CustomResourceDefinition", name }, "Registered");
   }
 
   async #syncOne(type: RegistrationType, trust: readonly string[], mustSee: boolean): Promise<void> {

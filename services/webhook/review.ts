@@ -7,7 +7,7 @@ import type { Endpoint } from "../../libs/tooling/manifests/registration.js";
 export interface Answer {
   readonly status: number;
   readonly body: object;
-  readonly result: "allowed" | "patched" | "refused" | "error" | "timeout" | "malformed";
+  readonly result: "allowed" | "patched" | "converted" | "refused" | "error" | "timeout" | "malformed";
 }
 
 const VERSIONS = ["admission.k8s.io/v1", "admission.k8s.io/v1beta1"] as const;
@@ -45,23 +45,32 @@ export function malformed(status: number, message: string, uid = ""): Answer {
   return { status, result: "malformed", body: reviewOf(VERSIONS[0], uid, { allowed: false, code: status, message }) };
 }
 
-/** Answers the text of an AdmissionReview, in its own version. */
-export async function answerReview(endpoint: Endpoint, text: string, log: Logger): Promise<Answer> {
+type Parsed<Review> =
+  | { readonly review: Review; readonly problem?: undefined; readonly uid?: undefined }
+  | { readonly review?: undefined; readonly problem: string; readonly uid?: string };
+
+/** The review in a body, or why there is none. `name` has its article. */
+export function parseReview<Review>(text: string, schema: z.ZodType<Review>, name: string): Parsed<Review> {
   let given: unknown;
   try {
     given = JSON.parse(text);
   } catch {
     // The parser's message quotes the body, which may hold a Secret.
-    return malformed(400, "The body is not JSON. Send an AdmissionReview.");
+    return { problem: `The body is not JSON. Send ${name}.` };
   }
-  const { data, error } = reviewSchema.safeParse(given);
-  if (error) {
-    const causes = error.issues.slice(0, 3).map(({ path, message }) => `${path.join(".") || "body"}: ${message}`);
-    const uid = fieldOf(fieldOf(given, "request"), "uid");
-    return malformed(400, `This is not an AdmissionReview. ${causes.join("; ")}.`, typeof uid === "string" ? uid : "");
-  }
+  const { data, error } = schema.safeParse(given);
+  if (!error) return { review: data };
+  const causes = error.issues.slice(0, 3).map(({ path, message }) => `${path.join(".") || "body"}: ${message}`);
+  const uid = fieldOf(fieldOf(given, "request"), "uid");
+  return { problem: `This is not ${name}. ${causes.join("; ")}.`, uid: typeof uid === "string" ? uid : undefined };
+}
 
-  const { apiVersion, request } = data;
+/** Answers the text of an AdmissionReview, in its own version. */
+export async function answerReview(endpoint: Endpoint, text: string, log: Logger): Promise<Answer> {
+  const parsed = parseReview(text, reviewSchema, "an AdmissionReview");
+  if (!parsed.review) return malformed(400, parsed.problem, parsed.uid);
+
+  const { apiVersion, request } = parsed.review;
   const { uid, name, namespace } = request;
   const reviewLog = log.child({ controller: endpoint.plan.name, webhook: endpoint.name, uid, namespace, name });
   // The limit is 90% of the API server's timeout, so that our explanation reaches its client in place of a bare

@@ -8,11 +8,13 @@ import { type Logger } from "../../libs/runtime/host/logger.js";
 import { listen } from "../../libs/runtime/host/probes.js";
 import type { Service, ServiceContext } from "../../libs/runtime/host/service.js";
 import { jsonEqual } from "../../libs/sdk/merge-patch.js";
+import { convertedKinds } from "../../libs/tooling/manifests/conversions.js";
 import { endpointsOf } from "../../libs/tooling/manifests/registration.js";
 import { addressFor, hostsOf, localUrl, type AddressOptions } from "./address.js";
 import { readIdentity, type CertificateFiles } from "./certificate-files.js";
 import { expiryMs, issuedBy, ownAuthority, type Identity, type IdentitySource } from "./certificate.js";
 import { Registrar } from "./registrar.js";
+import { routesOf } from "./routes.js";
 import { createReviewServer } from "./server.js";
 import { sharedAuthority, type SecretRef } from "./shared-authority.js";
 
@@ -48,17 +50,19 @@ function registrarsFor(options: WebhookOptions, port: number, context: ServiceCo
   const { config, log, metrics, stopping: signal } = context;
   return [...config.clusters].flatMap(([name, settings]) => {
     const endpoints = endpointsOf(config.plans).filter(({ plan }) => plan.cluster === name);
+    const kinds = convertedKinds(config.plans.filter(({ cluster }) => cluster === name));
+    const isCalled = endpoints.length + kinds.length > 0;
     let client: KubeClient;
     try {
       client = new KubeClient(name, settings, metrics);
     } catch (error) {
       // A cluster without webhooks is only cleaned up, so it need not hand over credentials.
-      if (endpoints.length > 0) throw error;
+      if (isCalled) throw error;
       return [];
     }
     const cluster = { name, server: client.server, remote: settings.kubeconfig !== undefined };
-    const address = endpoints.length > 0 ? addressFor(cluster, options, port) : { url: "" };
-    return new Registrar({ installation: config.name, client, endpoints, address, log, signal });
+    const address = isCalled ? addressFor(cluster, options, port) : { url: "" };
+    return new Registrar({ installation: config.name, client, endpoints, kinds, address, log, signal });
   });
 }
 
@@ -69,16 +73,16 @@ async function drain(server: Server): Promise<void> {
   clearTimeout(cut);
 }
 
-/** Serves and registers the configuration's admission webhooks. It never touches the bus. */
+/** Serves and registers the configuration's admission webhooks and conversions. It never touches the bus. */
 export function webhook(options: WebhookOptions): Service {
   return async (context) => {
     const { config, log, metrics, readiness, stopping } = context;
-    const endpoints = endpointsOf(config.plans);
+    const routes = routesOf(config.plans, log);
     const source = identitySource(options, context);
-    const server = createReviewServer(endpoints, context);
+    const server = createReviewServer(routes, context);
     const tlsPort = await listen(server, options.host, options.tlsPort, "--tls-port");
     const registrars = options.register ? registrarsFor(options, tlsPort, context) : [];
-    const needed = registrars.filter((registrar) => registrar.options.endpoints.length > 0);
+    const needed = registrars.filter(({ options: { endpoints, kinds } }) => endpoints.length + kinds.length > 0);
     let served: Identity | undefined;
     let latest: { identity: Identity; sinceMs: number } | undefined;
 
@@ -126,7 +130,7 @@ export function webhook(options: WebhookOptions): Service {
       if (served && !registering) {
         const trust = (): readonly string[] => latest?.identity.trust ?? [];
         registering = Promise.all(registrars.map((registrar) => registrar.keep(trust, updateReadiness)));
-        const paths = endpoints.map(({ path }) => path);
+        const paths = [...routes.keys()];
         log.info({ tlsPort, url: localUrl(options.host, tlsPort), paths }, "Serving admission reviews");
         readiness.clear("start");
       }
@@ -136,9 +140,19 @@ export function webhook(options: WebhookOptions): Service {
   };
 }
 
-/** Removes the installation's registrations from the clusters that its controllers use. */
+/**
+ * Removes the installation's registrations from the clusters that its controllers use. A CRD keeps its conversion
+ * webhook, without which the API server would store another version's fields unconverted.
+ */
 export async function unregister({ name: installation, clusters }: Config, log: Logger): Promise<void> {
-  const none = { installation, endpoints: [], address: { url: "" }, log, signal: new AbortController().signal };
+  const none = {
+    installation,
+    endpoints: [],
+    kinds: [],
+    address: { url: "" },
+    log,
+    signal: new AbortController().signal,
+  };
   const registrars = [...clusters].map(
     ([name, settings]) => new Registrar({ ...none, client: new KubeClient(name, settings) }),
   );

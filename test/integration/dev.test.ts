@@ -39,6 +39,12 @@ export default defineController({
   webhooks: [defineWebhook({ name: "guard.example.com", kind: Website, rules, admit })],
 });`;
 
+const VERSIONS = `versions: { v2: {
+  spec: z.object({ body: z.string() }),
+  toStored: ({ spec }) => ({ spec: { html: spec.body } }),
+  fromStored: ({ spec }) => ({ spec: { body: spec.html } }),
+} }`;
+
 test("runs a new project, follows good and broken saves, and leaves nothing behind on Ctrl-C", async () => {
   const { cwd, save, edit, dev: start } = newProject();
   // Written for production. Neither this cluster nor three replicas exist here.
@@ -78,11 +84,16 @@ test("runs a new project, follows good and broken saves, and leaves nothing behi
 
   save("src/guard.js", GUARD);
   edit("src/website.ts", "z.string()", "z.string(), title: z.string().optional()");
+  edit("src/website.ts", "namespaced: true,", `$& ${VERSIONS},`);
   edit("sample.yaml", /$/, "  title: Shop\n");
   edit("reckon.yaml", "controllers:\n", "$&  - use: ./src/guard.js\n");
   await dev.waitForLine(/^Running guard, website\./);
   await expect.poll(() => get("example.com/v1", "websites")).toMatchObject({ spec: { title: "Shop" } });
   await expect.poll(() => setHtml("bad").catch(({ message }) => message)).toContain("No bad pages");
+  await expect.poll(async () => (await get("example.com/v2", "websites")).spec).toEqual({ body: "<h1>Hello</h1>" });
+  edit("src/website.ts", `${VERSIONS},`, "");
+  await expect.poll(() => get("example.com/v2", "websites").catch(({ status }) => status)).toBe(404);
+  await expect.poll(() => dev.output.match(/^Running guard, website\./gm)).toHaveLength(2);
   const env = exported(dev.output);
   expect(existsSync(env.RECKON_KEY_FILE)).toBe(true);
   expect((await runReckon(["why", "configmap/hello"], { env, cwd })).code).toBe(0);

@@ -38,6 +38,16 @@ test("YAML and JSON hold the same objects, and nothing that a module prints", as
   expect(parse(crds.stdout).metadata.name).toBe("websites.example.com");
 });
 
+test("a CRD that kubectl apply cannot hold is printed with a warning", async () => {
+  const { file, configure, run } = installationOn({ env: {} });
+  const site = readFileSync(join(root, "examples/website/website.ts"), "utf8");
+  file("site.ts", site.replace("z.string()", 'z.string().describe("<".repeat(44_000))'));
+  configure({ controllers: [{ use: "./site.ts" }] });
+  const { code, stdout, stderr } = await run("manifests", "--crds-only");
+  expect([code, parse(stdout).kind]).toEqual([0, "CustomResourceDefinition"]);
+  expect(stderr).toMatch(/^Warning: The CRD websites.example.com takes 2[56]\d KiB.*kubectl apply --server-side/);
+});
+
 test.each([
   [["--namespace", "shop"], "with --image"],
   [["--image", "shop:1"], "with --namespace"],

@@ -2,7 +2,9 @@ import { mkdirSync, renameSync, symlinkSync, writeFileSync } from "node:fs";
 import { request } from "node:https";
 import { join } from "node:path";
 import { afterAll, afterEach, beforeAll, expect, test } from "vitest";
-import { accountFor, registrationPermissions } from "../../libs/tooling/manifests/rbac.js";
+import { planController } from "../../libs/core/controller/plan.js";
+import { crdsFor } from "../../libs/tooling/manifests/crds.js";
+import { accountFor, conversionPermissions, registrationPermissions } from "../../libs/tooling/manifests/rbac.js";
 import {
   createCertificateAuthority,
   freePort,
@@ -12,6 +14,7 @@ import {
   waitFor,
 } from "../../libs/tooling/stack/index.js";
 import { certificatesIn, createAuthority } from "../../services/webhook/certificate.js";
+import database from "../fixtures/database.js";
 import { expectProblem } from "../support/readiness.js";
 
 const MODULE = `
@@ -202,6 +205,48 @@ test("the generated account says what to apply, fills a registration, and emptie
   await service.stop();
   expect((await launch(["--unregister"], "one", kubeconfig).exited).code).toBe(0);
   expect((await kube.api.get(registration())).webhooks).toBeUndefined();
+});
+
+test("the generated account points a CRD's conversion at the service, which refuses what is no ConversionReview", async () => {
+  const name = "databases.example.com";
+  await kube.api.apply(accountFor({ name: "stores", namespace: "default" }, "webhook", conversionPermissions([name])));
+  const kubeconfig = kube.kubeconfigFor({ token: await kube.serviceAccountToken("default", "stores-webhook") });
+  file("stores.js", `export { default } from ${JSON.stringify(join(import.meta.dirname, "../fixtures/database.ts"))};`);
+  const service = launch([], "stores", kubeconfig);
+  await expect.poll(async () => (await service.problems()).join()).toContain(`There is no CRD ${name}`);
+
+  const webhook = { service: { namespace: "default", name: "absent", port: 443 } };
+  const [crd] = crdsFor({ plans: [planController(database)] }, { webhook });
+  await kube.installCrds(crd);
+  await service.ready();
+  const { url, caBundle, ...rest } = (await kube.api.get(crd)).spec.conversion.webhook.clientConfig;
+  const { port, pathname: path } = new URL(url);
+  expect([path, rest]).toEqual([`/convert/${name}`, {}]);
+
+  const db = { apiVersion: "example.com/v1beta1", kind: "Database", metadata: { name: "a" }, spec: { size: "1Gi" } };
+  const send = (body) => post(port, atob(caBundle), body, { path });
+  const conversion = (desiredAPIVersion, objects) =>
+    JSON.stringify({
+      apiVersion: crd.apiVersion,
+      kind: "ConversionReview",
+      request: { uid: "u1", desiredAPIVersion, objects },
+    });
+  expect((await send(conversion("example.com/v2", [db]))).body.response).toMatchObject({
+    uid: "u1",
+    convertedObjects: [{ apiVersion: "example.com/v2", spec: { storage: { gigabytes: 1 } } }],
+  });
+  for (const [code, message, text] of [
+    [400, /not a ConversionReview/, review()],
+    [400, /converts Database, and got ConfigMap/, conversion("example.com/v2", [map("stamp")])],
+    [200, /no version example.com\/v9/, conversion("example.com/v9", [db])],
+  ] as const) {
+    const { status, body } = await send(text);
+    expect([status, body.response.result]).toEqual([
+      code,
+      { status: "Failure", message: expect.stringMatching(message) },
+    ]);
+  }
+  expect(await service.metric("reckon_webhook_reviews_total", { result: "converted" })).toBe(1);
 });
 
 test("replicas behind a Service share one authority, and an ageing one is replaced without a failed call", async () => {

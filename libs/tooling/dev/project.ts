@@ -6,6 +6,7 @@ import { BUILT_INS } from "../../runtime/config/built-ins.js";
 import { loadConfig, type Config } from "../../runtime/config/config.js";
 import type { ClusterSettings } from "../../runtime/config/schema.js";
 import { moduleSettingNames } from "../../sdk/module-setting.js";
+import { needsWebhook } from "../manifests/conversions.js";
 import { crdsFor } from "../manifests/crds.js";
 import type { Manifest } from "../manifests/manifest.js";
 
@@ -66,7 +67,7 @@ export async function readProject({ config: path, copy, cluster: given }: Projec
     controllers: config.plans.map(({ name }) => name),
     files: config.files,
     sensitive: config.plans.some(({ sensitive }) => sensitive),
-    hasWebhooks: config.plans.some(({ definition }) => definition.webhooks?.length),
+    hasWebhooks: needsWebhook(config.plans),
     clusters,
   };
 }

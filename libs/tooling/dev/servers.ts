@@ -1,5 +1,10 @@
 import { KubeClient } from "../../cluster/client.js";
+import type { Call } from "../../cluster/cluster.js";
+import { hasStatus } from "../../cluster/errors.js";
 import type { ClusterSettings } from "../../runtime/config/schema.js";
+import { fieldOf } from "../../sdk/merge-patch.js";
+import type { ConversionSettings } from "../manifests/conversions.js";
+import type { Manifest } from "../manifests/manifest.js";
 import { REGISTRATION_TYPES, registrationName } from "../manifests/registration.js";
 import { readManifests, startNats, startStack, type ObjectRef } from "../stack/index.js";
 import type { Project } from "./project.js";
@@ -16,8 +21,34 @@ export interface Servers {
   stop(): Promise<void>;
 }
 
+type Crd = Manifest & { readonly spec?: { readonly conversion?: ConversionSettings } };
+
+const resourceOf = ({ apiVersion, metadata: { name } }: Manifest): Call["resource"] => ({
+  apiVersion,
+  plural: "customresourcedefinitions",
+  name,
+});
+
+/**
+ * The CRD, ready to be applied over a stored one in which a conversion webhook has registered. That webhook stays if
+ * the CRD needs one. Otherwise it is removed here, since an apply would leave behind the fields that the webhook set.
+ */
+async function overStored(client: KubeClient, crd: Crd): Promise<Crd> {
+  const resource = resourceOf(crd);
+  const stored = await client.call<Crd>({ verb: "get", resource }).catch((error: unknown) => {
+    if (!hasStatus(error, 403, 404)) throw error;
+  });
+  const conversion = stored?.spec?.conversion;
+  if (!conversion?.webhook) return crd;
+  if (crd.spec?.conversion) return { ...crd, spec: { ...crd.spec, conversion } };
+  const body = { spec: { conversion: null, versions: fieldOf(crd.spec, "versions") } };
+  await client.call({ verb: "patch", resource, contentType: "application/merge-patch+json", body });
+  return crd;
+}
+
 export async function localServers(): Promise<Servers> {
   const { kube, env, stop } = await startStack({ kube: { controllerManager: "if-available" } });
+  const client = new KubeClient("default", { kubeconfig: env.KUBECONFIG });
   return {
     env,
     stop,
@@ -25,7 +56,9 @@ export async function localServers(): Promise<Servers> {
       const objects = await readManifests(manifests);
       const isCrd = ({ kind }: ObjectRef): boolean => kind === "CustomResourceDefinition";
       // The author's own CRD of a kind replaces a stand-in.
-      await kube.installCrds(clusters.flatMap(({ crds }) => crds));
+      await kube.installCrds(
+        await Promise.all(clusters.flatMap(({ crds }) => crds.map((crd) => overStored(client, crd)))),
+      );
       await kube.installCrds(objects.filter(isCrd));
       return objects.filter((object) => !isCrd(object));
     },
@@ -54,13 +87,13 @@ export async function givenClusters(given: ClusterSettings, say: (text: string) 
     async prepare({ clusters }) {
       for (const { name, settings, crds } of clusters) {
         const client = new KubeClient(name, settings);
-        for (const body of crds) {
+        for (const crd of crds) {
           await client.call({
             verb: "patch",
-            resource: { apiVersion: body.apiVersion, plural: "customresourcedefinitions", name: body.metadata.name },
+            resource: resourceOf(crd),
             query: { fieldManager: "reckon-dev", force: "true" },
             contentType: "application/apply-patch+yaml",
-            body,
+            body: await overStored(client, crd),
           });
         }
       }

@@ -1,75 +1,38 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { parse } from "yaml";
-import type { Plan } from "../../core/controller/plan.js";
-import { PRESERVE, structuralSchema, type Schema } from "../../core/controller/structural-schema.js";
+import { hasVersions, versionsOf } from "../../core/controller/conversion.js";
+import { objectSchema } from "../../core/controller/object-schema.js";
 import { UsageError } from "../../platform/usage-error.js";
 import type { Config } from "../../runtime/config/config.js";
-import { groupOf, type Kind } from "../../sdk/kind.js";
+import type { DetailedKind } from "../../sdk/kind-details.js";
+import { groupOf } from "../../sdk/kind.js";
+import { jsonEqual } from "../../sdk/merge-patch.js";
+import { conversionFor, UNREGISTERED } from "./conversions.js";
+import { crdVersion, withAcceptedSelectors, type CrdVersion } from "./crd-version.js";
 import type { Manifest } from "./manifest.js";
+import { checkAgainstVersions, crdName, definitionsByCrd, twoVersionsError } from "./own-kinds.js";
+import type { WebhookAddress } from "./registration.js";
 
-const OPEN_OBJECT: Schema = { type: "object", [PRESERVE]: true };
-const TEXT: Schema = { type: "string" };
-const CONDITIONS: Schema = {
-  type: "array",
-  items: {
-    type: "object",
-    required: ["type"],
-    properties: {
-      type: TEXT,
-      status: TEXT,
-      reason: TEXT,
-      message: TEXT,
-      observedGeneration: { type: "integer", format: "int64" },
-      lastTransitionTime: { type: "string", format: "date-time" },
-    },
-  },
-};
+/** The limit on an object's annotations, one of which holds all of it after a client-side `kubectl apply`. */
+const LARGEST_APPLIED_BYTES = 256 * 1024;
+const LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration";
 
-const crdName = ({ plural, apiVersion }: Kind): string => `${plural}.${groupOf(apiVersion)}`;
-/** A CRD's group needs a dot, and those of the Kubernetes project are not an author's to define. */
-const mayBeCustom = ({ apiVersion }: Kind): boolean =>
-  groupOf(apiVersion).includes(".") && !/(^|\.)(k8s|kubernetes)\.io$/.test(groupOf(apiVersion));
-
-/** Status is written a part at a time, so nothing in it is required, and `ctx.setCondition` always has its fields. */
-function statusSchema({ status }: Kind): Schema {
-  const { required, default: initial, ...given } = status ? structuralSchema(status) : OPEN_OBJECT;
-  if (given.type !== "object" || given.additionalProperties)
-    return { ...OPEN_OBJECT, properties: { conditions: CONDITIONS } };
-  const own = given.properties?.conditions;
-  const [ownItem, item] = [own?.items as Schema | undefined, CONDITIONS.items as Schema];
-  const conditions = ownItem?.properties
-    ? { ...own, items: { ...ownItem, properties: { ...item.properties, ...ownItem.properties } } }
-    : (own ?? CONDITIONS);
-  return { ...given, properties: { ...given.properties, conditions } };
-}
-
-function versionOf(kind: Kind, storage: boolean): object {
-  const { spec, statusSubresource, apiVersion } = kind;
-  const needsSpec = spec && !spec.safeParse(undefined).success && !spec.safeParse({}).success;
-  return {
-    name: apiVersion.split("/").at(-1),
-    served: true,
-    storage,
-    ...(statusSubresource && { subresources: { status: {} } }),
-    additionalPrinterColumns: [
-      { name: "Ready", type: "string", jsonPath: '.status.conditions[?(@.type=="Ready")].status' },
-      { name: "Age", type: "date", jsonPath: ".metadata.creationTimestamp" },
-    ],
-    schema: {
-      openAPIV3Schema: {
-        ...(spec ? { type: "object" } : OPEN_OBJECT),
-        ...(needsSpec && { required: ["spec"] }),
-        properties: { spec: spec ? structuralSchema(spec) : OPEN_OBJECT, status: statusSchema(kind) },
-      },
-    },
-  };
-}
-
-/** `kinds` share a name. The first of each version counts, and the first version is the stored one. */
-function crdOf(first: Kind, kinds: readonly Kind[]): Manifest {
-  const versions = kinds.filter(
-    (kind, at) => kinds.findIndex(({ apiVersion }) => apiVersion === kind.apiVersion) === at,
+/** The first definition gives the stored version. Without `versions`, others may add versions of the same shape. */
+function versionEntries(first: DetailedKind, others: readonly DetailedKind[]): CrdVersion[] {
+  if (hasVersions(first)) {
+    checkAgainstVersions(first, others);
+    return versionsOf(first).map((version) => crdVersion(first, version, !version.further));
+  }
+  const kinds = [first, ...others].filter(
+    (kind, at, all) => all.findIndex(({ apiVersion }) => apiVersion === kind.apiVersion) === at,
   );
+  const different = kinds.slice(1).find((kind) => !jsonEqual(objectSchema(kind), objectSchema(first)));
+  if (different) throw twoVersionsError(first, different);
+  return kinds.map((kind) => crdVersion(kind, versionsOf(kind)[0], kind === first));
+}
+
+function crdOf(first: DetailedKind, others: readonly DetailedKind[], webhook: WebhookAddress): Manifest {
+  const { kind, plural, shortNames = [], categories = [] } = first;
   try {
     return {
       apiVersion: "apiextensions.k8s.io/v1",
@@ -78,13 +41,21 @@ function crdOf(first: Kind, kinds: readonly Kind[]): Manifest {
       spec: {
         group: groupOf(first.apiVersion),
         scope: first.namespaced ? "Namespaced" : "Cluster",
-        names: { kind: first.kind, plural: first.plural, singular: first.kind.toLowerCase() },
-        versions: versions.map((kind) => versionOf(kind, kind === first)),
+        names: {
+          kind,
+          plural,
+          singular: kind.toLowerCase(),
+          ...(shortNames.length > 0 && { shortNames }),
+          ...(categories.length > 0 && { categories }),
+        },
+        ...(hasVersions(first) && { conversion: conversionFor(first, webhook) }),
+        versions: withAcceptedSelectors(first, versionEntries(first, others)),
       },
     };
   } catch (cause) {
+    if (cause instanceof UsageError) throw cause;
     const fix = "Simplify it, or set `external: true` on the kind and write its CRD yourself.";
-    throw new UsageError(`The schema of ${first.kind} gives no CRD: ${(cause as Error).message}. ${fix}`, { cause });
+    throw new UsageError(`The schema of ${kind} gives no CRD: ${(cause as Error).message}. ${fix}`, { cause });
   }
 }
 
@@ -97,25 +68,36 @@ function upstreamCrds(): Manifest[] {
   return files.sort().map((file) => parse(readFileSync(new URL(file, folder), "utf8")) as Manifest);
 }
 
-const otherKinds = ({ inputs, grants, definition }: Plan): Kind[] =>
-  [...inputs, ...grants, ...(definition.webhooks ?? [])].map(({ kind }) => kind);
-
 export interface CrdOptions {
   /** Also the small stand-ins for the upstream kinds that the configured built-ins use. */
   readonly upstream?: boolean;
   /** Only for the controllers on this cluster. */
   readonly cluster?: string;
+  /** Where conversions go. Default: nowhere, until `reckon webhook` registers. */
+  readonly webhook?: WebhookAddress;
 }
 
 /** The CRDs of the author's own kinds. They carry no installation's labels, so that pruning never deletes their objects. */
-export function crdsFor({ plans: all }: Pick<Config, "plans">, { upstream, cluster }: CrdOptions = {}): Manifest[] {
+export function crdsFor({ plans: all }: Pick<Config, "plans">, options: CrdOptions = {}): Manifest[] {
+  const { upstream, cluster, webhook = UNREGISTERED } = options;
   const plans = all.filter((plan) => cluster === undefined || plan.cluster === cluster);
-  const kinds = [...plans.map(({ primary }) => primary.kind), ...plans.flatMap(otherKinds)].filter(mayBeCustom);
   const standIns = upstream ? upstreamCrds() : [];
-  return [...new Set(kinds.map(crdName))].sort().flatMap((name) => {
-    const named = kinds.filter((kind) => crdName(kind) === name);
-    // A declaration with schemas says more than one that only names the kind.
-    const own = named.filter(({ external }) => !external).sort((a, b) => Number(!a.spec) - Number(!b.spec));
-    return own[0] ? crdOf(own[0], own) : standIns.filter(({ metadata }) => metadata.name === name);
+  return [...definitionsByCrd(plans)].flatMap(([name, [first, ...others]]) =>
+    first ? crdOf(first, others, webhook) : standIns.filter(({ metadata }) => metadata.name === name),
+  );
+}
+
+/** One warning for each CRD that a client-side `kubectl apply` cannot hold. */
+export function sizeWarnings(manifests: readonly Manifest[]): string[] {
+  return manifests.flatMap((manifest) => {
+    if (manifest.kind !== "CustomResourceDefinition") return [];
+    // kubectl writes it with empty annotations and a line end, and Go's JSON escapes these three characters.
+    const applied = JSON.stringify({ ...manifest, metadata: { ...manifest.metadata, annotations: {} } });
+    const bytes = Buffer.byteLength(`${LAST_APPLIED}${applied.replace(/[<>&]/g, "\\u0000")}\n`);
+    if (bytes <= LARGEST_APPLIED_BYTES) return [];
+    return [
+      `The CRD ${manifest.metadata.name} takes ${Math.ceil(bytes / 1024)} KiB, and \`kubectl apply\` can hold 256. ` +
+        "Use `kubectl apply --server-side`, or shorten its schemas' descriptions.",
+    ];
   });
 }

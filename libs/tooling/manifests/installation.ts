@@ -1,18 +1,22 @@
 import type { Plan } from "../../core/controller/plan.js";
 import { UsageError } from "../../platform/usage-error.js";
 import type { Config } from "../../runtime/config/config.js";
+import { convertedKinds, needsWebhook } from "./conversions.js";
 import { crdsFor } from "./crds.js";
 import { deployedConfig, isRemote, kubeconfigFolder } from "./deployed-config.js";
 import { CONFIG_FILE, deployment, literal, type Mount, type ServiceName, type Workload } from "./deployment.js";
 import { contentConfigMap, metadataOf, type Manifest, type Site } from "./manifest.js";
 import { NATS_NODES, NATS_USER, natsManifests, natsSecretName, natsUrl } from "./nats.js";
+import { crdName } from "./own-kinds.js";
 import { disruptionBudget, fromSecret } from "./pod.js";
 import {
   accountFor,
+  conversionPermissions,
   registrationPermissions,
   secretPermissions,
   watcherPermissions,
   writerPermissions,
+  type Permission,
 } from "./rbac.js";
 import { endpointsOf, REGISTRATION_TYPES, registrationFor, type WebhookAddress } from "./registration.js";
 
@@ -38,11 +42,18 @@ const NATS_VARIABLES = ["NATS_USER", "NATS_PASSWORD", "NATS_TOKEN", "NATS_CREDS"
 
 export const keySecretName = ({ name }: Site): string => `${name}-key`;
 export const clusterSecretName = ({ name }: Site, cluster: string): string => `${name}-cluster-${cluster}`;
-const hasWebhooks = ({ definition }: Plan): boolean => (definition.webhooks?.length ?? 0) > 0;
+const webhookService = ({ name, namespace }: Site): WebhookAddress => ({
+  service: { namespace, name: `${name}-webhook`, port: 443 },
+});
+
+function webhookPermissions(site: Site, plans: readonly Plan[]): Permission[] {
+  return [...registrationPermissions(site.name), ...conversionPermissions(convertedKinds(plans).map(crdName))];
+}
 
 /** The clusters besides its own that a service calls. */
 export function remoteClustersOf({ plans, clusters }: Config, service: ServiceName): string[] {
-  const served = service === "reconciler" ? [] : service === "webhook" ? plans.filter(hasWebhooks) : plans;
+  const served =
+    service === "reconciler" ? [] : service === "webhook" ? plans.filter((plan) => needsWebhook([plan])) : plans;
   return [...new Set(served.map(({ cluster }) => cluster))].filter((cluster) => isRemote(clusters.get(cluster)));
 }
 
@@ -142,7 +153,7 @@ export function installationManifests(config: Config, options: InstallationOptio
     const [remote] = remoteClustersOf(config, "webhook");
     const url = remote === undefined ? undefined : requireWebhookUrl(remote, options.webhookUrl);
     const permissions = [
-      ...(home.length > 0 ? registrationPermissions(site.name) : []),
+      ...(home.length > 0 ? webhookPermissions(site, home) : []),
       ...(options.webhookTlsSecret ? [] : secretPermissions(site.namespace, `${site.name}-webhook-ca`)),
     ];
     const metadata = metadataOf(site, "webhook");
@@ -151,17 +162,17 @@ export function installationManifests(config: Config, options: InstallationOptio
       ...accountFor(site, "webhook", permissions),
       { apiVersion: "v1", kind: "Service", metadata, spec: { selector: metadata.labels, ports } },
       ...workload("webhook", permissions.length > 0, webhookAccess(site, options, url)),
-      ...registrations(site, home, { service: { namespace: site.namespace, name: metadata.name, port: 443 } }),
+      ...registrations(site, home, webhookService(site)),
     ];
   }
 
   // Two webhooks that clash are refused here, whichever clusters they are on.
-  const serves = endpointsOf(config.plans).length > 0;
+  const serves = endpointsOf(config.plans).length > 0 || needsWebhook(config.plans);
   const bus = busAccess(site, config, options.nats);
   const nats = { image: options.natsImage, storageClass: options.storageClass, maxBytes: config.bus.maxBytes };
   return [
     ...(options.createNamespace ? [namespaceOf(site)] : []),
-    ...crdsFor({ plans: home }, { upstream: options.upstreamCrds }),
+    ...crdsFor({ plans: home }, { upstream: options.upstreamCrds, webhook: webhookService(site) }),
     ...accountFor(site, "watcher", home.flatMap(watcherPermissions)),
     ...accountFor(site, "reconciler", []),
     ...accountFor(site, "writer", home.flatMap(writerPermissions)),
@@ -187,16 +198,26 @@ export function remoteClusterManifests(
   }
   const site = { name: config.name, namespace: options.namespace };
   const plans = config.plans.filter((plan) => plan.cluster === cluster);
+  const webhook = needsWebhook(plans) ? { url: requireWebhookUrl(cluster, options.webhookUrl) } : undefined;
   return [
     ...(options.createNamespace ? [namespaceOf(site)] : []),
-    ...crdsFor({ plans }, { upstream: options.upstreamCrds }),
+    ...crdsFor({ plans }, { upstream: options.upstreamCrds, webhook }),
     ...accountFor(site, "watcher", plans.flatMap(watcherPermissions)),
     ...accountFor(site, "writer", plans.flatMap(writerPermissions)),
-    ...(plans.some(hasWebhooks)
-      ? [
-          ...accountFor(site, "webhook", registrationPermissions(site.name)),
-          ...registrations(site, plans, { url: requireWebhookUrl(cluster, options.webhookUrl) }),
-        ]
+    ...(webhook
+      ? [...accountFor(site, "webhook", webhookPermissions(site, plans)), ...registrations(site, plans, webhook)]
       : []),
   ];
+}
+
+/** Only the CRDs. Their conversions go where the full manifests would send them, as far as the options tell. */
+export function crdManifests(
+  config: Config,
+  cluster: string | undefined,
+  { namespace, webhookUrl, upstreamCrds }: Partial<InstallationOptions>,
+): Manifest[] {
+  const isHome = cluster === undefined || !isRemote(config.clusters.get(cluster));
+  const service = namespace && isHome ? webhookService({ name: config.name, namespace }) : undefined;
+  const webhook = service ?? (webhookUrl ? { url: webhookUrl } : undefined);
+  return crdsFor(config, { upstream: upstreamCrds, cluster, webhook });
 }

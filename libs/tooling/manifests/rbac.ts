@@ -62,6 +62,12 @@ export function registrationPermissions(installation: string): Permission[] {
   );
 }
 
+/** The webhook service puts its address and its authority into the CRDs whose versions it converts. */
+export function conversionPermissions(crds: readonly string[]): Permission[] {
+  const resource = { apiVersion: "apiextensions.k8s.io/v1", plural: "customresourcedefinitions" };
+  return crds.flatMap((name) => allow(resource, ["get", "patch"], { name }));
+}
+
 export function secretPermissions(namespace: string, name: string): Permission[] {
   return allow({ apiVersion: "v1", plural: "secrets" }, ["get", "create", "patch", "update"], { namespace, name });
 }

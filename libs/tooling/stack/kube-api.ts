@@ -35,7 +35,12 @@ interface Resource {
 }
 
 interface Crd extends StackObject {
-  spec: { group: string; names: { plural: string }; versions: { name: string; served: boolean }[] };
+  spec: {
+    group: string;
+    names: { plural: string };
+    versions: { name: string; served: boolean }[];
+    conversion?: { strategy: string };
+  };
 }
 
 const groupPath = (apiVersion: string): string => `${apiVersion.includes("/") ? "/apis" : "/api"}/${apiVersion}`;
@@ -85,13 +90,16 @@ export function createKubeApi(request: KubeRequest): { api: KubeApi; installCrds
   }
 
   async function waitUntilServed({ spec, metadata }: Crd): Promise<void> {
+    // A list may need the conversion webhook, which can register only once the CRD is there.
+    const isListed = async (path: string): Promise<unknown> =>
+      spec.conversion?.strategy === "Webhook" ? (await request("GET", path)).status !== 404 : call("GET", path);
     for (const version of spec.versions.filter(({ served }) => served)) {
       const apiVersion = `${spec.group}/${version.name}`;
       await waitFor(
         `${metadata.name} to be served as ${apiVersion}`,
         async () =>
           (await discover(apiVersion)).some(({ name }) => name === spec.names.plural) &&
-          call("GET", `${groupPath(apiVersion)}/${spec.names.plural}?limit=1`),
+          isListed(`${groupPath(apiVersion)}/${spec.names.plural}?limit=1`),
       );
     }
   }

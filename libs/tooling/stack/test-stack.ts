@@ -26,6 +26,11 @@ export interface TestStack {
   list<T extends KubeObject>(kind: Kind<T>): Promise<T[]>;
   /** Starts `reckon run` with this configuration file, and resolves once it is ready. */
   run(configFile: string): Promise<RunningReckon>;
+  /**
+   * Starts `reckon webhook` with this configuration file, and resolves once its admission webhooks and conversions are
+   * registered. Stopping it removes the admission webhooks' registrations.
+   */
+  webhook(configFile: string): Promise<RunningReckon>;
   /** Stops everything that was started, and removes its data. */
   stop(): Promise<void>;
 }
@@ -44,6 +49,16 @@ export async function startTestStack({ crds, controllerManager }: TestStackOptio
   const { api } = stack.kube;
   const started: ReckonProcess[] = [];
 
+  async function start(args: readonly string[]): Promise<ReckonProcess> {
+    const reckon = startReckon([...args, "--port", "0"], { env: stack.env });
+    started.push(reckon);
+    await reckon.ready().catch(async (error: unknown) => {
+      await reckon.stop();
+      throw error;
+    });
+    return reckon;
+  }
+
   return {
     env: stack.env,
     async apply(manifests) {
@@ -57,13 +72,17 @@ export async function startTestStack({ crds, controllerManager }: TestStackOptio
     get: ({ apiVersion, kind }, name, namespace) => api.get({ apiVersion, kind, metadata: { name, namespace } }),
     list: ({ apiVersion, kind }) => api.list(apiVersion, kind),
     async run(configFile) {
-      const reckon = startReckon(["run", "--config", configFile, "--port", "0"], { env: stack.env });
-      started.push(reckon);
-      await reckon.ready().catch(async (error: unknown) => {
-        await reckon.stop();
-        throw error;
-      });
+      const reckon = await start(["run", "--config", configFile]);
       return { logs: reckon.logs, stop: async () => void (await reckon.stop()) };
+    },
+    async webhook(configFile) {
+      const command = ["webhook", "--config", configFile];
+      const reckon = await start([...command, "--tls-port", "0"]);
+      async function stop(): Promise<void> {
+        await reckon.stop();
+        await startReckon([...command, "--unregister"], { env: stack.env }).exited;
+      }
+      return { logs: reckon.logs, stop };
     },
     async stop() {
       await Promise.all(started.map((reckon) => reckon.stop()));

@@ -8,10 +8,15 @@ import { planController } from "../../../libs/core/controller/plan.js";
 import { loadConfig } from "../../../libs/runtime/config/config.js";
 import { configSchema } from "../../../libs/runtime/config/schema.js";
 import { crdsFor } from "../../../libs/tooling/manifests/crds.js";
-import { installationManifests, remoteClusterManifests } from "../../../libs/tooling/manifests/installation.js";
+import {
+  crdManifests,
+  installationManifests,
+  remoteClusterManifests,
+} from "../../../libs/tooling/manifests/installation.js";
 import { formatYaml } from "../../../libs/tooling/manifests/manifest.js";
 import { secretCommands } from "../../../libs/tooling/manifests/prerequisites.js";
 import { watcherPermissions, writerPermissions } from "../../../libs/tooling/manifests/rbac.js";
+import database from "../../fixtures/database.js";
 
 const OPTIONS = { image: "shop:1", namespace: "shop", appDir: "/app", natsImage: "nats" };
 const MACHINES = { use: "machine-validity", settings: { operatorVersion: "1" } };
@@ -163,6 +168,35 @@ test("another cluster gets its own accounts, and each service only its own kubec
   const target = remoteClusterManifests(config, "target", options);
   expect(names(ofKind(target, "ServiceAccount|Deployment"))).toEqual(["demo-watcher", "demo-writer", "demo-webhook"]);
   expect(target.at(-1).webhooks[0].clientConfig).toEqual({ url: "https://hooks.example.com/node" });
+});
+
+test("a kind with versions gets the webhook service, which may patch that CRD alone", async () => {
+  const withDatabase = async (cluster, clusters = {}) => {
+    const config = await configOf({ controllers: [{ ...MACHINES, cluster }], clusters });
+    return { ...config, plans: [planController(database, { cluster })] };
+  };
+  const addressIn = (manifests) =>
+    ofKind(manifests, "CustomResourceDefinition")[0].spec.conversion.webhook.clientConfig;
+  const crdRules = (manifests) =>
+    ofKind(manifests, "ClusterRole").flatMap(({ rules }) => rules.filter(({ resources }) => /^custom/.test(resources)));
+  const [path, rule] = [
+    "/convert/databases.example.com",
+    { resourceNames: ["databases.example.com"], verbs: ["get", "patch"] },
+  ];
+
+  const config = await withDatabase("default");
+  const manifests = installationManifests(config, OPTIONS);
+  expect(names(ofKind(manifests, "Service|.*WebhookConfiguration")).at(-1)).toBe("demo-webhook");
+  expect(podOf(manifests, "webhook").automountServiceAccountToken).toBe(true);
+  expect(addressIn(manifests)).toEqual({ service: { namespace: "shop", name: "demo-webhook", port: 443, path } });
+  expect(crdRules(manifests)).toMatchObject([rule]);
+  expect(addressIn(crdManifests(config, undefined, OPTIONS))).toEqual(addressIn(manifests));
+  expect(new URL(addressIn(crdManifests(config, undefined, {})).url).hostname).toMatch(/\.invalid$/);
+
+  const remote = await withDatabase("target", { target: { kubeconfig: "./target.yaml" } });
+  expect(() => remoteClusterManifests(remote, "target", OPTIONS)).toThrow("--webhook-url");
+  const target = remoteClusterManifests(remote, "target", { ...OPTIONS, webhookUrl: "https://hooks.example.com" });
+  expect([addressIn(target), crdRules(target)]).toMatchObject([{ url: `https://hooks.example.com${path}` }, [rule]]);
 });
 
 test("with a certificate from a Secret, the webhook has no right to Secrets", async () => {
