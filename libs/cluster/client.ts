@@ -60,6 +60,11 @@ function parseLeniently(text: string): unknown {
   }
 }
 
+function acceptFor({ verb, metadataOnly }: Call): string {
+  const type = verb === "list" ? "PartialObjectMetadataList" : "PartialObjectMetadata";
+  return metadataOnly ? `application/json;as=${type};g=meta.k8s.io;v=v1,application/json` : "application/json";
+}
+
 /** Calls one API server over kept-alive connections. It waits out a 429 and tries new credentials after a 401. */
 export class KubeClient implements Cluster {
   readonly #credentials: Credentials;
@@ -151,7 +156,7 @@ export class KubeClient implements Cluster {
       value === undefined ? [] : [`${name}=${encodeURIComponent(value)}`],
     );
     const body = call.body === undefined ? undefined : textOf(call.body);
-    const headers: Record<string, string | number> = { accept: "application/json", "user-agent": "reckon", ...proof };
+    const headers: Record<string, string | number> = { accept: acceptFor(call), "user-agent": "reckon", ...proof };
     if (body !== undefined) {
       headers["content-type"] = call.contentType ?? "application/json";
       headers["content-length"] = Buffer.byteLength(body);

@@ -10,6 +10,8 @@ export interface Call {
   readonly query?: Readonly<Record<string, string | undefined>>;
   readonly body?: unknown;
   readonly contentType?: string;
+  /** Asks for the type and metadata of objects alone. A server that cannot do that sends them whole. */
+  readonly metadataOnly?: boolean;
   readonly signal?: AbortSignal;
   /** How long the server may be silent.  */
   readonly silenceMs?: number;

@@ -1,3 +1,5 @@
+import { formatFields } from "../core/controller/field-selector.js";
+import { metadataOf } from "../core/view/partial.js";
 import type { Source } from "../protocol/source.js";
 import { fieldOf } from "../sdk/merge-patch.js";
 import type { KubeObject, ObjectKey } from "../sdk/object.js";
@@ -27,9 +29,9 @@ const [FIRST_PAGE, LARGEST_PAGE] = [16, 500];
 /** The server ends a watch at its timeout. If even that does not arrive, the connection is dead. */
 const SILENCE_GRACE_MS = 2000;
 
-/** Items in lists of built-in kinds come without `apiVersion` and `kind`. */
-function withType({ apiVersion, kind }: Source, item: KubeObject): KubeObject {
-  return Object.assign({ apiVersion, kind }, item);
+/** Items in lists of built-in kinds come without `apiVersion` and `kind`, and metadata alone has a type of its own. */
+function withType({ apiVersion, kind, metadataOnly }: Source, item: KubeObject): KubeObject {
+  return metadataOnly ? metadataOf({ ...item, apiVersion, kind }) : Object.assign({ apiVersion, kind }, item);
 }
 
 export async function* listPages(
@@ -41,8 +43,14 @@ export async function* listPages(
   let limit = FIRST_PAGE;
   let next: string | undefined;
   do {
-    const query = { limit: String(limit), continue: next, labelSelector: source.selector };
-    const text = await client.text({ verb: "list", resource: source, query, signal, silenceMs });
+    const query = {
+      limit: String(limit),
+      continue: next,
+      labelSelector: source.selector,
+      fieldSelector: source.fields,
+    };
+    const { metadataOnly } = source;
+    const text = await client.text({ verb: "list", resource: source, query, metadataOnly, signal, silenceMs });
     const { items, metadata = {} } = JSON.parse(text) as ListBody;
     if (items?.length)
       limit = Math.max(1, Math.min(LARGEST_PAGE, Math.floor((PAGE_BYTES * items.length) / text.length)));
@@ -64,12 +72,14 @@ export async function firstObject(
   { key, at }: { readonly key?: ObjectKey; readonly at?: string },
   signal: AbortSignal,
 ): Promise<{ object?: KubeObject; resourceVersion: string }> {
-  const fieldSelector = key && `metadata.name=${key.name.replace(/[\\,=]/g, "\\$&")}`;
+  const named = key && formatFields([{ path: "metadata.name", equal: true, value: key.name }]);
+  const fieldSelector = [named, source.fields].filter(Boolean).join() || undefined;
   const exactly = at === undefined ? {} : { resourceVersion: at, resourceVersionMatch: "Exact" };
   const { items, metadata } = await client.call<ListBody>({
     verb: "list",
     resource: key ? { ...source, namespace: key.namespace } : source,
     query: { fieldSelector, labelSelector: source.selector, ...exactly, limit: key ? undefined : "1" },
+    metadataOnly: source.metadataOnly,
     signal,
   });
   return { object: items?.[0] && withType(source, items[0]), resourceVersion: metadata?.resourceVersion ?? "" };
@@ -96,7 +106,9 @@ export async function* watch(
       allowWatchBookmarks: "true",
       timeoutSeconds: String(timeoutSeconds),
       labelSelector: source.selector,
+      fieldSelector: source.fields,
     },
+    metadataOnly: source.metadataOnly,
     signal,
     silenceMs: timeoutSeconds * 1000 + SILENCE_GRACE_MS,
   };
@@ -113,7 +125,8 @@ export async function* watch(
       const notices: WatchNotice[] = [];
       for (const line of lines) {
         const notice = JSON.parse(line) as WatchNotice | { type: "ERROR"; object: unknown };
-        if (notice.type !== "ERROR") notices.push(notice);
+        if (notice.type !== "ERROR")
+          notices.push(source.metadataOnly ? { ...notice, object: withType(source, notice.object) } : notice);
         else {
           yield notices;
           throw apiError(describeAction("watch", source), Number(fieldOf(notice.object, "code") ?? 500), notice.object);

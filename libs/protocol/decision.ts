@@ -1,28 +1,40 @@
 import { z } from "zod";
 import { formatSchema, seqSchema } from "./format.js";
 import { storedEventSchema } from "./result.js";
-import { writeSchema } from "./write.js";
+import { targetSchema, writeSchema } from "./write.js";
 
 /** Why a key was queued. */
 export const causeSchema = z.discriminatedUnion("type", [
   z.object({ type: z.literal("event"), source: z.string(), seq: seqSchema, change: z.string() }),
-  /** A first start or a new revision presented this existing object as a create. */
-  z.object({ type: z.literal("start"), source: z.string(), seq: seqSchema, change: z.string() }),
-  /** The timer that `run` left: its requeue, or the retry after its failure. */
-  z.object({ type: z.enum(["requeue", "retry"]), run: z.string() }),
+  /**
+   * A first start or a new revision presented this existing object as a create. With `served`, every key runs because
+   * the kind of this optional source has come or gone.
+   */
+  z.object({
+    type: z.literal("start"),
+    source: z.string(),
+    seq: seqSchema,
+    change: z.string(),
+    served: z.boolean().optional(),
+  }),
+  /** The timer that `run` left: its requeue, the retry after its failure, or the controller's `resync`. */
+  z.object({ type: z.enum(["requeue", "retry"]), run: z.string(), resync: z.literal(true).optional() }),
   /** A write of `run` met a conflict, or what it wrote turned out to be gone. */
   z.object({ type: z.literal("conflict"), run: z.string() }),
-  /** `reckon requeue`. */
-  z.object({ type: z.literal("manual") }),
+  /** `reckon requeue`, or with `outside` the `enqueue` that `setup` gets. */
+  z.object({ type: z.literal("manual"), outside: z.literal(true).optional() }),
 ]);
 export type Cause = z.infer<typeof causeSchema>;
+
+export const isResync = (cause: Cause): boolean => cause.type === "requeue" && cause.resync === true;
 
 export const outcomeSchema = z.discriminatedUnion("type", [
   z.object({ type: z.literal("done") }),
   z.object({ type: z.literal("requeue"), afterMs: z.number() }),
   /** A flush met a conflict that the run did not catch. */
   z.object({ type: z.literal("conflict"), message: z.string() }),
-  z.object({ type: z.enum(["error", "terminal"]), message: z.string() }),
+  /** `afterMs` is that of a `RetryError`. */
+  z.object({ type: z.enum(["error", "terminal"]), message: z.string(), afterMs: z.number().optional() }),
   /** Stopped from outside, with its unsent writes dropped: by the time limit, for blocking the process, or by a handover. */
   z.object({ type: z.literal("aborted"), reason: z.enum(["timeout", "blocked", "handover"]), message: z.string() }),
 ]);
@@ -41,8 +53,11 @@ export type Read = z.infer<typeof readSchema>;
 
 const effectSchema = z.object({
   name: z.string(),
+  input: z.unknown().optional(),
+  /** Its author has said that it holds no secret. */
+  public: z.literal(true).optional(),
   /** The writes and flushes made from inside it, in order. A replay makes them again in its place. */
-  steps: z.array(z.union([z.literal("flush"), writeSchema])),
+  steps: z.array(z.union([z.literal("flush"), z.literal("settle"), writeSchema])),
   /** Absent if the run ended first. */
   ended: z
     .discriminatedUnion("type", [
@@ -73,6 +88,10 @@ export const runRecordSchema = z.object({
   causes: z.array(causeSchema),
   attempt: z.int(),
   seed: z.int(),
+  /** If `ctx.random` was called: 256 bits that it drew on, in place of `seed`. */
+  wideSeed: z.string().optional(),
+  /** The optional sources whose kinds the cluster lacked when the run began. */
+  absent: z.array(z.string()).optional(),
   /** For each source: the position in EVENTS that the worker's view had reached when the run began. */
   positions: z.record(z.string(), seqSchema),
   /** Responses to this key's earlier writes that the log had not caught up with. */
@@ -88,6 +107,11 @@ export const runRecordSchema = z.object({
   rules: z.int().optional(),
   /** The digests of the writes that were not sent because an earlier answer had shown them to be needless. */
   needless: z.array(z.string()).optional(),
+  /**
+   * In an encrypted record: the digests of the values, in writes and public effects, that could hold a Secret's value.
+   * If it is absent, any of them could.
+   */
+  hidden: z.array(z.string()).optional(),
   outcome: outcomeSchema,
 });
 export type RunRecord = z.infer<typeof runRecordSchema>;
@@ -117,7 +141,11 @@ const foldedSchema = z.object({
 });
 export type Folded = z.infer<typeof foldedSchema>;
 
-/** A run sends one part for each flush that has writes, then a last part with the record. */
+/** One `ctx.fetch`. A replay does not make those again that were inside an effect. */
+const fetchSchema = z.object({ target: targetSchema, inEffect: z.literal(true).optional() });
+export type Fetch = z.infer<typeof fetchSchema>;
+
+/** A run sends one part for each fetch and each flush that has writes, then a last part with the record. */
 export const decisionSchema = z.object({
   run: z.string(),
   part: z.int().nonnegative(),
@@ -127,6 +155,10 @@ export const decisionSchema = z.object({
   /** The change that triggered the run, for logs. */
   change: z.string().optional(),
   writes: z.array(writeSchema),
+  /** Every write is tried, whatever becomes of the others. */
+  settle: z.literal(true).optional(),
+  /** In place of writes. */
+  fetch: fetchSchema.optional(),
   events: z.array(eventPlanSchema).optional(),
   /** Only events of the `for` source caused the run. Those keep their order, so no child's has overtaken its owner's. */
   ownEventsOnly: z.literal(true).optional(),
@@ -135,6 +167,11 @@ export const decisionSchema = z.object({
   folded: foldedSchema.optional(),
 });
 export type Decision = z.infer<typeof decisionSchema>;
+
+/** Whether a writer answers this part. */
+export function isRequest({ writes, fetch }: { readonly writes: readonly unknown[]; readonly fetch?: Fetch }): boolean {
+  return writes.length > 0 || fetch !== undefined;
+}
 
 /** An event that queued nothing at once, and why. */
 const noteSchema = z.object({
@@ -156,6 +193,8 @@ export const decisionBatchSchema = z.object({
   cluster: z.string(),
   /** The source of the controller's `for` kind. */
   primary: z.string(),
+  /** By namespace, if `for` has a list of them. */
+  primaries: z.record(z.string(), z.string()).optional(),
   worker: z.string(),
   generation: z.string(),
   /** No result for these decisions is at or before this position in RESULTS. */

@@ -40,6 +40,10 @@ export const markerSchema = z.object({
   generation: z.string(),
   /** False while the kind is not served: the log may then be missing changes. */
   listed: z.boolean(),
+  /** The cluster has said that it has no such kind. */
+  absent: z.literal(true).optional(),
+  /** How often `absent` has changed. */
+  turns: z.int().optional(),
   resourceVersion: z.string(),
   /** A hash of the API server's address. A watch is resumed only on the same server. */
   server: z.string(),

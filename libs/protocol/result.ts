@@ -13,10 +13,14 @@ export type ObservedState = z.infer<typeof observedStateSchema>;
 export const storedEventSchema = z.object({ count: z.int(), resourceVersion: z.string() });
 export type StoredEvent = z.infer<typeof storedEventSchema>;
 
+/** Of the API server's refusal: its reason, such as `Forbidden`, and the HTTP status. */
+const refusal = { reason: z.string().optional(), code: z.int().optional() };
+
 const writeResultSchema = z.object({
   /** `skipped`: an earlier write failed, the decision was fenced, or the write was held back for the reason in `message`. */
   status: z.enum(["applied", "conflict", "failed", "skipped"]),
   message: z.string().optional(),
+  ...refusal,
   /** The response to an applied write, or the current object after a conflict. */
   saw: observedStateSchema.optional(),
   /** What the API server warned of, and what it ignored. */
@@ -29,11 +33,16 @@ export const resultSchema = z.object({
   run: z.string(),
   part: z.int(),
   key: z.string(),
-  /** `fenced`: the worker no longer held the partition. A failed Event leaves the status at `applied`. */
+  /**
+   * `fenced`: the worker no longer held the partition. A failed Event leaves the status at `applied`, and so does any
+   * write of a decision that settles.
+   */
   status: z.enum(["applied", "conflict", "failed", "fenced"]),
   message: z.string().optional(),
   /** One for each of the decision's writes. */
   writes: z.array(writeResultSchema),
+  /** For a fetch. With the status `applied` and no object, there is none. */
+  fetched: z.object({ object: objectSchema.optional(), applied: appliedSchema.optional(), ...refusal }).optional(),
 });
 export type Result = z.infer<typeof resultSchema>;
 

@@ -1,5 +1,6 @@
 import { createHash } from "node:crypto";
 import { z } from "zod";
+import { parseKey } from "./key.js";
 
 /** One list-and-watch: a kind in a cluster, perhaps narrowed. Controllers with equal sources share one. */
 export const sourceSchema = z.object({
@@ -11,25 +12,53 @@ export const sourceSchema = z.object({
   namespaced: z.boolean(),
   namespace: z.string().optional(),
   selector: z.string().optional(),
+  /** A field selector. */
+  fields: z.string().optional(),
+  /** Its objects have only their type and metadata. */
+  metadataOnly: z.literal(true).optional(),
 });
 export type Source = z.infer<typeof sourceSchema>;
 
 export function defineSource(source: Omit<Source, "id">): Source {
-  const { cluster, apiVersion, plural, namespace = "", selector = "" } = source;
-  const hash = createHash("sha256").update(JSON.stringify([cluster, apiVersion, plural, namespace, selector]));
+  const { cluster, apiVersion, plural, namespace = "", selector = "", fields = "", metadataOnly = false } = source;
+  const narrowing = fields || metadataOnly ? [namespace, selector, fields, metadataOnly] : [namespace, selector];
+  const hash = createHash("sha256").update(JSON.stringify([cluster, apiVersion, plural, ...narrowing]));
   return { id: `${plural}-${hash.digest("hex").slice(0, 10)}`, ...source };
 }
 
 /** For people: `pods in kube-system with app=web (cluster target)`. */
-export function describeSource({ cluster, apiVersion, plural, namespace, selector }: Source): string {
+export function describeSource(source: Source): string {
+  const { cluster, apiVersion, plural, namespace, selector, fields, metadataOnly } = source;
   return [
     apiVersion.includes("/") ? `${plural}.${apiVersion.split("/")[0]}` : plural,
     namespace && `in ${namespace}`,
     selector && `with ${selector}`,
+    fields && `where ${fields}`,
+    metadataOnly && "(metadata)",
     cluster !== "default" && `(cluster ${cluster})`,
   ]
     .filter(Boolean)
     .join(" ");
+}
+
+/** Whether an object can leave the source and still exist. */
+export function isSelective({ selector, fields }: Source): boolean {
+  return selector !== undefined || fields !== undefined;
+}
+
+/** The source of a controller's `for` kind. With a list of namespaces, `primaries` has the source for each. */
+export interface Primaries {
+  readonly primary?: string;
+  readonly primaries?: Readonly<Record<string, string>>;
+}
+
+export function primaryIds({ primary, primaries }: Primaries): string[] {
+  return primaries ? Object.values(primaries) : primary === undefined ? [] : [primary];
+}
+
+export function primaryIdFor({ primary, primaries }: Primaries & { readonly primary: string }, key: string): string {
+  const { namespace = "" } = parseKey(key);
+  return (primaries && Object.hasOwn(primaries, namespace) && primaries[namespace]) || primary;
 }
 
 export function isSecret(type: { readonly apiVersion: string; readonly kind: string }): boolean {

@@ -31,6 +31,8 @@ const controllerStateSchema = z.object({
   revision: z.string(),
   /** The source of the `for` kind. Only workers report this field and those below it, except `writes`. */
   primary: z.string().optional(),
+  /** By namespace, if `for` has a list of them. */
+  primaries: z.record(z.string(), z.string()).optional(),
   queued: z.int().optional(),
   running: z.int().optional(),
   sleeping: z.int().optional(),
@@ -55,6 +57,8 @@ const sourceStateSchema = z.object({
   state: z.enum(["standby", "listing", "watching", "waiting"]),
   objects: z.int(),
   problem: z.string().optional(),
+  /** It waits for a kind that the cluster lacks, and that every controller can do without. */
+  absent: z.literal(true).optional(),
   /** Once the holder has brought the log up to date with the cluster: a position in EVENTS by which it had. */
   upToDateAt: seqSchema.optional(),
 });
@@ -157,6 +161,8 @@ export const checkpointSchema = z.object({
   positions: z.record(z.string(), seqSchema),
   /** For each source: the earliest position that a run still going has read at. Compaction keeps that state. */
   oldestReads: z.record(z.string(), seqSchema),
+  /** For each optional source: the `turns` of its marker that the keys have been run, or queued, for. */
+  turns: z.record(z.string(), z.int()).optional(),
   /** Every decision up to here has its result. */
   decisionsAfter: seqSchema,
   /** The log has caught up with every result up to here. */

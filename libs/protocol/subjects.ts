@@ -58,6 +58,7 @@ export const subjects = {
   checkpoint: (controller: string, partition: number | "*"): string => `checkpoint.${controller}.${partition}`,
   allCheckpoints: "checkpoint.>",
   retention: "retention",
+  limit: (controller: string, name: string): string => `limit.${controller}.${token(name)}`,
 
   /** In any stream: the pieces of a message too large for the server. */
   chunk: (id: string): string => `~chunk.${id}`,

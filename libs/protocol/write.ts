@@ -9,7 +9,7 @@ export function isPathSegment(name: string): boolean {
 
 const segment = z.string().refine(isPathSegment);
 
-const targetSchema = z.object({
+export const targetSchema = z.object({
   apiVersion: z.string(),
   kind: z.string(),
   plural: z.string(),

@@ -1,4 +1,5 @@
 import type { Condition } from "./conditions.js";
+import type { KubeApiError } from "./errors.js";
 import type { Kind } from "./kind.js";
 import type { Draft, JsonPatchOperation, KubeObject, MergePatch, ObjectKey } from "./object.js";
 import type { LabelSelector } from "./selector.js";
@@ -19,7 +20,8 @@ export interface Log {
 /** Every part that is given must match. */
 export interface ListQuery {
   readonly namespace?: string;
-  readonly labels?: LabelSelector;
+  /** `null` selects nothing, as an absent selector does in Kubernetes: write `spec.selector ?? null`. */
+  readonly labels?: LabelSelector | null;
   /** Objects whose controller owner is this one, by UID. */
   readonly owner?: KubeObject;
   /** Values to look up in the input's declared `indexes`, by index name. */
@@ -65,6 +67,35 @@ export interface EventDraft {
   readonly message: string;
 }
 
+export interface EffectOptions {
+  /** What the call depends on. It is recorded as JSON, and a replay reports it if it differs. */
+  readonly input?: unknown;
+  /** One of the controller's `limits`. The effect waits for its turn. */
+  readonly limit?: string;
+  /** Neither the input nor the result holds a secret, so history shows both. */
+  readonly public?: boolean;
+}
+
+/** What became of one `apply`, `create`, `patch`, `delete` or `setCondition`. */
+export type SettledWrite = ObjectKey & {
+  readonly verb: "apply" | "create" | "patch" | "delete";
+  readonly kind: string;
+} & (
+    | {
+        /** `unchanged`: it was not sent, since it would have changed nothing. */
+        readonly status: "applied" | "unchanged";
+        /** As stored by an applied `apply`, `create` or `patch`. */
+        readonly object?: KubeObject;
+        readonly error?: undefined;
+      }
+    | {
+        /** `skipped`: it was held back, such as a child for an owner that is being deleted. */
+        readonly status: "conflict" | "failed" | "skipped";
+        readonly object?: undefined;
+        readonly error: KubeApiError;
+      }
+  );
+
 type Json = string | number | boolean | null | undefined | void | readonly Json[] | { readonly [name: string]: Json };
 type Method = (...parameters: never[]) => unknown;
 
@@ -91,7 +122,7 @@ export type Recorded<T> = unknown extends T
  * Everything a run may read and do. Writes are collected, sent when the run returns or throws, and applied in order
  * up to the first failure. A conflict runs the key again on fresher state.
  */
-export interface Context<Settings = unknown> extends Reader {
+export interface Context<Settings = unknown, Deps = unknown> extends Reader {
   readonly key: ObjectKey;
   readonly settings: Settings;
   /** How many runs of this key have failed in a row before this one. */
@@ -108,7 +139,19 @@ export interface Context<Settings = unknown> extends Reader {
    * Calls the outside world, at least once. The result or error is recorded as JSON, and a replay gets it back
    * without calling `fn`, so `fn` must hand over what it learns by returning it.
    */
+  effect<Result>(
+    name: string,
+    fn: (signal: AbortSignal, deps: Deps) => Result | Promise<Result>,
+    options?: EffectOptions,
+  ): Promise<Recorded<Result>>;
   effect<Result>(name: string, fn: (signal: AbortSignal) => Result | Promise<Result>): Promise<Recorded<Result>>;
+  /** Whether the cluster serves this declared kind. Only an `optional` input can be missing. */
+  has(kind: Kind): boolean;
+  /**
+   * Reads one object of a kind in `fetches` from the API server, and records it. The namespace defaults as for `get`.
+   * Throws `KubeApiError` if the server refuses.
+   */
+  fetch<T extends KubeObject>(kind: Kind<T>, name: string, namespace?: string): Promise<T | undefined>;
 
   /** Server-side apply: makes these fields so, and drops fields that an earlier apply set and this one does not. */
   apply<T extends KubeObject>(kind: Kind<T>, object: NoInfer<Draft<T>>, options?: CreateOptions & GuardOptions): void;
@@ -127,9 +170,11 @@ export interface Context<Settings = unknown> extends Reader {
   setCondition(object: KubeObject, condition: Condition): void;
   /** Records a Kubernetes Event. Repeats are counted on one Event, floods are held back, and a failure blocks nothing. */
   event(object: KubeObject, event: EventDraft): void;
+  /** Sends the writes so far, tries every one whatever becomes of the others, and gives each one's result, in order. */
+  flush(options: { readonly settle: true }): Promise<SettledWrite[]>;
   /**
    * Sends the writes so far and returns the stored objects, one for each create, apply and patch that was sent.
-   * Throws `ConflictError` on a conflict; reads then give the fresher object.
+   * Throws `ConflictError` on a conflict, after which reads give the fresher object, and `KubeApiError` on a failure.
    */
   flush(): Promise<KubeObject[]>;
 }

@@ -1,11 +1,11 @@
 // The public interface of kube-reckon. Everything named here is kept working in every later release.
 export { mergeCondition, type Condition, type StoredCondition } from "./conditions.js";
-export type { Context, ListQuery, Log, Reader, Recorded } from "./context.js";
+export type { Context, ListQuery, Log, Reader, Recorded, SettledWrite } from "./context.js";
 export { controlFunction, controlLoop, type ControlFunction, type ControlLoop } from "./control-loop.js";
 export { defineController, type Controller, type Gone } from "./controller.js";
 export { durationSetting } from "./duration-setting.js";
 export { formatDuration, parseDuration, type Duration } from "./duration.js";
-export { ConflictError, TerminalError } from "./errors.js";
+export { ConflictError, KubeApiError, RetryError, TerminalError } from "./errors.js";
 export type { HandlerContext, TriggerContext } from "./input.js";
 export { defineKind, type Kind, type ObjectOf } from "./kind.js";
 export { kinds } from "./kinds.js";
@@ -24,4 +24,5 @@ export {
 } from "./predicate.js";
 export { compareQuantities, parseQuantity, quantitiesEqual, type Quantity } from "./quantity.js";
 export { matchesLabels, type LabelSelector } from "./selector.js";
+export type { SetupContext } from "./setup.js";
 export { defineWebhook, refuse, type AdmissionContext, type Webhook } from "./webhook.js";

@@ -26,11 +26,20 @@ export interface HandlerContext<Settings = unknown> extends TriggerContext<Setti
 
 export type Handler<T extends KubeObject, Settings> = (event: WatchEvent<T>, ctx: HandlerContext<Settings>) => void;
 
+/** One namespace, a list of them, or `undefined` for all. */
+export type Namespaces = string | readonly string[] | undefined;
+
 /** The objects of a kind that a controller can read. The API server does the narrowing. */
 export interface ReadInput<T extends KubeObject = KubeObject, Settings = unknown> {
   readonly kind: Kind<T>;
-  readonly namespace?: FromSettings<string | undefined, Settings>;
+  readonly namespace?: FromSettings<Namespaces, Settings>;
   readonly labels?: FromSettings<LabelSelector | undefined, Settings>;
+  /** A field selector, such as `"type=kubernetes.io/tls"` or `"spec.nodeName=a,status.phase!=Failed"`. */
+  readonly fields?: FromSettings<string | undefined, Settings>;
+  /** Objects have only `apiVersion`, `kind` and `metadata`. `ctx.fetch` gives a whole one. */
+  readonly metadataOnly?: boolean;
+  /** The controller runs even while the cluster lacks this kind. It then reads as empty, and `ctx.has` is false. */
+  readonly optional?: boolean;
   /** Named lookups for `ctx.list(kind, { index })`. Each gives an object's value or values. */
   readonly indexes?: Readonly<Record<string, (object: T) => string | readonly string[] | undefined>>;
 }
@@ -41,7 +50,7 @@ export interface OwnsInput<T extends KubeObject = KubeObject, Settings = unknown
 
 export interface ForInput<T extends KubeObject = KubeObject, Settings = unknown> extends Omit<
   OwnsInput<T, Settings>,
-  "indexes"
+  "indexes" | "optional"
 > {
   /** Replaces the default, which enqueues the object's own key at once. It can enqueue no other key. */
   readonly handler?: Handler<T, Settings>;
@@ -54,12 +63,18 @@ export interface WatchInput<T extends KubeObject = KubeObject, Settings = unknow
   readonly handler?: Handler<T, Settings>;
 }
 
+/** Allows `ctx.fetch` of a kind. Nothing of it is watched or cached. */
+export interface FetchDeclaration<Settings = unknown> {
+  readonly kind: Kind;
+  readonly namespace?: FromSettings<Namespaces, Settings>;
+}
+
 export type WriteVerb = "create" | "patch" | "delete";
 
 /** Allows writes to a kind. An entry for the `for` kind or an `owns` kind replaces its default, which allows all. */
 export interface WriteDeclaration<Settings = unknown> {
   readonly kind: Kind;
-  readonly namespace?: FromSettings<string | undefined, Settings>;
+  readonly namespace?: FromSettings<Namespaces, Settings>;
   /** On the object itself; `apply` needs `create` and `patch`. Default: all three. */
   readonly verbs?: readonly WriteVerb[];
   /** Subresources that may be patched. Default: `status`, if the kind has it. */

@@ -1,7 +1,22 @@
+import { z } from "zod";
 import { DefinitionError } from "./errors.js";
 
-/** Labels that must all be equal, or a selector as kubectl takes it: `"tier=web,env in (dev,test),!legacy"`. */
-export type LabelSelector = string | Readonly<Record<string, string>>;
+/** A selector as it stands in an object's spec. */
+interface StructuredSelector {
+  readonly matchLabels?: Readonly<Record<string, string>>;
+  readonly matchExpressions?: readonly {
+    readonly key: string;
+    /** `In`, `NotIn`, `Exists` or `DoesNotExist`. */
+    readonly operator: string;
+    readonly values?: readonly string[];
+  }[];
+}
+
+/**
+ * Labels that must all be equal, `{ matchLabels, matchExpressions }`, or a selector as kubectl takes it:
+ * `"tier=web,env in (dev,test),!legacy"`. An empty one matches everything.
+ */
+export type LabelSelector = string | Readonly<Record<string, string>> | StructuredSelector;
 
 export interface Requirement {
   readonly key: string;
@@ -26,11 +41,48 @@ function parseTerm(term: string): Requirement {
     : { key: term, operator: "Exists", values: [] };
 }
 
+const structuredSchema = z.strictObject({
+  matchLabels: z.record(z.string(), z.string()).nullish(),
+  matchExpressions: z
+    .array(
+      z
+        .object({
+          key: z.string(),
+          operator: z.enum(["In", "NotIn", "Exists", "DoesNotExist"]),
+          values: z.array(z.string()).nullish(),
+        })
+        .refine(
+          ({ operator, values }) => operator.endsWith("In") === Boolean(values?.length),
+          "In and NotIn need values, and Exists and DoesNotExist take none",
+        ),
+    )
+    .nullish(),
+});
+
+const equalities = (labels: object): Requirement[] =>
+  Object.entries(labels).map(([key, value]: [string, string]) => ({ key, operator: "In", values: [value] }));
+
+function parseObject(selector: Exclude<LabelSelector, string>): Requirement[] {
+  // A label can itself be named matchLabels, and its value is then text.
+  const isPart = ([name, value]: [string, unknown]): boolean =>
+    Object.hasOwn(structuredSchema.shape, name) && typeof value !== "string";
+  if (!Object.entries(selector).some(isPart)) return equalities(selector);
+  const { data, error } = structuredSchema.safeParse(selector);
+  if (error) {
+    const causes = error.issues.map(({ path, message }) =>
+      [z.core.toDotPath(path), message].filter(Boolean).join(": "),
+    );
+    throw new DefinitionError(`Bad label selector ${JSON.stringify(selector)}: ${causes.join("; ")}.`);
+  }
+  const expressions = (data.matchExpressions ?? []).map((one) => ({ ...one, values: one.values ?? [] }));
+  return [...equalities(data.matchLabels ?? {}), ...expressions];
+}
+
 /** Throws if the API server would refuse the selector. */
 export function parseSelector(selector: LabelSelector): Requirement[] {
   const requirements: Requirement[] =
     typeof selector !== "string"
-      ? Object.entries(selector).map(([key, value]) => ({ key, operator: "In", values: [value] }))
+      ? parseObject(selector)
       : selector.trim() === ""
         ? []
         : selector.split(/,(?![^()]*\))/).map((term) => parseTerm(term.trim()));
@@ -66,6 +118,10 @@ export function meetsAll(requirements: readonly Requirement[], labels: Readonly<
   });
 }
 
-export function matchesLabels(selector: LabelSelector, labels: Readonly<Record<string, string>> | undefined): boolean {
-  return meetsAll(parseSelector(selector), labels);
+/** As in Kubernetes, an empty selector matches everything and an absent one nothing. */
+export function matchesLabels(
+  selector: LabelSelector | null | undefined,
+  labels: Readonly<Record<string, string>> | undefined,
+): boolean {
+  return selector !== undefined && selector !== null && meetsAll(parseSelector(selector), labels);
 }

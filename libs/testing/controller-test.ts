@@ -2,13 +2,13 @@ import type { TestObject } from "../cluster/memory/object-store.js";
 import type { Duration } from "../sdk/duration.js";
 import type { Kind } from "../sdk/kind.js";
 import type { KubeObject, ObjectKey } from "../sdk/object.js";
-import type { TestEvent, TestLog, TestRun, TestTimer, Triggered, WriteFault } from "./records.js";
+import type { Fault, TestEvent, TestLog, TestRun, TestTimer, Triggered, WriteFault } from "./records.js";
 import type { AdmitOptions, TestAdmission } from "./webhooks.js";
 
 /** Lets an object literal have any fields besides its type and metadata. */
 export type Given = TestObject | (TestObject & Readonly<Record<string, unknown>>);
 
-export interface TestOptions {
+export interface TestOptions<Deps = unknown> {
   /** What the cluster holds at the start. Each is stored as it is given, status included. */
   readonly objects?: readonly Given[];
   /** As in the configuration file. For a `moduleSetting`, give the function. */
@@ -21,6 +21,10 @@ export interface TestOptions {
   readonly resumed?: boolean;
   /** Throws when an object of a kind with `versions` would lose data in a round trip through them. Default: true. */
   readonly roundTrips?: boolean;
+  /** The kinds of `optional` inputs that the cluster lacks at the start. */
+  readonly missing?: readonly Kind[];
+  /** What effects get as `deps`. If it is given, `setup` is not called. Otherwise the first `step` calls it. */
+  readonly deps?: Deps;
 }
 
 /** One controller on a cluster in memory. Nothing runs until `step`, `settle` or `advance` is called. */
@@ -39,10 +43,18 @@ export interface ControllerTest {
   enqueue(key: ObjectKey): void;
   /** Makes the next matching write fail. */
   failWrite(fault?: WriteFault): void;
+  /** Makes the next `ctx.fetch` fail. */
+  failFetch(fault?: Fault): void;
+  /** Installs or removes the CRD of an `optional` input. Its objects go with it. */
+  setServed(kind: Kind, served: boolean): void;
+  /** Aborts the `signal` that `setup` got. A later run calls `setup` again, as a new worker would. */
+  stop(): void;
+  /** The metrics that `setup` made, as `/metrics` shows them. */
+  metrics(): Promise<string>;
 
   /** Makes one run, if a key is queued or due. */
   step(): Promise<TestRun | undefined>;
-  /** Runs until no key is queued or due, and gives those runs. The clock stands still. It throws on a busy loop. */
+  /** Runs until no key is queued or due, and gives those runs. Only a limit moves the clock. It throws on a busy loop. */
   settle(): Promise<TestRun[]>;
   /** Moves the clock on, settling at each timer on the way, and gives those runs. */
   advance(duration: Duration): Promise<TestRun[]>;

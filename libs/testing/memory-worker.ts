@@ -1,9 +1,9 @@
-import { sameKind, type Input, type Plan } from "../core/controller/plan.js";
+import { isPrimary, sameKind, type Input, type Plan } from "../core/controller/plan.js";
 import { KeyMachine } from "../core/keys/key-machine.js";
 import type { NextStep } from "../core/keys/next-step.js";
 import { RunQueue, type Work } from "../core/keys/run-queue.js";
 import { route, type Routing } from "../core/keys/triggers.js";
-import type { RunHost } from "../core/run/run-context.js";
+import type { RunHost } from "../core/run/run-host.js";
 import { Run } from "../core/run/run.js";
 import { inScope } from "../core/view/overlay.js";
 import { SourceCache, type CachedEvent } from "../core/view/source-cache.js";
@@ -14,9 +14,12 @@ import { keyOf } from "../protocol/key.js";
 import type { Result } from "../protocol/result.js";
 import type { Source } from "../protocol/source.js";
 import type { Timer } from "../protocol/timer.js";
-import type { Write } from "../protocol/write.js";
+import type { Target, Write } from "../protocol/write.js";
+import type { Kind } from "../sdk/kind.js";
 import type { WatchEvent } from "../sdk/predicate.js";
+import type { Outside } from "./outside.js";
 import {
+  compact,
   recordingLog,
   showEvent,
   showWrite,
@@ -30,7 +33,9 @@ export interface WorkerWorld {
   nowMs(): number;
   random(): number;
   log(line: TestLog): void;
-  send(writes: readonly Write[]): Pick<Result, "status" | "message" | "writes">;
+  send(writes: readonly Write[], settle: boolean): Pick<Result, "status" | "message" | "writes">;
+  fetch(target: Target): Pick<Result, "status" | "message" | "fetched">;
+  readonly outside: Outside;
 }
 
 /** The kit keeps no history, so nothing reads why a key was queued. */
@@ -56,9 +61,9 @@ function showStep(step: NextStep): Pick<TestRun, "outcome" | "delayMs" | "error"
 export class MemoryWorker {
   readonly #timers = new Map<string, Timer>();
   readonly #queue = new RunQueue();
-  readonly #keys = new KeyMachine(this.#queue, {
-    storeTimer: (key, timer) => void (timer ? this.#timers.set(key, timer) : this.#timers.delete(key)),
-  });
+  readonly #keys: KeyMachine;
+  /** The optional sources whose kinds the cluster lacks. */
+  readonly #absent = new Set<string>();
   /** By source. */
   readonly #caches = new Map<string, { readonly input: Input; readonly cache: SourceCache }>();
   readonly #tombstones = new Map<string, RunHost["tombstone"]>();
@@ -70,6 +75,9 @@ export class MemoryWorker {
     private readonly plan: Plan,
     private readonly world: WorkerWorld,
   ) {
+    const storeTimer = (key: string, timer: Timer | undefined): void =>
+      void (timer ? this.#timers.set(key, timer) : this.#timers.delete(key));
+    this.#keys = new KeyMachine(this.#queue, { storeTimer }, plan.timing);
     for (const input of plan.inputs)
       this.#caches.set(input.source.id, { input, cache: new SourceCache({ inScope: (one) => inScope(input, one) }) });
     this.#keys.enter("active");
@@ -90,7 +98,7 @@ export class MemoryWorker {
     return [...this.#caches.values()].flatMap(({ input, cache }): [Source, WatchEvent][] => {
       const change = sameKind(input.kind, event.object) && cache.apply(event, (cache.store.position = ++this.#seq));
       if (!change) return [];
-      if (change.type === "delete" && input.source.id === this.plan.primary.source.id) {
+      if (change.type === "delete" && isPrimary(this.plan, input.source.id)) {
         const { object, type } = event;
         this.#tombstones.set(keyOf(object.metadata), type === "delete" ? { object } : { object, unselected: true });
       }
@@ -109,9 +117,23 @@ export class MemoryWorker {
     this.#keys.enqueue(key, CAUSE, this.world.nowMs());
   }
 
+  setServed(kind: Kind, served: boolean): void {
+    const { name, sources, optional, primaries } = this.plan;
+    const ids = sources.filter((source) => sameKind(source, kind)).map(({ id }) => id);
+    if (ids.length === 0 || ids.some((id) => !optional.includes(id)))
+      throw new Error(`${name} does not run without ${kind.kind}. Give each of its inputs \`optional: true\`.`);
+    if (ids.every((id) => this.#absent.has(id) !== served)) return;
+    for (const id of ids) this.#absent[served ? "delete" : "add"](id);
+    for (const { source } of primaries) for (const key of this.#view(source).keys()) this.enqueue(key);
+  }
+
   /** Runs the next key that is queued or due. */
   async step(): Promise<TestRun | undefined> {
     if (this.#stepping) throw new Error("A run is still going. Await step, settle and advance.");
+    if (this.world.outside.needsSetup) {
+      this.#stepping = true;
+      await this.world.outside.setUp().finally(() => (this.#stepping = false));
+    }
     const nowMs = this.world.nowMs();
     for (const { key, dueAtMs = Infinity } of this.#timers.values()) if (dueAtMs <= nowMs) this.#keys.due(key, nowMs);
     const work = this.#queue.take();
@@ -134,8 +156,9 @@ export class MemoryWorker {
     const { key } = work;
     const { world } = this;
     const [writes, events, logs]: [TestWrite[], TestEvent[], TestLog[]] = [[], [], []];
-    const send = (batch: readonly Write[]): Result => {
-      const result = world.send(batch);
+    const fetches: Target[] = [];
+    const send = (batch: readonly Write[], settle = false): Result => {
+      const result = world.send(batch, settle);
       for (const [index, write] of batch.entries()) {
         if (write.verb !== "event") writes.push(showWrite(write, result.writes[index]));
         else if (result.writes[index]?.status === "applied") events.push(showEvent(write));
@@ -156,14 +179,28 @@ export class MemoryWorker {
       log: recordingLog((line) => (logs.push(line), world.log(line))),
       signal: () => signal,
       nowMs: world.nowMs,
-      flush: async (batch) => send(batch),
+      isAbsent: ({ id }) => this.#absent.has(id),
+      flush: async (batch, mode) => send(batch, mode === "settle"),
+      fetch: async ({ target }) => (
+        fetches.push(target),
+        { ...world.fetch(target), run: "", part: 0, key, writes: [] }
+      ),
+      deps: world.outside.deps,
+      withinLimit: (limit, call) => world.outside.withinLimit(limit, call),
     });
     const report = await run.start().report;
 
     const result = report.writes.length > 0 ? send(report.writes) : undefined;
     if (result) run.answered(result);
-    const step = this.#keys.finish(work, { run: "", outcome: report.outcome, result }, world.nowMs());
-    const { phase } = report;
-    return { key, startedAt: new Date(startedAtMs), phase, attempt, ...showStep(step), writes, events, logs };
+    const { phase, outcome, stopped } = report;
+    const step = this.#keys.finish(work, { run: "", phase, outcome, result: result ?? stopped }, world.nowMs());
+    const effects = report.effects.flatMap(({ name, input }) => (input === undefined ? [] : [{ name, input }]));
+    const calls = {
+      ...(fetches.length > 0 && {
+        fetches: fetches.map(({ kind, name, namespace }) => compact({ kind, name, namespace })),
+      }),
+      ...(effects.length > 0 && { effects }),
+    };
+    return { key, startedAt: new Date(startedAtMs), phase, attempt, ...showStep(step), writes, events, ...calls, logs };
   }
 }

@@ -6,9 +6,9 @@ import { repairOfHidden } from "../core/writes/children.js";
 import { afterPatch, type Patch } from "../core/writes/patches.js";
 import { MANAGER_PREFIX } from "../protocol/applied.js";
 import type { Result, WriteResult } from "../protocol/result.js";
-import { describeWrite, targetId, type Write } from "../protocol/write.js";
+import { describeWrite, targetId, type Target, type Write } from "../protocol/write.js";
 import type { KubeObject } from "../sdk/object.js";
-import { showWrite, type TestWrite, type WriteFault } from "./records.js";
+import { showWrite, type Fault, type TestWrite, type WriteFault } from "./records.js";
 
 type Change = Exclude<Write, { verb: "event" }>;
 
@@ -23,6 +23,7 @@ function patched(current: KubeObject, write: Patch): KubeObject | string {
 /** Applies a run's writes to an `ObjectStore` as the writer would: in order, guarded, up to the first failure. */
 export class MemoryWriter {
   readonly #faults: { readonly fault: WriteFault; left: number }[] = [];
+  readonly #fetchFaults: { readonly fault: Fault; left: number }[] = [];
 
   constructor(
     private readonly cluster: ObjectStore,
@@ -33,7 +34,27 @@ export class MemoryWriter {
     this.#faults.push({ fault, left: fault.times ?? 1 });
   }
 
-  send(writes: readonly Write[]): Pick<Result, "status" | "message" | "writes"> {
+  injectIntoFetch(fault: Fault): void {
+    this.#fetchFaults.push({ fault, left: fault.times ?? 1 });
+  }
+
+  /** `find` gives the object in the version that the target names. */
+  fetch(
+    target: Target,
+    find: (ref: TestObject) => KubeObject | undefined,
+  ): Pick<Result, "status" | "message" | "fetched"> {
+    const { apiVersion, kind, name, namespace } = target;
+    const entry = this.#fetchFaults.find(({ left }) => left > 0);
+    if (entry) {
+      entry.left--;
+      const { message = `get ${kind} ${name}: the test made this fetch fail.`, reason, code } = entry.fault;
+      return { status: "failed", message, fetched: { reason, code } };
+    }
+    const object = find({ apiVersion, kind, metadata: { name, namespace } });
+    return { status: "applied", fetched: object && { object, applied: this.cluster.appliedTo(object) } };
+  }
+
+  send(writes: readonly Write[], settle: boolean): Pick<Result, "status" | "message" | "writes"> {
     // A write that follows another to the same object is guarded by the version that the other one made.
     const versions = new Map<string, string>();
     let stop: { status: "conflict" | "failed"; message?: string } | undefined;
@@ -42,8 +63,10 @@ export class MemoryWriter {
       if (write.verb === "event") return this.#injected(write) ?? { status: "applied" };
       const id = targetId(write.target);
       const result = this.#injected(write) ?? this.#apply(write, versions.get(id));
-      if (result.status === "conflict" || result.status === "failed") stop = { ...result, status: result.status };
-      if (result.saw && "object" in result.saw) versions.set(id, result.saw.object.metadata.resourceVersion);
+      const { status, message } = result;
+      if (!settle && (status === "conflict" || status === "failed")) stop = { status, message };
+      if (status === "applied" && result.saw && "object" in result.saw)
+        versions.set(id, result.saw.object.metadata.resourceVersion);
       return result;
     });
     return { status: stop?.status ?? "applied", message: stop?.message, writes: results };
@@ -56,8 +79,8 @@ export class MemoryWriter {
     );
     if (!entry) return undefined;
     entry.left--;
-    const { conflict, message = `${describeWrite(write)}: the test made this write fail.` } = entry.fault;
-    return { status: conflict ? "conflict" : "failed", message };
+    const { conflict, reason, code, message = `${describeWrite(write)}: the test made this write fail.` } = entry.fault;
+    return { status: conflict ? "conflict" : "failed", message, reason, code };
   }
 
   #apply(write: Change, ownVersion: string | undefined): WriteResult {

@@ -49,6 +49,10 @@ export interface TestRun {
   /** In order, flushed ones included. Events are listed apart, and a write that would change nothing is never made. */
   readonly writes: readonly TestWrite[];
   readonly events: readonly TestEvent[];
+  /** What `ctx.fetch` asked for, if anything. */
+  readonly fetches?: readonly { readonly kind: string; readonly name: string; readonly namespace?: string }[];
+  /** The effects that state an `input`, if any do. */
+  readonly effects?: readonly { readonly name: string; readonly input: unknown }[];
   readonly logs: readonly TestLog[];
 }
 
@@ -68,18 +72,26 @@ export interface Triggered {
   readonly dropped: readonly string[];
 }
 
-export interface WriteFault {
-  /** Picks the write. Default: any but an Event. */
-  readonly when?: (write: Omit<TestWrite, "result">) => boolean;
-  /** Answers with a conflict, and not with an error. */
-  readonly conflict?: boolean;
+/** How the API server refuses. */
+export interface Fault {
   readonly message?: string;
+  /** Such as `Forbidden`. */
+  readonly reason?: string;
+  /** The HTTP status. */
+  readonly code?: number;
   /** Default: 1. */
   readonly times?: number;
 }
 
+export interface WriteFault extends Fault {
+  /** Picks the write. Default: any but an Event. */
+  readonly when?: (write: Omit<TestWrite, "result">) => boolean;
+  /** Answers with a conflict, and not with an error. */
+  readonly conflict?: boolean;
+}
+
 /** As JSON would have it, so that absent fields do not show in a comparison. */
-const compact = <T>(value: T): T => JSON.parse(JSON.stringify(value)) as T;
+export const compact = <T>(value: T): T => JSON.parse(JSON.stringify(value)) as T;
 
 export function showWrite(write: Write, result: WriteResult | undefined): TestWrite {
   const { kind, name, namespace } = write.target;

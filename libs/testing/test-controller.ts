@@ -11,6 +11,7 @@ import type { KubeObject } from "../sdk/object.js";
 import type { ControllerTest, TestOptions } from "./controller-test.js";
 import { MemoryWorker } from "./memory-worker.js";
 import { MemoryWriter } from "./memory-writer.js";
+import { Outside } from "./outside.js";
 import { recordingLog, type TestLog, type TestRun, type TestTimer, type Triggered } from "./records.js";
 import { KitVersions } from "./versions.js";
 import { callWebhooks } from "./webhooks.js";
@@ -34,7 +35,10 @@ function showRoutings(routings: readonly Routing[]): Triggered {
  * Runs a controller with the same core code as a worker, on a virtual clock and with no servers. Bad settings throw at
  * once.
  */
-export function testController(controller: Controller, options: TestOptions = {}): ControllerTest {
+export function testController<Deps = unknown>(
+  controller: Controller<KubeObject, unknown, Deps>,
+  options: TestOptions<NoInfer<Deps>> = {},
+): ControllerTest {
   const plan = planController(controller, { settings: options.settings });
   let clockMs = new Date(options.now ?? "2025-01-01T00:00:00Z").getTime();
   if (Number.isNaN(clockMs))
@@ -43,7 +47,21 @@ export function testController(controller: Controller, options: TestOptions = {}
   const [nowMs, log] = [(): number => clockMs, (line: TestLog): void => void logs.push(line)];
 
   const random = seededRandom(options.seed ?? 1);
-  const worker = new MemoryWorker(plan, { nowMs, random, log, send: (writes) => writer.send(writes) });
+  const outside: Outside = new Outside(plan, {
+    given: options.deps === undefined ? undefined : { deps: options.deps },
+    log: recordingLog(log),
+    enqueue: (key) => worker.enqueue(key),
+    nowMs,
+    moveClockTo: (atMs) => void (clockMs = atMs),
+  });
+  const worker = new MemoryWorker(plan, {
+    nowMs,
+    random,
+    log,
+    outside,
+    send: (writes, settle) => writer.send(writes, settle),
+    fetch: (target) => writer.fetch(target, inVersionOf),
+  });
   const untriggered: ReturnType<MemoryWorker["fold"]> = [];
   let routings: Routing[] | undefined;
   const trigger = (): void => {
@@ -59,8 +77,12 @@ export function testController(controller: Controller, options: TestOptions = {}
     return versions.as(apiVersion, object);
   };
   const stored = (ref: TestObject): KubeObject | undefined => cluster.get({ ...ref, apiVersion: versions.keptAs(ref) });
+  const inVersionOf = (ref: TestObject): KubeObject | undefined => {
+    const object = stored(ref);
+    return object && versions.as(ref.apiVersion, object);
+  };
   const cluster: ObjectStore = new ObjectStore({
-    kinds: [...plan.inputs, ...plan.grants].map(({ kind }) => kind),
+    kinds: [...plan.inputs, ...plan.grants, ...plan.fetches].map(({ kind }) => kind),
     nowMs,
     onChange(type, object) {
       untriggered.push(...worker.fold({ type, object, applied: cluster.appliedTo(object) }));
@@ -70,6 +92,7 @@ export function testController(controller: Controller, options: TestOptions = {}
   });
   const writer = new MemoryWriter(cluster, plan);
 
+  for (const kind of options.missing ?? []) worker.setServed(kind, false);
   // As in production, no trigger sees a partial view: all the initial objects are in the views before any fires.
   for (const object of options.objects ?? []) cluster.put(storable(object));
   checkStored();
@@ -133,6 +156,13 @@ export function testController(controller: Controller, options: TestOptions = {}
       worker.enqueue(keyOf(plan.primary.kind.namespaced ? { name, namespace } : { name }));
     },
     failWrite: (fault = {}) => writer.inject(fault),
+    failFetch: (fault = {}) => writer.injectIntoFetch(fault),
+    setServed(kind, served) {
+      worker.setServed(kind, served);
+      if (!served) for (const object of cluster.all()) if (sameKind(kind, object)) cluster.remove(object);
+    },
+    stop: () => outside.stop(),
+    metrics: () => outside.registry.metrics(),
     step,
     settle,
     async advance(duration) {
@@ -145,8 +175,7 @@ export function testController(controller: Controller, options: TestOptions = {}
     admit: (object, admitOptions = {}) => callWebhooks(plan, versions, recordingLog(log), object, admitOptions),
     get<T extends KubeObject>({ apiVersion, kind, namespaced }: Kind<T>, name: string, namespace = "default") {
       const metadata = namespaced ? { name, namespace } : { name };
-      const object = stored({ apiVersion, kind, metadata });
-      return structuredClone(object && versions.as(apiVersion, object)) as T | undefined;
+      return structuredClone(inVersionOf({ apiVersion, kind, metadata })) as T | undefined;
     },
     list<T extends KubeObject>(kind: Kind<T>) {
       const kept = { kind: kind.kind, apiVersion: versions.keptAs(kind) };

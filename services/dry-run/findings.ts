@@ -10,10 +10,11 @@ import type { ServiceContext } from "../../libs/runtime/host/service.js";
 
 type Verdict = Finding["type"] | "simulated" | "folded";
 
-function inBrief({ writes, droppedEffects = [], outcome }: Difference): string {
+function inBrief({ writes, droppedEffects = [], changedEffects = [], outcome }: Difference): string {
   const told = [
     ...writes.map(({ type, description }) => `${type} write (${description})`),
     ...droppedEffects.map((name) => `dropped effect ${name}`),
+    ...changedEffects.map(({ name }) => `changed effect ${name}`),
   ];
   return [
     ...told.slice(0, 3),

@@ -7,6 +7,7 @@ import type { ControllerState } from "../../libs/protocol/state.js";
 import type { ServiceContext } from "../../libs/runtime/host/service.js";
 import { ControllerFault, ControllerScope } from "./controller-scope.js";
 import { ControllerWorker } from "./controller-worker.js";
+import { Setup } from "./outside/setup.js";
 import type { RunReporter } from "./run-reporter.js";
 import type { Worker } from "./worker.js";
 
@@ -18,6 +19,7 @@ const STUCK_AFTER_MS = 5000;
 
 /** Keeps one controller going on a worker. After a fault of its own it starts again from the bus, and no other does. */
 export class ControllerKeeper {
+  readonly setup: Setup;
   #current: ControllerWorker | undefined;
   /** Why it last had to start again, until it runs again. */
   #fault: string | undefined;
@@ -27,7 +29,9 @@ export class ControllerKeeper {
     readonly plan: Plan,
     private readonly context: ServiceContext,
     private readonly reporter: RunReporter,
-  ) {}
+  ) {
+    this.setup = new Setup(plan, context);
+  }
 
   get current(): ControllerWorker | undefined {
     return this.#current?.scope.signal.aborted ? undefined : this.#current;
@@ -41,7 +45,7 @@ export class ControllerKeeper {
   get stuck(): string | undefined {
     const { current } = this;
     if (current?.describe()) this.#fault = undefined;
-    const reason = this.#fault ?? current?.obstacle;
+    const reason = this.#fault ?? this.setup.obstacle ?? current?.obstacle;
     const nowMs = this.context.platform.clock.monotonicMs();
     this.#waitingSinceMs = reason === undefined ? undefined : (this.#waitingSinceMs ?? nowMs);
     return nowMs - (this.#waitingSinceMs ?? nowMs) >= STUCK_AFTER_MS ? reason : undefined;
@@ -62,12 +66,16 @@ export class ControllerKeeper {
       const startedAtMs = clock.monotonicMs();
       try {
         await scope.until(() => this.#report(blames.ofController(name)), stopping);
+        if (!stopping.aborted) this.setup.use(membership, () => scope.look());
+        await scope.until(() => this.#isSetUp(), stopping);
+        const { plan, context, reporter, setup } = this;
         const running = (this.#current = new ControllerWorker(
-          this.plan,
+          plan,
           scope,
           worker,
-          this.context,
-          this.reporter,
+          context,
+          reporter,
+          setup.deps,
         )).run();
         await Promise.race([running.catch((error: unknown) => scope.fail(error)), aborted(scope.signal)]);
         return scope.signal.throwIfAborted();
@@ -86,6 +94,14 @@ export class ControllerKeeper {
       await clock.pause(retryMs, waiting.signal);
       waiting.abort();
     }
+  }
+
+  #isSetUp(): boolean {
+    const { obstacle } = this.setup;
+    if (obstacle === undefined) return true;
+    this.#fault = undefined;
+    this.context.readiness.pending(this.plan.name, obstacle);
+    return false;
   }
 
   /** Returns whether there is nothing to report. */

@@ -1,4 +1,4 @@
-import type { Plan } from "../../libs/core/controller/plan.js";
+import { statedPrimaries, type Plan } from "../../libs/core/controller/plan.js";
 import { KeyMachine } from "../../libs/core/keys/key-machine.js";
 import { Overlays } from "../../libs/core/view/overlays.js";
 import { EventCorrelator } from "../../libs/core/writes/event-correlator.js";
@@ -14,6 +14,7 @@ import { Balancer, type Claim, type PartitionHolder } from "./partitions/balance
 import { Checkpoints } from "./partitions/checkpoints.js";
 import { Handover } from "./partitions/handover.js";
 import { LeaseTable } from "./partitions/lease-table.js";
+import { runAfterTurns } from "./partitions/optional-kinds.js";
 import { abortRuns, type Partition } from "./partitions/partition.js";
 import { Rollout } from "./partitions/rollout.js";
 import { takeOver, type TakeoverParts } from "./partitions/takeover.js";
@@ -48,6 +49,7 @@ export class ControllerWorker implements PartitionHolder {
     private readonly worker: Worker,
     private readonly context: ServiceContext,
     private readonly reporter: RunReporter,
+    deps: unknown,
   ) {
     const { log, readiness, platform } = context;
     const { partitions } = this;
@@ -64,15 +66,20 @@ export class ControllerWorker implements PartitionHolder {
           scope.fail(error);
         }
       },
-      onMarker: () => (this.#eligible ? this.#viewChanged() : scope.look()),
+      onMarker: () => {
+        const heard = [...partitions.keys()].flatMap((number) => listening(number) ?? []);
+        runAfterTurns(this.#parts, heard);
+        if (this.#eligible) this.#viewChanged();
+        else scope.look();
+      },
     });
     const decisions = new DecisionChannel(scope, plan, worker.results, readiness, () => this.#runner.startSoon());
     const dispatcher = new Dispatcher({ plan, decisions, view: view.provider, blames: worker.blames, log, platform });
     const memory = { receipts: new ReceiptStore(), events: new EventCorrelator() };
-    const surroundings = { scope, worker, platform, log, reporter };
+    const surroundings = { scope, worker, platform, log, reporter, deps };
     this.#runner = new Runner({ plan, partitions, view, decisions, ...memory, ...surroundings });
     this.#decisions = decisions;
-    const checkpoints = new Checkpoints(scope, plan, decisions, () => view.positions());
+    const checkpoints = new Checkpoints(scope, plan, decisions, view);
     const table = new LeaseTable(scope, plan.name);
     const handover = new Handover({ scope, plan, table, partitions, view, checkpoints, context });
     this.#rollout = new Rollout(scope, plan, table, partitions, context);
@@ -90,8 +97,8 @@ export class ControllerWorker implements PartitionHolder {
 
   describe(): ControllerState | undefined {
     if (!this.#eligible) return undefined;
-    const { revision, primary, rollout } = this.plan;
-    const counts = { queued: 0, sleeping: 0, failing: 0, quarantined: 0 };
+    const { revision, rollout } = this.plan;
+    const counts = { queued: this.limited, sleeping: 0, failing: 0, quarantined: 0 };
     for (const { keys } of this.partitions.values()) {
       counts.queued += keys.counts.queued;
       counts.sleeping += keys.counts.sleeping;
@@ -100,7 +107,7 @@ export class ControllerWorker implements PartitionHolder {
     }
     return {
       revision,
-      primary: primary.source.id,
+      ...statedPrimaries(this.plan),
       gradual: rollout === "gradual" || undefined,
       proven: this.#rollout.proven,
       ...counts,
@@ -108,6 +115,11 @@ export class ControllerWorker implements PartitionHolder {
       lag: this.worker.events.lag,
       runs: this.#runner.runs,
     };
+  }
+
+  /** Runs that wait for their turn under a limit. */
+  get limited(): number {
+    return this.#runner.waiting;
   }
 
   /** What keeps this controller's keys from being served, if anything does. */
@@ -145,14 +157,18 @@ export class ControllerWorker implements PartitionHolder {
   #open({ number, token }: Claim): Partition {
     const { scope, plan, reporter, worker } = this;
     scope.signal.throwIfAborted();
-    const keys: Partition["keys"] = new KeyMachine(this.#runner.queue, {
-      storeTimer: (key, timer) => timers.set(key, timer),
-      queued: reporter.queued,
-    });
+    const keys: Partition["keys"] = new KeyMachine(
+      this.#runner.queue,
+      {
+        storeTimer: (key, timer) => timers.set(key, timer),
+        queued: reporter.queued,
+      },
+      plan.timing,
+    );
     const { readiness } = this.context;
     const timers = new TimerStore({ scope, plan, partition: number, follower: worker.timers, readiness, keys });
     const overlays = new Overlays(plan, this.#parts.view.caches);
-    const pending = { openDecisions: new Set<never>(), adopted: new Map(), suspects: new Map() };
+    const pending = { openDecisions: new Set<never>(), adopted: new Map(), suspects: new Map(), turns: {} };
     const partition: Partition = { number, token, keys, timers, overlays, ...pending };
     this.partitions.set(number, partition);
     return partition;

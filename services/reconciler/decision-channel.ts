@@ -1,6 +1,6 @@
 import type { Bus } from "../../libs/bus/bus.js";
 import { SharedConsumer } from "../../libs/bus/shared-consumer.js";
-import type { Plan } from "../../libs/core/controller/plan.js";
+import { statedPrimaries, type Plan } from "../../libs/core/controller/plan.js";
 import type { Decision, DecisionBatch, Note } from "../../libs/protocol/decision.js";
 import { FORMAT } from "../../libs/protocol/format.js";
 import { partId, type Result } from "../../libs/protocol/result.js";
@@ -50,7 +50,7 @@ export class DecisionChannel {
     signal.addEventListener("abort", () => this.#open.forEach((_, part) => results.expect(plan.name, part)));
     const publish = (records: Decision[], notes: Note[]): Promise<unknown> =>
       new Promise((resolve) => this.#publish("record", records, notes, resolve));
-    this.recorder = new RunRecorder({ clock, signal, publish, onUncongested });
+    this.recorder = new RunRecorder({ clock, signal, publish, onUncongested, timing: plan.timing });
   }
 
   /** Set while writes have waited for an answer for long. */
@@ -111,7 +111,7 @@ export class DecisionChannel {
       controller,
       revision,
       cluster,
-      primary: plan.primary.source.id,
+      ...statedPrimaries(plan),
       worker,
       generation,
       resultsAfter: known.resultsAfter,

@@ -1,4 +1,4 @@
-import type { Plan } from "../../libs/core/controller/plan.js";
+import { isPrimary, type Plan } from "../../libs/core/controller/plan.js";
 import { route, type Routing, type TriggerHost } from "../../libs/core/keys/triggers.js";
 import type { ViewProvider } from "../../libs/core/view/reader.js";
 import type { Platform } from "../../libs/platform/platform.js";
@@ -60,7 +60,7 @@ export class Dispatcher {
     const cause = { type, source, seq, change: changeId(event.object) };
     const ownKey = keyOf(event.object.metadata);
     const { requests, dropped } = this.#route(source, seq, event);
-    if (type === "event" && source === plan.primary.source.id && isEdit(event))
+    if (type === "event" && isPrimary(plan, source) && isEdit(event))
       partitionFor(partitionOf(ownKey))?.keys.edited(ownKey, cause, this.#host.nowMs());
     // Every worker gets the events of kinds other than `for`. So that a dropped one is noted once and not by each, only
     // the worker that holds the partition of the object's own name notes it.
@@ -86,7 +86,7 @@ export class Dispatcher {
       { kind: event.object.kind, object: key },
       `A trigger ended a worker, and is skipped: ${blame}`,
     );
-    return source === plan.primary.source.id
+    return isPrimary(plan, source)
       ? { requests: [{ type: "now", key }], dropped: [] }
       : { requests: [], dropped: [`a trigger that ended a worker (${blame})`] };
   }

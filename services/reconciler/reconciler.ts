@@ -13,6 +13,7 @@ const GAUGES: readonly [name: string, help: string, read: (one: ControllerKeeper
   ["controller_runtime_active_workers", "Runs under way.", (one) => one.describe()?.running],
   ["controller_runtime_max_concurrent_reconciles", "The limit on runs under way.", (one) => one.plan.concurrency],
   ["workqueue_depth", "Keys that wait to run.", (one) => one.describe()?.queued],
+  ["reckon_limited_runs", "Runs that wait for their turn under a limit.", (one) => one.current?.limited],
   ["reckon_lag_events", "Events in the log that this worker has not folded yet.", (one) => one.describe()?.lag],
   ["reckon_owned_partitions", "Partitions that this worker holds, of 32.", (one) => one.current?.partitions.size],
   ["reckon_timers", "Keys that sleep until a scheduled requeue.", (one) => one.describe()?.sleeping],
@@ -73,5 +74,5 @@ export async function reconciler(context: ServiceContext): Promise<void> {
     kept = joined.events.caches;
     await Promise.race([joined.events.reach(joined.events.end), aborted(stopping)]);
     await Promise.all(keepers.map((keeper) => keeper.run(joined)));
-  });
+  }).finally(() => keepers.forEach(({ setup }) => setup.end()));
 }

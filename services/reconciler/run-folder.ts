@@ -1,5 +1,5 @@
 import { createHash } from "node:crypto";
-import { nextStep } from "../../libs/core/keys/next-step.js";
+import { DEFAULT_BACKOFF, nextStep, type Timing } from "../../libs/core/keys/next-step.js";
 import type { Decision, Folded, RunRecord } from "../../libs/protocol/decision.js";
 
 /** The time between two records of a series grows with its age, within these bounds. */
@@ -36,9 +36,10 @@ interface Series {
 }
 
 /** `undefined` unless only the key's own timer caused the run, and the run sets it again. */
-function nextDelayMs({ causes, outcome, attempt }: RunRecord): number | undefined {
+function nextDelayMs({ causes, phase, outcome, attempt }: RunRecord, timing: Timing): number | undefined {
   if (!causes.every((cause) => (cause.type === "requeue" || cause.type === "retry") && cause.run !== "")) return;
-  const step = nextStep(outcome, undefined, { attempt, conflicts: 0 });
+  const step = nextStep(outcome, undefined, { attempt, conflicts: 0 }, timing);
+  if (step.type === "rest" || step.type === "give-up") return phase === "reconcile" ? timing.resyncMs : undefined;
   return "delayMs" in step ? step.delayMs : outcome.type === "requeue" ? 0 : undefined;
 }
 
@@ -66,6 +67,7 @@ export class RunFolder {
   constructor(
     private readonly emit: (decision: Decision) => void,
     private readonly limits = LIMITS,
+    private readonly timing = DEFAULT_BACKOFF,
   ) {}
 
   get size(): number {
@@ -75,7 +77,7 @@ export class RunFolder {
   /** Takes a run's last part, if that has no writes. */
   add(decision: Decision, nowMs: number): void {
     const { key, run, token, part, record } = decision;
-    const delayMs = record && part === 0 ? nextDelayMs(record) : undefined;
+    const delayMs = record && part === 0 ? nextDelayMs(record, this.timing) : undefined;
     if (delayMs === undefined || this.#series.get(key)?.token !== token) this.interrupt(decision);
     if (!record || delayMs === undefined) return this.emit(decision);
 

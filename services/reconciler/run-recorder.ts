@@ -1,3 +1,4 @@
+import type { Timing } from "../../libs/core/keys/next-step.js";
 import type { Cancel, Clock } from "../../libs/platform/clock.js";
 import type { Decision, Note } from "../../libs/protocol/decision.js";
 import { NoteLimiter } from "./note-limiter.js";
@@ -17,6 +18,7 @@ export interface RunRecorderOptions {
   /** Resolves once they are stored, in one message. It never settles if they cannot be. */
   readonly publish: (records: Decision[], notes: Note[]) => Promise<unknown>;
   readonly onUncongested: () => void;
+  readonly timing?: Timing;
 }
 
 /**
@@ -25,10 +27,7 @@ export interface RunRecorderOptions {
  */
 export class RunRecorder {
   readonly #publishing = new Set<Promise<void>>();
-  readonly #folder = new RunFolder((decision) => {
-    this.#records.push(decision);
-    this.#gathered();
-  });
+  readonly #folder: RunFolder;
   readonly #limiter = new NoteLimiter((note) => {
     this.#notes.push(note);
     this.#gathered();
@@ -40,6 +39,11 @@ export class RunRecorder {
   #unstored = 0;
 
   constructor(private readonly options: RunRecorderOptions) {
+    const emit = (decision: Decision): void => {
+      this.#records.push(decision);
+      this.#gathered();
+    };
+    this.#folder = new RunFolder(emit, undefined, options.timing);
     options.signal.addEventListener("abort", () => this.#sweep?.(), { once: true });
   }
 

@@ -91,7 +91,10 @@ export function runReporter({ name: controller }: Plan, log: Logger, metrics: Re
         case "give-up":
           return log.error(fields, `Run failed, and is not retried: ${step.error}`);
         case "hand-over":
-          return log.info(fields, "Run handed over to the partition's next owner");
+          return log.info(
+            { ...fields, reason: report.outcome.type === "aborted" ? report.outcome.message : undefined },
+            "Run handed over, to start again",
+          );
         default:
           return log[writes > 0 ? "info" : "debug"](
             step.type === "sleep" ? { ...fields, requeueAfter: formatDuration(step.delayMs) } : fields,

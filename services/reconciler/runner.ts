@@ -1,3 +1,4 @@
+import { primaryFor } from "../../libs/core/controller/plan.js";
 import type { RunEnd } from "../../libs/core/keys/key-machine.js";
 import { endsInConflict } from "../../libs/core/keys/next-step.js";
 import { RunQueue, type Work } from "../../libs/core/keys/run-queue.js";
@@ -5,18 +6,15 @@ import type { Trial } from "../../libs/protocol/blame.js";
 import { logEntrySchema } from "../../libs/protocol/event.js";
 import { partitionOf } from "../../libs/protocol/key.js";
 import { subjects } from "../../libs/protocol/subjects.js";
-import { formatDuration } from "../../libs/sdk/duration.js";
 import { ControllerFault, type ControllerScope } from "./controller-scope.js";
 import { decodeOrSetAside } from "./feeds/sealed.js";
 import { LiveRun, type RunEnvironment, type Tombstone } from "./live-run.js";
 import type { Partition } from "./partitions/partition.js";
 import type { RunReporter } from "./run-reporter.js";
 import { TimeSlice } from "./time-slice.js";
-import type { Worker } from "./worker.js";
 
 export interface RunnerOptions extends RunEnvironment {
   readonly scope: ControllerScope;
-  readonly worker: Worker;
   readonly partitions: ReadonlyMap<number, Partition>;
   readonly reporter: RunReporter;
 }
@@ -36,8 +34,10 @@ export class Runner {
   readonly queue = new RunQueue<LiveRun>(() => this.startSoon());
   /** Since the controller started on this worker. */
   runs = 0;
-  /** Work that was taken from the queue and is not finished. */
+  /** Work that was taken from the queue and is not finished, but for the runs that are `waiting`. */
   slotsInUse = 0;
+  /** Runs that wait for a limit. Each takes a slot again when its turn comes, even if none is free. */
+  waiting = 0;
   readonly #prepared: Prepared[] = [];
   #startScheduled = false;
 
@@ -78,12 +78,19 @@ export class Runner {
       partition.overlays.prune(work.key);
       this.runs++;
       const live = (work.run = new LiveRun(worker.newRunId(), work, partition, this.options, tombstone ?? undefined));
+      if (plan.limits.size > 0) live.onWait = this.#onWait;
       platform.attribute({ controller: plan.name, key: live.key }, () => live.run.start());
       scope.spawn(this.#finish(live, trial));
       if (live.run.endedQuietly) slots++;
       if (slice.isOver) return this.startSoon();
     }
   }
+
+  readonly #onWait = (waiting: boolean): void => {
+    this.waiting += waiting ? 1 : -1;
+    this.slotsInUse -= waiting ? 1 : -1;
+    if (waiting) this.startSoon();
+  };
 
   /** The next work that can start now. */
   #next(slots: number): (Prepared & { readonly partition: Partition }) | undefined {
@@ -96,7 +103,7 @@ export class Runner {
       next ??= { work };
       const { key, machine } = work;
       const partition = partitions.get(partitionOf(key));
-      const isGone = (): boolean => !view.caches.get(plan.primary.source.id)?.store.get(key);
+      const isGone = (): boolean => !view.caches.get(primaryFor(plan, key).source.id)?.store.get(key);
       if (!partition || machine.phase !== "active") {
         machine.finish(work, NOT_STARTED, scope.clock.nowMs());
         this.slotsInUse--;
@@ -120,7 +127,7 @@ export class Runner {
 
   async #fetchTombstone(prepared: Prepared): Promise<void> {
     const { plan, scope, view } = this.options;
-    const { id } = plan.primary.source;
+    const { id } = primaryFor(plan, prepared.work.key).source;
     const message = await scope.bus.events.last(subjects.event(id, prepared.work.key));
     const event = message && (await decodeOrSetAside(scope.bus.events, message, logEntrySchema));
     const seq = message?.seq ?? 0;
@@ -132,21 +139,15 @@ export class Runner {
     const { plan, reporter, scope, worker } = this.options;
     const { clock } = scope;
     const { key, partition, work, id: run } = live;
-    const timeOut = (): void =>
-      live.abort(
-        "timeout",
-        `The run passed its time limit of ${formatDuration(plan.timeoutMs)}. Raise \`timeout\` if it needs longer.`,
-      );
-    const cancelTimeout = live.run.ended ? undefined : clock.after(plan.timeoutMs, timeOut);
-    const report = await live.run.report;
-    cancelTimeout?.();
+    const report = await live.ended();
     if (trial) worker.trials.end(trial);
-    const result = await live.commit(report);
+    const result = (await live.commit(report)) ?? report.stopped;
 
     const nowMs = clock.nowMs();
     const { change, writes, startedAtMs } = live;
     const { keys, probation } = partition;
-    const end: RunEnd = { run, outcome: report.outcome, result, idle: writes === 0, onTrial: probation?.revision };
+    const { outcome, phase } = report;
+    const end: RunEnd = { run, outcome, phase, result, idle: writes === 0, onTrial: probation?.revision };
     const step = keys.finish(work, end, nowMs);
     const times = { waitedMs: startedAtMs - work.queuedAtMs, tookMs: nowMs - startedAtMs };
     reporter.finished({ run, key, change, report, writes, step, ...times });
@@ -155,7 +156,7 @@ export class Runner {
       throw new ControllerFault(`This worker has lost a partition of ${plan.name}.`);
     else this.pruneOverlay(partition, key);
     if (probation) {
-      const met = endsInConflict(report.outcome, result) ? live.met : undefined;
+      const met = endsInConflict(outcome, result) ? live.met : undefined;
       probation.ran(key, { again: step.type === "again" || step.type === "hand-over", met }, clock.monotonicMs());
       if (probation.regression !== undefined || keys.unfinishedCount === 0) scope.look();
     }

@@ -1,12 +1,14 @@
 import type { Plan } from "../../libs/core/controller/plan.js";
 import type { Source } from "../../libs/protocol/source.js";
 import { LEASE_MS } from "../../libs/protocol/state.js";
+import { subjects } from "../../libs/protocol/subjects.js";
 import type { Membership } from "../../libs/runtime/membership/membership.js";
 import { Blames } from "./faults/blames.js";
 import { Trials } from "./faults/trials.js";
 import { EventFollower, type Caches } from "./feeds/event-follower.js";
 import { ResultFollower } from "./feeds/result-follower.js";
 import { TimerFollower } from "./feeds/timer-follower.js";
+import { Limiter } from "./outside/limiter.js";
 import { SWEEP_EVERY_MS } from "./partitions/timer-store.js";
 
 /** After a rejoin, the objects of the partitions that the worker held wait this long for it to get them back. */
@@ -22,6 +24,8 @@ export class Worker {
   sweeps = 0;
   #runs = 0;
   readonly #runPrefix: string;
+  /** By subject. Effects can outlast their controller's scope, and count until they end. */
+  readonly #limiters = new Map<string, Limiter>();
 
   static async join(
     membership: Membership,
@@ -51,6 +55,13 @@ export class Worker {
 
   newRunId(): string {
     return this.#runPrefix + (this.#runs++).toString(36);
+  }
+
+  limiter({ name: controller, limits }: Plan, name: string): Limiter {
+    const subject = subjects.limit(controller, name);
+    const limiter = this.#limiters.get(subject) ?? new Limiter(this.membership, subject, limits.get(name) ?? {});
+    this.#limiters.set(subject, limiter);
+    return limiter;
   }
 
   async #keepSweeping(everyMs: number): Promise<void> {

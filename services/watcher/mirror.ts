@@ -2,7 +2,7 @@ import type { Cluster } from "../../libs/cluster/cluster.js";
 import { firstObject, listPages, watch, type WatchNotice } from "../../libs/cluster/list-watch.js";
 import type { Cancel, Clock } from "../../libs/platform/clock.js";
 import { isAtLeast } from "../../libs/protocol/key.js";
-import { isSecret, type Source } from "../../libs/protocol/source.js";
+import { isSecret, isSelective, type Source } from "../../libs/protocol/source.js";
 import type { KubeObject } from "../../libs/sdk/object.js";
 import { Pipeline } from "./pipeline.js";
 import type { SourcePublisher, Stamp } from "./source-publisher.js";
@@ -71,9 +71,9 @@ export class Mirror {
         const removal = publisher.removeMissing(subject, version, stillExists, (task) => pipeline.lookUp(task));
         pipeline.setAside(subject, removal, 0);
       }
-      const hasLookups = missing.size > 0 && source.selector !== undefined;
+      const hasLookups = missing.size > 0 && isSelective(source);
       pipeline.whenStored(async () => {
-        await publisher.mark(stamp, true, version);
+        await publisher.mark(stamp, "listed", version);
         this.#version = version;
         // Not left to the watch, whose answer a proxy may hold back until there is an event.
         if (!hasLookups) this.options.onUpToDate(publisher.markerSeq);
@@ -129,7 +129,7 @@ export class Mirror {
     this.#cancelMarker?.();
     this.#cancelMarker = undefined;
     if (this.version !== undefined && this.version !== publisher.marker?.resourceVersion)
-      await publisher.mark(stamp, true, this.version);
+      await publisher.mark(stamp, "listed", this.version);
   }
 
   #advance(version: string): void {
@@ -146,7 +146,7 @@ export class Mirror {
       type === "DELETED"
         ? publisher.remove(object, () => pipeline.lookUp(() => this.#stillExists(object, pipeline.signal)))
         : publisher.put(object, "watch");
-    if (source.selector === undefined) return publish;
+    if (!isSelective(source)) return publish;
     const subject = publisher.subjectOf(object);
     if (type !== "DELETED" && !pipeline.hasSetAside(subject)) return publish;
     pipeline.setAside(subject, publish, JSON.stringify(object).length);
@@ -156,8 +156,9 @@ export class Mirror {
   /** A watch reports leaving its selector exactly as it reports a deletion. */
   async #stillExists({ metadata }: KubeObject, signal: AbortSignal): Promise<boolean> {
     const { client, source } = this.options;
-    if (source.selector === undefined) return false;
-    const { object } = await firstObject(client, { ...source, selector: undefined }, { key: metadata }, signal);
+    if (!isSelective(source)) return false;
+    const whole = { ...source, selector: undefined, fields: undefined };
+    const { object } = await firstObject(client, whole, { key: metadata }, signal);
     return object?.metadata.uid === metadata.uid;
   }
 }

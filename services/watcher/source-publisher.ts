@@ -158,10 +158,12 @@ export class SourcePublisher {
   }
 
   /** Publishes a marker. Call it only once every publish up to this version has succeeded. */
-  mark(stamp: Stamp, listed: boolean, resourceVersion: string): Promise<void> {
+  mark(stamp: Stamp, state: "listed" | "unlisted" | "absent", resourceVersion: string): Promise<void> {
     const { events, source, epoch } = this.options;
     const subject = subjects.marker(source.id);
     return this.#inTurn(subject, async () => {
+      const absent = state === "absent" || undefined;
+      const turns = (this.#marker?.turns ?? 0) + Number(absent !== this.#marker?.absent) || undefined;
       for (;;) {
         const marker: Marker = {
           v: FORMAT,
@@ -171,7 +173,9 @@ export class SourcePublisher {
           prev: this.#markerSeq,
           source,
           ...stamp,
-          listed,
+          listed: state === "listed",
+          absent,
+          turns,
           resourceVersion,
           listedAfter: this.#listedAfter,
         };

@@ -14,7 +14,7 @@ const [FIRST_FORBIDDEN_FOR_MS, LONGEST_FORBIDDEN_FOR_MS] = [1000, 60_000];
 export class SourceStatus {
   /** When the API server last sent something for this source, by the monotonic clock. */
   heardAtMs = 0;
-  #state: Pick<SourceState, "state" | "problem"> = { state: "standby" };
+  #state: Pick<SourceState, "state" | "problem" | "absent"> = { state: "standby" };
   #upToDateAt: number | undefined;
   #fault: unknown;
   #forbiddenForMs = FIRST_FORBIDDEN_FOR_MS;
@@ -30,7 +30,7 @@ export class SourceStatus {
     this.#name = describeSource(source);
   }
 
-  describe(): Pick<SourceState, "state" | "problem" | "upToDateAt"> {
+  describe(): Pick<SourceState, "state" | "problem" | "absent" | "upToDateAt"> {
     return { ...this.#state, upToDateAt: this.#upToDateAt };
   }
 
@@ -66,6 +66,15 @@ export class SourceStatus {
     if ((position === undefined) === (this.#upToDateAt === undefined)) return;
     this.#upToDateAt = position;
     this.membership.announce();
+  }
+
+  /** The cluster lacks a kind that no controller needs. That is no fault. */
+  absent(): void {
+    const { apiVersion, kind } = this.source;
+    const problem = `The cluster does not serve ${kind} in ${apiVersion}, which is optional.`;
+    [this.#state, this.#fault] = [{ state: "waiting", problem, absent: true }, undefined];
+    this.heardAtMs = this.membership.clock.monotonicMs();
+    this.readiness.clear(this.#name);
   }
 
   failed(error: unknown): void {

@@ -50,6 +50,8 @@ export class SourceWatcher {
   #publisher: SourcePublisher | undefined;
   readonly #name: string;
   readonly #clock: Clock;
+  /** No controller of this configuration needs the kind to be served. */
+  readonly #isOptional: boolean;
 
   constructor(
     readonly source: Source,
@@ -64,6 +66,9 @@ export class SourceWatcher {
     this.status = new SourceStatus(source, membership, context.readiness, adopted);
     this.#name = describeSource(source);
     this.#clock = membership.clock;
+    this.#isOptional = context.config.plans.every(
+      ({ sources, optional }) => optional.includes(source.id) || sources.every(({ id }) => id !== source.id),
+    );
   }
 
   describe(): SourceState {
@@ -186,7 +191,7 @@ export class SourceWatcher {
         await mirror.watch(state.version, mirror.options.watchTimeoutMs);
         return { type: "stopped", version: mirror.version, watchedMs: watchedMs() };
       case "backing-off": {
-        this.status.setUpToDate(undefined);
+        if (!mirror.options.publisher.marker?.absent) this.status.setUpToDate(undefined);
         const { signal } = mirror.options;
         const untilMs = this.#clock.monotonicMs() + state.delayMs;
         while (!this.status.shouldStandDown()) {
@@ -212,10 +217,16 @@ export class SourceWatcher {
     const fault = faultOf(error);
     if (fault === "not-found" || fault === "unsupported") {
       mirror.forgetVersion();
-      if (publisher.marker?.listed !== false) await publisher.mark(stamp, false, "");
+      const { marker } = publisher;
+      const absent = fault === "not-found";
+      if (marker?.listed !== false || marker.generation !== stamp.generation || (marker.absent ?? false) !== absent)
+        await publisher.mark(stamp, absent ? "absent" : "unlisted", "");
     }
     if (hasStatus(error, 410)) this.context.log.info({ source: this.#name }, "The watch has expired. Listing again");
+    else if (fault === "not-found" && this.#isOptional) this.status.absent();
     else this.status.failed(error);
+    // To say that the kind is absent is to be up to date, for the controllers that can do without it.
+    this.status.setUpToDate(fault === "not-found" ? publisher.markerSeq : undefined);
     const version = state.type === "checking" ? state.version : mirror.version;
     const retryAfterMs = error instanceof ApiError ? error.retryAfterMs : undefined;
     return { type: "stopped", fault, version, watchedMs, retryAfterMs };

@@ -20,7 +20,7 @@ export interface Means {
 
 /**
  * Why a watcher must not adopt a source, if it must not. Workers have no credentials, so a request of theirs may only
- * vary the namespace and selector of a kind that some watcher was configured to read.
+ * vary the namespace and selectors of a kind that some watcher was configured to read.
  */
 export function refusalOf(source: Source, { clusters, precedents, hasKey }: Means): string | undefined {
   const { id, ...definition } = source;
@@ -30,8 +30,10 @@ export function refusalOf(source: Source, { clusters, precedents, hasKey }: Mean
   const disguised = apiVersion === "v1" && plural === "secrets" && !isSecret(source);
   if (!wellFormed || disguised || defineSource(definition).id !== id) return "its definition is not valid";
   if (!clusters.includes(cluster)) return `this watcher has no cluster "${cluster}"`;
-  if (!precedents.some((known) => KIND_FIELDS.every((field) => known[field] === source[field])))
-    return `no watcher has been configured to read ${kind} in ${apiVersion} there`;
+  const alike = precedents.filter((known) => KIND_FIELDS.every((field) => known[field] === source[field]));
+  if (alike.length === 0) return `no watcher has been configured to read ${kind} in ${apiVersion} there`;
+  if (!source.metadataOnly && alike.every(({ metadataOnly }) => metadataOnly))
+    return `watchers have been configured to read only the metadata of ${kind}`;
   return isSecret(source) && !hasKey ? "this watcher has no encryption key" : undefined;
 }
 

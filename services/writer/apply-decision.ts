@@ -6,7 +6,7 @@ import { targetId, type Write } from "../../libs/protocol/write.js";
 import { fieldOf } from "../../libs/sdk/merge-patch.js";
 import { ChildWriter } from "./child-writer.js";
 import { EventRecorder } from "./events.js";
-import { observe, type WriteAccess } from "./object-writer.js";
+import { observe, refusalIn, type WriteAccess } from "./object-writer.js";
 import type { Guard, ObjectWrite } from "./requests.js";
 
 /** `beforeSend` throws this once the deciding worker no longer holds the partition. */
@@ -48,15 +48,15 @@ class Guards {
     return { uid: write.uid, resourceVersion };
   }
 
-  follow({ saw }: WriteResult): void {
-    if (saw && "object" in saw)
+  follow({ status, saw }: WriteResult): void {
+    if (status === "applied" && saw && "object" in saw)
       this.#written.set(saw.id, { uid: saw.object.metadata.uid, resourceVersion: saw.object.metadata.resourceVersion });
   }
 }
 
 /**
- * Applies a decision's writes in order, up to the first failure. `redelivered`: another writer may have begun. `refuse`
- * says why this writer may not make a write.
+ * Applies a decision's writes in order: up to the first failure, unless it settles. `redelivered`: another writer may
+ * have begun. `refuse` says why this writer may not make a write.
  */
 export async function applyDecision(
   access: WriteAccess,
@@ -65,7 +65,7 @@ export async function applyDecision(
   refuse = (write: Write) => refusalOf(access.plan, write),
 ): Promise<Result> {
   const { plan, client } = access;
-  const { run, part, key, ownEventsOnly } = decision;
+  const { run, part, key, ownEventsOnly, settle } = decision;
   const objects = new ChildWriter(plan, { ownEventsOnly, redelivered });
   const events = new EventRecorder(client, access.clock, plan.eventSource ?? plan.name);
   const eventPlans = new Map(decision.events?.map((one) => [one.index, one]));
@@ -93,9 +93,9 @@ export async function applyDecision(
       } catch (error) {
         access.signal.throwIfAborted();
         if (error instanceof FencedError) ending = { status: "fenced", message: error.message };
-        else result = { status: "failed", message: messageOf(error) };
+        else result = { status: "failed", message: messageOf(error), ...refusalIn(error) };
       }
-      if (write.verb !== "event" && (result.status === "failed" || result.status === "conflict"))
+      if (!settle && write.verb !== "event" && (result.status === "failed" || result.status === "conflict"))
         ending = { status: result.status, message: result.message };
     }
     if (result.status === "skipped" && (redelivered || sent) && write.verb !== "event" && !refusal)

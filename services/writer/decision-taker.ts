@@ -8,7 +8,7 @@ import type { Cluster } from "../../libs/cluster/cluster.js";
 import type { Plan } from "../../libs/core/controller/plan.js";
 import { linkedAbort } from "../../libs/platform/abort.js";
 import type { Cancel } from "../../libs/platform/clock.js";
-import { decisionBatchSchema, type Decision, type DecisionBatch } from "../../libs/protocol/decision.js";
+import { decisionBatchSchema, isRequest, type Decision, type DecisionBatch } from "../../libs/protocol/decision.js";
 import { partId, resultBatchSchema, type Result } from "../../libs/protocol/result.js";
 import { HEARTBEAT_MS } from "../../libs/protocol/state.js";
 import { subjects } from "../../libs/protocol/subjects.js";
@@ -17,6 +17,7 @@ import type { Membership } from "../../libs/runtime/membership/membership.js";
 import { applyDecision, FencedError } from "./apply-decision.js";
 import { DecisionPuller, type PullerOptions } from "./decision-puller.js";
 import { Fence } from "./fence.js";
+import { fetchObject } from "./object-writer.js";
 import { ResultOutbox } from "./result-outbox.js";
 import { termsFor, type Terms } from "./terms.js";
 
@@ -139,7 +140,7 @@ export class DecisionTaker {
     if (!batch || !/^[\w-]+$/.test(batch.worker)) return;
     const redelivered = delivery.deliveries > 1;
     const answered = redelivered ? await this.#answered(batch) : undefined;
-    const open = batch.decisions.filter((decision) => decision.writes.length > 0 && !answered?.has(partId(decision)));
+    const open = batch.decisions.filter((decision) => isRequest(decision) && !answered?.has(partId(decision)));
     const terms = termsFor(plan, revision, batch, isSealed(data));
     const address = `${batch.worker} ${terms.plan.sensitive}`;
     const outbox = this.#outboxes.get(address) ?? new ResultOutbox(membership, terms.plan, readiness, batch.worker);
@@ -163,8 +164,9 @@ export class DecisionTaker {
   async #apply(
     batch: DecisionBatch,
     decision: Decision,
-    { plan, refuse, redelivered, signal }: Terms & { readonly redelivered: boolean; readonly signal: AbortSignal },
+    terms: Terms & { readonly redelivered: boolean; readonly signal: AbortSignal },
   ): Promise<Result> {
+    const { plan, refuse, refuseFetch, redelivered, signal } = terms;
     const { client, membership } = this.options;
     const requireHeld = (): void => {
       this.#dropIfStalled();
@@ -175,7 +177,12 @@ export class DecisionTaker {
       if (!this.#fence.holds(batch, decision)) throw new FencedError("The worker has lost this key's partition.");
     };
     const access = { client, plan, clock: membership.clock, signal, beforeSend };
-    const result = await applyDecision(access, decision, redelivered, refuse);
+    const { run, part, key, fetch } = decision;
+    const refusal = fetch && refuseFetch(fetch.target);
+    if (refusal) return { run, part, key, status: "failed", message: `Refused: ${refusal}`, writes: [] };
+    const result = fetch
+      ? { run, part, key, ...(await fetchObject(access, fetch.target)), writes: [] }
+      : await applyDecision(access, decision, redelivered, refuse);
     requireHeld();
     return result;
   }

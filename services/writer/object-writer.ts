@@ -6,9 +6,10 @@ import { contains, isApplied } from "../../libs/core/writes/applied.js";
 import type { Body } from "../../libs/core/writes/draft.js";
 import { predictPatch, sameObject } from "../../libs/core/writes/patches.js";
 import type { Clock } from "../../libs/platform/clock.js";
+import { messageOf } from "../../libs/platform/error-message.js";
 import { appliedBy, MANAGER_PREFIX, type Applied } from "../../libs/protocol/applied.js";
 import { objectSchema } from "../../libs/protocol/format.js";
-import type { ObservedState, WriteResult } from "../../libs/protocol/result.js";
+import type { ObservedState, Result, WriteResult } from "../../libs/protocol/result.js";
 import { describeWrite, targetId, type Target } from "../../libs/protocol/write.js";
 import type { KubeObject } from "../../libs/sdk/object.js";
 import { ignoredIn } from "./ignored-status.js";
@@ -77,6 +78,25 @@ function observedStateOf(
   return found === null && uid !== undefined ? { id, goneUid: uid } : undefined;
 }
 
+/** What a refusal says besides its message. */
+export function refusalIn(error: unknown): Pick<WriteResult, "reason" | "code"> {
+  return error instanceof ApiError ? { reason: error.reason || undefined, code: error.status } : {};
+}
+
+/** Answers a `ctx.fetch`. */
+export async function fetchObject(
+  access: WriteAccess,
+  target: Target,
+): Promise<Pick<Result, "status" | "message" | "fetched">> {
+  try {
+    return { status: "applied", fetched: foundAs(await untilAnswered(access, { verb: "get", resource: target })) };
+  } catch (error) {
+    if (hasStatus(error, 404)) return { status: "applied", fetched: {} };
+    access.signal.throwIfAborted();
+    return { status: "failed", message: messageOf(error), fetched: refusalIn(error) };
+  }
+}
+
 /** For a write that is not carried out now, though an earlier try may have been: what the next run must see. */
 export async function observe(access: WriteAccess, write: ObjectWrite): Promise<ObservedState | undefined> {
   return observedStateOf(write, "uid" in write ? write.uid : undefined, await current(access, write.target));
@@ -129,7 +149,7 @@ async function explainRefusal(
 ): Promise<Written> {
   const { message } = error;
   if (![404, 409, 422].includes(error.status) && error.status < 500 && !mayBeRepeat)
-    return { status: "failed", message };
+    return { status: "failed", message, ...refusalIn(error) };
   const found = await current(access, write.target);
   const [object, saw] = [found && found.object, observedStateOf(write, guard.uid, found)];
   const replaced = guard.uid !== undefined && object !== undefined && object?.metadata.uid !== guard.uid;
@@ -141,6 +161,7 @@ async function explainRefusal(
   if (error.status === 409 || replaced || (changed && error.status === 422)) {
     return {
       status: "conflict",
+      ...refusalIn(error),
       saw,
       message: `Conflict on "${describeWrite(write)}": the object ${replaced ? "is gone" : guard.uid ? "has changed" : "already exists"}.`,
     };
@@ -149,7 +170,7 @@ async function explainRefusal(
     error.status === 404 && object && write.verb === "patch"
       ? ` Enable the ${write.subresource} subresource in the CRD, or set statusSubresource: false on the kind.`
       : "";
-  return { status: "failed", saw, message: message + hint };
+  return { status: "failed", saw, message: message + hint, ...refusalIn(error) };
 }
 
 /** Carries out one write. It throws only what `beforeSend` or the signal throws. */

@@ -1,8 +1,9 @@
 // Formats one change or one run as text. All the history commands share these functions.
 import type { LeftOut } from "../../../libs/inspect/history/history.js";
+import { NOTHING_CONCEALED } from "../../../libs/inspect/history/mask.js";
 import type { Change } from "../../../libs/inspect/history/object-events.js";
 import { describeObject, type ObjectRef } from "../../../libs/inspect/history/object-name.js";
-import type { RunSummary, WriteSummary } from "../../../libs/inspect/history/run-summary.js";
+import type { FetchSummary, RunSummary, WriteSummary } from "../../../libs/inspect/history/run-summary.js";
 import type { ExplainedChange } from "../../../libs/inspect/history/story.js";
 import { diffWrite } from "../../../libs/inspect/replay/compare.js";
 import type { PendingTimer } from "../../../libs/inspect/history/timeline.js";
@@ -72,15 +73,16 @@ export function causeText(cause: Cause, objects?: ReadonlyMap<number, string>): 
     case "event":
       return `${AFTER_CHANGE} to ${objects?.get(cause.seq) ?? `one of the ${cause.source.replace(/-\w+$/, "")}`}`;
     case "start":
-      return "on a first start or new code";
+      if (cause.served === undefined) return "on a first start or new code";
+      return `after the cluster ${cause.served ? "began" : "ceased"} to serve ${cause.source.replace(/-\w+$/, "")}`;
     case "requeue":
-      return "on its requeue";
+      return cause.resync ? "on its resync" : "on its requeue";
     case "retry":
       return cause.run === "" ? "as a retry after it ended a worker" : "as a retry";
     case "conflict":
       return "again after a conflict";
     case "manual":
-      return "on `reckon requeue`";
+      return cause.outside ? "on an outside event" : "on `reckon requeue`";
   }
 }
 
@@ -93,7 +95,9 @@ export function outcomeText(outcome: RunOutcome): Span {
     case "conflict":
       return yellow(`conflict: ${outcome.message}`);
     case "error":
-      return red(`error: ${outcome.message}`);
+      return red(
+        `error${outcome.afterMs === undefined ? "" : `, retry after ${delayText(outcome.afterMs)}`}: ${outcome.message}`,
+      );
     case "terminal":
       return red(`terminal error: ${outcome.message}`);
     case "aborted":
@@ -130,7 +134,7 @@ function writeLines({ description, write, status, message, warnings = [] }: Writ
       4,
       warnings.map((warning): Line => [yellow(`warning: ${warning}`)]),
     ),
-    ...(detail.full && !isEvent ? indent(4, fieldLines(diffWrite(undefined, write, false), detail)) : []),
+    ...(detail.full && !isEvent ? indent(4, fieldLines(diffWrite(undefined, write, NOTHING_CONCEALED), detail)) : []),
   ];
 }
 
@@ -145,14 +149,31 @@ export function runHeading(run: RunSummary, object?: ObjectRef): Line {
   ];
 }
 
-/** A run's effects, writes and outcome. */
-export function runBody({ effects, writes, outcome, durationMs = 0 }: RunSummary, detail: Detail): Line[] {
+const FETCHES = { found: "", absent: " (not found)", failed: " failed", pending: " (no result)" };
+
+function fetchLine({ object, status, message }: FetchSummary): Line {
+  const told = `${FETCHES[status]}${message === undefined ? "" : `: ${message}`}`;
+  return [dim("· "), `fetched ${describeObject(object)}`, (status === "failed" ? red : dim)(told)];
+}
+
+/** A run's fetches, effects, writes and outcome. */
+export function runBody(
+  { fetches = [], effects, writes, outcome, durationMs = 0 }: RunSummary,
+  detail: Detail,
+): Line[] {
   return [
-    ...effects.map(({ name, ended, value }): Line => {
+    ...firstOf(
+      fetches.map((one) => [fetchLine(one)]),
+      MOST_WRITES,
+      "read",
+      detail,
+    ),
+    ...effects.map(({ name, input, ended, value }): Line => {
       const told = ended === "returned" && value === undefined ? "" : ` ${ended} ${valueText(value, detail)}`;
       return [
         dim("ƒ "),
         `effect ${name}`,
+        input !== undefined && dim(` with ${valueText(input, detail)}`),
         (ended === "threw" ? red : dim)(ended === "unfinished" ? " did not end" : told),
       ];
     }),

@@ -15,6 +15,8 @@ const ORIGINS: Record<Chain["origin"], string> = {
   outside: "That change came from outside Reckon.",
   start: "A first start, or new code or settings, ran the controller for every object.",
   manual: "Someone asked for that run with `reckon requeue`.",
+  enqueue: "The controller asked for that run itself, with the `enqueue` that its `setup` got.",
+  kind: "An optional kind came or went, which ran the controller for every object.",
   lost: "The log does not say what came before that.",
   long: "The chain goes on. Follow it further with --until.",
   quarantine: "The run before that ended its worker, and so has no record.",

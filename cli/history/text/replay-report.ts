@@ -22,13 +22,18 @@ const SKIPS: Record<SkipReason, string> = {
   expired: "from before the history window, a loss of the bus's data or a replaced cluster",
 };
 
-function differenceLines({ writes, droppedEffects = [], outcome, partial }: Difference, detail: Detail): Line[] {
+function differenceLines(difference: Difference, detail: Detail): Line[] {
+  const { writes, droppedEffects = [], changedEffects = [], outcome, partial } = difference;
   return [
     ...writes.flatMap(({ type, description, fields }) => [
       [WRITES[type], description],
       ...indent(4, fieldLines(fields, detail)),
     ]),
     ...droppedEffects.map((name) => [red("dropped effect "), name]),
+    ...changedEffects.flatMap(({ name, fields }) => [
+      [yellow("changed effect "), name],
+      ...indent(4, fieldLines(fields, detail)),
+    ]),
     ...(outcome
       ? [
           [

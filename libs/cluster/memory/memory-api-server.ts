@@ -1,3 +1,4 @@
+import { meetsFields, parseFields } from "../../core/controller/field-selector.js";
 import { sameKind } from "../../core/controller/plan.js";
 import type { Clock } from "../../platform/clock.js";
 import { MANAGER_PREFIX } from "../../protocol/applied.js";
@@ -50,6 +51,7 @@ export class MemoryApiServer {
   #history: ClusterChange[] = [];
   #compactedAt = 0;
   #running = true;
+  readonly #uninstalled = new Set<Kind>();
   readonly #watches = new Map<
     Responder,
     { readonly tell: (change: ClusterChange) => void; readonly stop: () => void }
@@ -79,6 +81,16 @@ export class MemoryApiServer {
     this.#running = true;
   }
 
+  /** As when the kind's CRD is made or deleted. It breaks every watch. */
+  setInstalled(kind: Kind, installed: boolean): void {
+    if (installed) return void this.#uninstalled.delete(kind);
+    for (const object of this.store.all()) if (sameKind(kind, object)) this.store.remove(object);
+    this.#uninstalled.add(kind);
+    const running = this.#running;
+    this.stop();
+    this.#running = running;
+  }
+
   /** After this, every earlier version is answered with 410. */
   compact(): void {
     [this.#history, this.#compactedAt] = [[], this.store.nextVersion()];
@@ -97,7 +109,8 @@ export class MemoryApiServer {
       const kind = this.options.kinds.find(
         (one) => one.apiVersion === resource.apiVersion && one.plural === resource.plural,
       );
-      if (!kind) throw new StatusError(404, "NotFound", "the server could not find the requested resource");
+      if (!kind || this.#uninstalled.has(kind))
+        throw new StatusError(404, "NotFound", "the server could not find the requested resource");
       if (verb === "watch") return this.#watch(kind, call, responder);
       if (verb === "list") return responder.head(200, JSON.stringify(this.#list(kind, call)));
       const object = answerForObject(this.store, kind, call);
@@ -177,10 +190,10 @@ export class MemoryApiServer {
 
 function selectorOf(kind: Kind, { resource, query }: Call): (object: KubeObject) => boolean {
   const requirements = parseSelector(query?.labelSelector ?? "");
-  const name = query?.fieldSelector?.replace(/^metadata\.name=/, "").replace(/\\(.)/g, "$1");
+  const terms = parseFields(query?.fieldSelector ?? "");
   return (object) =>
     sameKind(kind, object) &&
     (resource?.namespace ?? object.metadata.namespace) === object.metadata.namespace &&
-    (name ?? object.metadata.name) === object.metadata.name &&
+    meetsFields(terms, object) &&
     meetsAll(requirements, object.metadata.labels);
 }

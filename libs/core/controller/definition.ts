@@ -1,6 +1,6 @@
 import { z } from "zod";
 import type { ControllerDefinition } from "../../sdk/controller.js";
-import { parseDuration } from "../../sdk/duration.js";
+import { parseDuration, type Duration } from "../../sdk/duration.js";
 import { DefinitionError } from "../../sdk/errors.js";
 import type { Kind } from "../../sdk/kind.js";
 import { isJsonObject } from "../../sdk/merge-patch.js";
@@ -17,8 +17,13 @@ export function isKind(value: unknown): value is Kind {
 const fn = z.custom((value) => typeof value === "function", "must be a function");
 const kind = z.custom(isKind, "must be a kind, from `kinds` or `defineKind`");
 const derived = z.unknown().optional();
-const scope = { kind, namespace: derived, labels: derived };
-const indexes = z.record(z.string(), fn).optional();
+const flag = z.boolean().optional();
+const scope = { kind, namespace: derived, labels: derived, fields: derived, metadataOnly: flag };
+const readable = { ...scope, optional: flag, indexes: z.record(z.string(), fn).optional() };
+const duration = z.custom<Duration>(
+  (value) => Number(typeof value === "string" ? parseDuration(value) : value) > 0,
+  'must be a duration such as "5m"',
+);
 const orKind = (schema: z.ZodType): z.ZodType =>
   z.preprocess((value) => (isKind(value) || !isJsonObject(value) ? { kind: value } : value), schema);
 
@@ -52,12 +57,12 @@ const definitionSchema = z.strictObject({
   name: nameSchema,
   settings: z.custom((value) => value instanceof z.ZodType, "must be a zod 4 schema").optional(),
   for: z.custom((value) => value !== undefined, "is missing. Name the kind to reconcile: for: { kind }"),
-  owns: z.array(orKind(z.strictObject({ ...scope, indexes, when: fn.optional() }))).optional(),
+  owns: z.array(orKind(z.strictObject({ ...readable, when: fn.optional() }))).optional(),
   watches: z
     .array(
       orKind(
         z
-          .strictObject({ ...scope, indexes, when: fn.optional(), map: fn.optional(), handler: fn.optional() })
+          .strictObject({ ...readable, when: fn.optional(), map: fn.optional(), handler: fn.optional() })
           .refine(
             (watch) => !watch.map !== !watch.handler,
             "needs either `map` or `handler`, to say which keys to run",
@@ -65,7 +70,8 @@ const definitionSchema = z.strictObject({
       ),
     )
     .optional(),
-  reads: z.array(orKind(z.strictObject({ ...scope, indexes }))).optional(),
+  reads: z.array(orKind(z.strictObject(readable))).optional(),
+  fetches: z.array(orKind(z.strictObject({ kind, namespace: derived }))).optional(),
   writes: z
     .array(
       orKind(
@@ -81,31 +87,45 @@ const definitionSchema = z.strictObject({
   events: z.union([z.literal(false), z.strictObject({ source: z.string().min(1) })]).optional(),
   webhooks: z.array(webhookSchema).optional(),
   concurrency: z.int().min(1).optional(),
-  timeout: z
-    .custom(
-      (value) => Number(typeof value === "string" ? parseDuration(value) : value) > 0,
-      'must be a duration such as "5m"',
-    )
-    .optional(),
+  timeout: duration.optional(),
+  backoff: derived,
+  resync: derived,
+  limits: derived,
+  setup: fn.optional(),
   finalizer: z.strictObject({ name: z.string().min(1), cleanup: fn }).optional(),
   reconcile: fn,
   gone: fn.optional(),
+  onError: fn.optional(),
 });
 
-function check(schema: z.ZodType, value: unknown, path: string[]): void {
+const derivedSchema = z.object({
+  for: forSchema,
+  backoff: z.strictObject({ initial: duration.optional(), max: duration.optional() }).optional(),
+  resync: duration.optional(),
+  limits: z
+    .record(
+      z.string(),
+      z
+        .strictObject({ perSecond: z.number().positive().optional(), concurrency: z.int().min(1).optional() })
+        .refine(({ perSecond, concurrency }) => perSecond ?? concurrency, "needs `perSecond`, `concurrency` or both"),
+    )
+    .optional(),
+});
+
+function check(schema: z.ZodType, value: unknown): void {
   const { error } = schema.safeParse(value);
-  if (error) throw new DefinitionError(explainIssues(error, schema, path).join("; "));
+  if (error) throw new DefinitionError(explainIssues(error, schema).join("; "));
 }
 
 /** Checks what the compiler cannot: plain JavaScript has no types, and a misspelled field would be ignored. */
 export function checkDefinition(value: unknown): ControllerDefinition {
   if (!isJsonObject(value))
     throw new DefinitionError("This is not a controller. Make one with defineController({ ... }).");
-  check(definitionSchema, value, []);
+  check(definitionSchema, value);
   return value as unknown as ControllerDefinition;
 }
 
-/** Checks `for`. It may be a function of the settings, so `checkDefinition`, which has no settings, cannot check it. */
-export function checkFor(value: unknown): void {
-  check(forSchema, value, ["for"]);
+/** Checks the parts that may be functions of the settings, which `checkDefinition` does not have. */
+export function checkDerived(parts: Record<keyof typeof derivedSchema.shape, unknown>): void {
+  check(derivedSchema, parts);
 }

@@ -1,18 +1,24 @@
 import { z } from "zod";
-import { defineSource, isSecret, type Source } from "../../protocol/source.js";
+import { parseKey } from "../../protocol/key.js";
+import { defineSource, isSecret, type Primaries, type Source } from "../../protocol/source.js";
 import type { ControllerDefinition } from "../../sdk/controller.js";
-import { delayMs } from "../../sdk/duration.js";
+import { delayMs, type Duration } from "../../sdk/duration.js";
 import { DefinitionError } from "../../sdk/errors.js";
-import type { FromSettings, WatchInput, WriteDeclaration, WriteVerb } from "../../sdk/input.js";
+import type { FetchDeclaration, FromSettings, WatchInput, WriteDeclaration, WriteVerb } from "../../sdk/input.js";
 import type { Kind } from "../../sdk/kind.js";
 import { formatSelector, parseSelector, type Requirement } from "../../sdk/selector.js";
-import { checkDefinition, checkFor, isKind } from "./definition.js";
+import type { Limit } from "../../sdk/setup.js";
+import { DEFAULT_BACKOFF, type Timing } from "../keys/next-step.js";
+import { checkDefinition, checkDerived, isKind } from "./definition.js";
+import { formatFields, parseFields, type FieldTerm } from "./field-selector.js";
 import { formatPath, problemsIn, type Problem } from "./issues.js";
 
-export interface Input extends Pick<WatchInput, "kind" | "when" | "map" | "handler" | "indexes"> {
+/** A declared input in one namespace, or in all. */
+export interface Input extends Pick<WatchInput, "kind" | "when" | "map" | "handler" | "indexes" | "optional"> {
   readonly role: "for" | "owns" | "watches" | "reads";
   readonly source: Source;
   readonly requirements: readonly Requirement[];
+  readonly fieldTerms: readonly FieldTerm[];
 }
 
 /** The right to write one kind. */
@@ -30,12 +36,20 @@ export interface Plan {
   readonly cluster: string;
   readonly definition: ControllerDefinition;
   readonly settings: unknown;
+  /** The `for` input: one for each of its namespaces. */
+  readonly primaries: readonly Input[];
+  /** The first of them. `primaryFor` gives that of a key. */
   readonly primary: Input;
-  /** `primary` first. */
+  /** `primaries` first. */
   readonly inputs: readonly Input[];
   /** Without repeats; that of `primary` first. */
   readonly sources: readonly Source[];
+  /** The IDs of the sources that it can do without. */
+  readonly optional: readonly string[];
   readonly grants: readonly Grant[];
+  readonly fetches: readonly Pick<Grant, "kind" | "namespace">[];
+  readonly timing: Timing;
+  readonly limits: ReadonlyMap<string, Limit>;
   /** Who reports its Events; absent if it may record none. */
   readonly eventSource?: string;
   readonly concurrency: number;
@@ -44,6 +58,8 @@ export interface Plan {
   readonly rollout: "gradual" | "together";
   /** It reads or writes Secrets, so its records are encrypted. */
   readonly sensitive: boolean;
+  /** The text of its module, by which history tells the controller's own words from a Secret's. */
+  readonly code?: string;
 }
 
 export interface PlanOptions {
@@ -54,6 +70,7 @@ export interface PlanOptions {
   readonly concurrency?: number;
   readonly timeoutMs?: number;
   readonly rollout?: Plan["rollout"];
+  readonly code?: string;
 }
 
 export class SettingsError extends Error {
@@ -78,6 +95,22 @@ export function writableKind({ grants }: Plan, type: Pick<Kind, "apiVersion" | "
   return grants.find(({ kind }) => sameKind(kind, type))?.kind;
 }
 
+export function primaryFor({ primary, primaries }: Plan, key: string): Input {
+  if (primaries.length === 1) return primary;
+  const { namespace } = parseKey(key);
+  return primaries.find(({ source }) => source.namespace === namespace) ?? primary;
+}
+
+export function isPrimary({ primaries }: Plan, sourceId: string): boolean {
+  return primaries.some(({ source }) => source.id === sourceId);
+}
+
+/** As heartbeats and decisions state them. */
+export function statedPrimaries({ primary, primaries }: Plan): Primaries & { readonly primary: string } {
+  const byNamespace = primaries.map(({ source: { namespace = "", id } }) => [namespace, id] as const);
+  return { primary: primary.source.id, ...(primaries.length > 1 && { primaries: Object.fromEntries(byNamespace) }) };
+}
+
 function parseSettings(definition: ControllerDefinition, given: unknown): unknown {
   const declared = definition.settings ?? z.object({});
   // A plain z.object would silently drop a misspelled setting.
@@ -87,23 +120,46 @@ function parseSettings(definition: ControllerDefinition, given: unknown): unknow
   return data;
 }
 
-function namespaceOf(declared: Pick<WatchInput, "kind" | "namespace">, settings: unknown): string | undefined {
-  const namespace = fromSettings(declared.namespace, settings);
-  if (namespace === undefined) return undefined;
-  if (!declared.kind.namespaced)
-    throw new DefinitionError(`${declared.kind.kind} has no namespaces. Remove its namespace.`);
-  if (typeof namespace === "string" && /^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$/.test(namespace)) return namespace;
-  throw new DefinitionError(`${JSON.stringify(namespace)} is not a namespace. Give one name, or none to mean all.`);
+/** `undefined` stands for all of them. */
+function namespacesOf(declared: Pick<WatchInput, "kind" | "namespace">, settings: unknown): (string | undefined)[] {
+  const given = fromSettings(declared.namespace, settings);
+  if (given === undefined) return [undefined];
+  const { kind, namespaced } = declared.kind;
+  if (!namespaced) throw new DefinitionError(`${kind} has no namespaces. Remove its namespace.`);
+  const namespaces = [...new Set([given].flat())];
+  if (namespaces.length === 0)
+    throw new DefinitionError(`The list of namespaces for ${kind} is empty. Name one, or give no list to mean all.`);
+  for (const one of namespaces) {
+    if (typeof one === "string" && /^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$/.test(one)) continue;
+    throw new DefinitionError(`${JSON.stringify(one)} is not a namespace. Give a name, a list, or none to mean all.`);
+  }
+  return namespaces;
 }
 
-function planInput(role: Input["role"], given: Kind | WatchInput, cluster: string, settings: unknown): Input {
+function planInputs(role: Input["role"], given: Kind | WatchInput, cluster: string, settings: unknown): Input[] {
   const declared: WatchInput = isKind(given) ? { kind: given } : given;
   const { apiVersion, kind, plural, namespaced } = declared.kind;
   const requirements = parseSelector(fromSettings(declared.labels, settings) ?? "");
-  const namespace = namespaceOf(declared, settings);
-  const selector = formatSelector(requirements) || undefined;
-  const source = defineSource({ cluster, apiVersion, kind, plural, namespaced, namespace, selector });
-  return { ...declared, role, source, requirements };
+  const fieldTerms = parseFields(fromSettings(declared.fields, settings) ?? "");
+  const narrowing = {
+    selector: formatSelector(requirements) || undefined,
+    ...(fieldTerms.length > 0 && { fields: formatFields(fieldTerms) }),
+    ...(declared.metadataOnly && { metadataOnly: true as const }),
+  };
+  return namespacesOf(declared, settings).map((namespace) => {
+    const source = defineSource({ cluster, apiVersion, kind, plural, namespaced, namespace, ...narrowing });
+    return { ...declared, role, source, requirements, fieldTerms };
+  });
+}
+
+function planTiming(backoff: { initial?: Duration; max?: Duration } = {}, resync: Duration | undefined): Timing {
+  const maxMs = backoff.max === undefined ? undefined : delayMs(backoff.max);
+  const initialMs = delayMs(backoff.initial ?? Math.min(DEFAULT_BACKOFF.initialMs, maxMs ?? Infinity));
+  if (initialMs > (maxMs ?? Infinity)) throw new DefinitionError("backoff.initial is longer than backoff.max.");
+  const resyncMs = resync === undefined ? undefined : Math.ceil(delayMs(resync));
+  if ((resyncMs ?? Infinity) < 1000)
+    throw new DefinitionError('resync is under a second. Give a period such as "10h".');
+  return { initialMs, maxMs: maxMs ?? Math.max(DEFAULT_BACKOFF.maxMs, initialMs), resyncMs };
 }
 
 function planGrants(definition: ControllerDefinition, inputs: readonly Input[], settings: unknown): Grant[] {
@@ -120,10 +176,11 @@ function planGrants(definition: ControllerDefinition, inputs: readonly Input[], 
       .filter((input) => !declared.some(({ kind }) => sameKind(kind, input.kind)))
       .map(({ kind, source }) => grant({ kind }, source.namespace)),
     ...declared.flatMap((one) => {
-      const namespace = namespaceOf(one, settings);
+      const namespaces = namespacesOf(one, settings);
       // Narrowing the verbs of a `for` or `owns` kind must not widen its namespace.
-      const narrowed = namespace === undefined ? writable.filter(({ kind }) => sameKind(kind, one.kind)) : [];
-      return narrowed.length > 0 ? narrowed.map(({ source }) => grant(one, source.namespace)) : [grant(one, namespace)];
+      const narrowed = namespaces[0] === undefined ? writable.filter(({ kind }) => sameKind(kind, one.kind)) : [];
+      const allowed = narrowed.length > 0 ? narrowed.map(({ source }) => source.namespace) : namespaces;
+      return allowed.map((namespace) => grant(one, namespace));
     }),
   ];
 }
@@ -135,13 +192,22 @@ export function planController(controller: unknown, options: PlanOptions = {}): 
   const { name = definition.name, cluster = "default", revision = "0" } = options;
 
   const declaredFor = fromSettings(definition.for, settings);
-  checkFor(declaredFor);
-  const primary = planInput("for", declaredFor, cluster, settings);
+  const backoff = fromSettings(definition.backoff, settings);
+  const resync = fromSettings(definition.resync, settings);
+  const limits = fromSettings(definition.limits, settings);
+  checkDerived({ for: declaredFor, backoff, resync, limits });
+  const primaries = planInputs("for", declaredFor, cluster, settings) as [Input, ...Input[]];
   const others = (["owns", "watches", "reads"] as const).flatMap((role) =>
-    (definition[role] ?? []).map((input) => planInput(role, input, cluster, settings)),
+    (definition[role] ?? []).flatMap((input) => planInputs(role, input, cluster, settings)),
   );
-  const inputs = [primary, ...others];
+  const inputs = [...primaries, ...others];
+  const sources = [...new Map(inputs.map(({ source }) => [source.id, source])).values()];
+  const required = new Set(inputs.flatMap(({ source, optional }) => (optional ? [] : source.id)));
+  const fetches = (definition.fetches ?? [])
+    .map((one): FetchDeclaration => (isKind(one) ? { kind: one } : one))
+    .flatMap((one) => namespacesOf(one, settings).map((namespace) => ({ kind: one.kind, namespace })));
   const grants = planGrants(definition, inputs, settings);
+  const sensitive = [...inputs, ...grants, ...fetches].some(({ kind }) => isSecret(kind));
   for (const webhook of definition.webhooks ?? []) parseSelector(fromSettings(webhook.labels, settings) ?? "");
 
   return {
@@ -150,14 +216,20 @@ export function planController(controller: unknown, options: PlanOptions = {}): 
     cluster,
     definition,
     settings,
-    primary,
+    primaries,
+    primary: primaries[0],
     inputs,
-    sources: [...new Map(inputs.map(({ source }) => [source.id, source])).values()],
+    sources,
+    optional: sources.map(({ id }) => id).filter((id) => !required.has(id)),
     grants,
+    fetches,
+    timing: planTiming(backoff, resync),
+    limits: new Map(Object.entries(limits ?? {})),
     eventSource: definition.events === false ? undefined : (definition.events?.source ?? name),
     concurrency: options.concurrency ?? definition.concurrency ?? 32,
     timeoutMs: options.timeoutMs ?? delayMs(definition.timeout ?? "5m"),
     rollout: options.rollout ?? "gradual",
-    sensitive: [...inputs, ...grants].some(({ kind }) => isSecret(kind)),
+    sensitive,
+    code: sensitive ? options.code : undefined,
   };
 }

@@ -1,11 +1,11 @@
-import type { Cause, RunOutcome } from "../../protocol/decision.js";
+import type { Cause, RunOutcome, RunRecord } from "../../protocol/decision.js";
 import type { Result } from "../../protocol/result.js";
 import type { Checkpoint } from "../../protocol/state.js";
 import type { Timer } from "../../protocol/timer.js";
 import { IDLE, isBlank, isQuarantined, newRecord, owedBy, type Activity, type KeyRecord } from "./key-record.js";
-import { BLOCKED_BACKOFF_MS, nextStep, type NextStep } from "./next-step.js";
+import { BLOCKED_BACKOFF_MS, DEFAULT_BACKOFF, nextStep, type NextStep } from "./next-step.js";
 import type { RunQueue, Work } from "./run-queue.js";
-import { timerAfterCrash, timerAfterRun, withWake, type Wake } from "./timer-rules.js";
+import { timerAfterCrash, timerAfterRun, withResync, withWake, type Wake } from "./timer-rules.js";
 import type { Request } from "./triggers.js";
 
 /**
@@ -24,6 +24,8 @@ export interface KeyOutputs {
 export interface RunEnd {
   readonly run: string;
   readonly outcome: RunOutcome;
+  /** Only a run of `reconcile` is followed by a resync. In doubt, it was one. */
+  readonly phase?: RunRecord["phase"];
   /** Of the run's last writes, if it had any. */
   readonly result?: Pick<Result, "status" | "message">;
   /** It wrote nothing, so the key is slowed down if it keeps asking to run again at once. */
@@ -52,6 +54,7 @@ export class KeyMachine<Run = never> {
   constructor(
     private readonly queue: RunQueue<Run>,
     private readonly outputs: KeyOutputs,
+    private readonly timing = DEFAULT_BACKOFF,
   ) {}
 
   get phase(): Phase {
@@ -104,7 +107,8 @@ export class KeyMachine<Run = never> {
       timer.key,
       ({ activity }) => {
         // A delayed trigger may have come during a run that was adopted, and must then outlast it.
-        const wakes = activity.type === "running" && dueAtMs !== undefined && cause.type === "event";
+        const isTrigger = cause.type === "event" || cause.type === "manual";
+        const wakes = activity.type === "running" && dueAtMs !== undefined && isTrigger;
         return { timer, activity: wakes ? { ...activity, wake: { dueAtMs, cause } } : activity };
       },
       { stored: true },
@@ -153,10 +157,13 @@ export class KeyMachine<Run = never> {
   /** The keys that a successor must run, each with its first cause. The caller stores them. */
   checkpoint(): Checkpoint["unfinished"] {
     this.#dirty = false;
-    return [...this.#unfinished].flatMap(([key, { activity }]) => {
+    return [...this.#unfinished].flatMap(([key, { activity, timer }]) => {
       if (activity.type === "idle") return [];
       const { causes, backlog, outlasts } = activity.work;
-      return { key, cause: causes[0], backlog, ...(outlasts !== undefined && !owedBy(activity) && { run: outlasts }) };
+      // A delayed trigger leaves no trace in a timer that was due earlier, so the successor must run the key for it.
+      const wake = activity.type === "running" ? activity.wake : undefined;
+      const owed = owedBy(activity) ?? (wake && wake.cause !== timer?.cause);
+      return { key, cause: causes[0], backlog, ...(outlasts !== undefined && !owed && { run: outlasts }) };
     });
   }
 
@@ -194,7 +201,7 @@ export class KeyMachine<Run = never> {
 
   /** A delayed trigger. One that comes during a run outlasts the timer that the run replaces. */
   wake(key: string, wake: Wake): void {
-    if (this.#isQuarantined(key) && wake.cause.type !== "manual") return;
+    if (this.#isQuarantined(key) && (wake.cause.type !== "manual" || wake.cause.outside)) return;
     this.#update(key, ({ activity, timer }) => {
       const earliest = activity.type === "running" && wake.dueAtMs < (activity.wake?.dueAtMs ?? Infinity);
       return { timer: withWake(key, timer, wake), activity: earliest ? { ...activity, wake } : activity };
@@ -233,14 +240,14 @@ export class KeyMachine<Run = never> {
     const { run, outcome, result } = end;
     const { conflicts = 0, repeats = 0 } = this.#records.get(key) ?? {};
     const repeated = end.idle === true && outcome.type === "requeue" && outcome.afterMs === 0;
-    const step = nextStep(outcome, result, {
-      attempt: this.attemptOf(key),
-      conflicts,
-      repeats: repeated ? repeats : 0,
-    });
+    const history = { attempt: this.attemptOf(key), conflicts, repeats: repeated ? repeats : 0 };
+    const step = nextStep(outcome, result, history, this.timing);
+    const isOver = step.type !== "again" && step.type !== "hand-over";
+    const periodMs = isOver && (end.phase ?? "reconcile") === "reconcile" ? this.timing.resyncMs : undefined;
     this.#update(key, ({ activity, timer: before }) => {
       if (activity.type !== "running" || activity.work !== work) throw new Error(`${key} is not running this work.`);
-      const timer = timerAfterRun(key, before, step, end, nowMs);
+      const left = timerAfterRun(key, before, step, end, nowMs);
+      const timer = periodMs === undefined ? left : withResync(key, left, { before, run, periodMs }, nowMs);
       const owed =
         activity.next ?? (step.type === "hand-over" ? { ...work, run: undefined, outlasts: undefined } : undefined);
       return {

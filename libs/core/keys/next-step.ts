@@ -1,8 +1,14 @@
 import type { RunOutcome } from "../../protocol/decision.js";
 import type { Result } from "../../protocol/result.js";
 
-const FIRST_BACKOFF_MS = 5;
-const LONGEST_BACKOFF_MS = 1_000_000;
+/** When a controller's keys run by themselves: its `backoff` and its `resync`. */
+export interface Timing {
+  readonly initialMs: number;
+  readonly maxMs: number;
+  readonly resyncMs?: number;
+}
+
+export const DEFAULT_BACKOFF: Timing = { initialMs: 5, maxMs: 1_000_000 };
 /** A run that blocked the process stalled every other key too, so it does not get the quick first retries. */
 export const BLOCKED_BACKOFF_MS = 30_000;
 /** Runs in a row that write nothing and ask to run again at once. After this many, each waits a little. */
@@ -23,13 +29,13 @@ export type NextStep =
   | { readonly type: "hand-over" };
 
 /** The delay after a failure that follows `attempt` earlier ones. */
-export function backoffMs(attempt: number): number {
-  return Math.min(FIRST_BACKOFF_MS * 2 ** attempt, LONGEST_BACKOFF_MS);
+export function backoffMs(attempt: number, { initialMs, maxMs } = DEFAULT_BACKOFF): number {
+  return Math.ceil(Math.min(initialMs * 2 ** attempt, maxMs));
 }
 
 /** The delay after a run that ended its worker, and followed this many such runs. */
 export function quarantineMs(earlier: number): number {
-  return Math.min(BLOCKED_BACKOFF_MS * 2 ** earlier, LONGEST_BACKOFF_MS);
+  return Math.min(BLOCKED_BACKOFF_MS * 2 ** earlier, DEFAULT_BACKOFF.maxMs);
 }
 
 /** A run that throws after a conflict has failed for its own reason. */
@@ -42,10 +48,15 @@ export function nextStep(
   outcome: RunOutcome,
   result: Pick<Result, "status" | "message"> | undefined,
   history: { readonly attempt: number; readonly conflicts: number; readonly repeats?: number },
+  timing = DEFAULT_BACKOFF,
 ): NextStep {
+  const afterMs = outcome.type === "error" ? outcome.afterMs : undefined;
   const retry = (error: string, atLeastMs = 0): NextStep => ({
     type: "retry",
-    delayMs: Math.max(backoffMs(history.attempt), atLeastMs),
+    delayMs:
+      afterMs === undefined
+        ? Math.max(backoffMs(history.attempt, timing), atLeastMs)
+        : Math.max(Math.ceil(afterMs), DEFAULT_BACKOFF.initialMs),
     error,
   });
   const conflict = (error: string): NextStep =>

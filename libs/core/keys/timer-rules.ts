@@ -1,4 +1,5 @@
-import type { Cause } from "../../protocol/decision.js";
+import { createHash } from "node:crypto";
+import { isResync, type Cause } from "../../protocol/decision.js";
 import { FORMAT } from "../../protocol/format.js";
 import type { Timer } from "../../protocol/timer.js";
 import { quarantineMs, type NextStep } from "./next-step.js";
@@ -52,6 +53,24 @@ export function timerAfterRun(
     case "give-up":
       return { v: FORMAT, key, attempt: 0, cause: { type: "retry", run }, error: step.error, ...brokeIn };
   }
+}
+
+/**
+ * Brings the timer that a run left forward to the key's next resync. Each key has a fixed place in the period, so keys
+ * stay spread however they were started. A retry keeps its time. `before` is kept if it says the same.
+ */
+export function withResync(
+  key: string,
+  timer: Timer | undefined,
+  { before, run, periodMs }: { readonly before: Timer | undefined; readonly run: string; readonly periodMs: number },
+  nowMs: number,
+): Timer | undefined {
+  const placeMs = createHash("sha256").update(key).digest().readUIntBE(0, 6) % periodMs;
+  const dueAtMs = placeMs + (Math.floor((nowMs - placeMs) / periodMs) + 1) * periodMs;
+  if (timer?.dueAtMs !== undefined && (timer.dueAtMs <= dueAtMs || timer.error !== undefined)) return timer;
+  if (before?.dueAtMs === dueAtMs && isResync(before.cause) && (before.error ?? timer?.error) === undefined)
+    return before;
+  return { v: FORMAT, key, attempt: 0, ...timer, dueAtMs, cause: { type: "requeue", run, resync: true } };
 }
 
 /** The key's code ended a worker of this revision. That run has no record, so the cause names none. */

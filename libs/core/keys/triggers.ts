@@ -7,8 +7,9 @@ import { controllerOf, type KubeObject, type ObjectKey } from "../../sdk/object.
 import type { WatchEvent } from "../../sdk/predicate.js";
 import { describeError } from "../controller/errors.js";
 import type { Input, Plan } from "../controller/plan.js";
+import { shownBy } from "../view/partial.js";
 import { StateReader, type ViewProvider } from "../view/reader.js";
-import { InvalidObjectError, typed } from "../view/typed.js";
+import { InvalidObjectError } from "../view/typed.js";
 
 export type Request =
   | { readonly type: "now" | "reset-backoff"; readonly key: string }
@@ -30,7 +31,7 @@ export interface TriggerHost {
 
 const LONGEST_KEY = 4096;
 
-function checkedKey(plan: Plan, key: ObjectKey): string {
+export function checkedKey(plan: Plan, key: ObjectKey): string {
   const { namespaced, kind } = plan.primary.kind;
   const parts: unknown[] = namespaced ? [key?.namespace, key?.name] : [key?.name];
   if (!parts.every((part) => typeof part === "string" && /^[^/]+$/.test(part) && part.length <= LONGEST_KEY)) {
@@ -50,11 +51,11 @@ function ownerKey({ primary }: Plan, child: KubeObject): ObjectKey | undefined {
 }
 
 /** The event as the input's kind types it. Becoming valid reads as a create. */
-function typedEvent({ kind }: Input, event: WatchEvent): WatchEvent | InvalidObjectError {
-  const object = typed(kind, event.object);
+function typedEvent(input: Input, event: WatchEvent): WatchEvent | InvalidObjectError {
+  const object = shownBy(input, event.object);
   if (object instanceof InvalidObjectError) return object;
   if (event.type !== "update") return { type: event.type, object };
-  const old = typed(kind, event.old);
+  const old = shownBy(input, event.old);
   return old instanceof InvalidObjectError ? { type: "create", object } : { type: "update", old, object };
 }
 

@@ -1,6 +1,6 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 import type { EffectRecord } from "../../protocol/decision.js";
-import type { Log } from "../../sdk/context.js";
+import type { EffectOptions, Log } from "../../sdk/context.js";
 import { causesOf, ownMessage } from "../controller/errors.js";
 import type { Snapshots } from "../view/snapshot.js";
 import { lossInJson } from "../writes/values.js";
@@ -8,6 +8,7 @@ import { lossInJson } from "../writes/values.js";
 /** Gives a recorded effect in place of running it. It throws if the record has none. */
 export type EffectSource = (name: string) => EffectRecord;
 
+type EffectCall = Pick<EffectRecord, "name" | "input" | "public">;
 type Ending = NonNullable<EffectRecord["ended"]>;
 
 // Tracks which effect a `ctx` call is made inside of, if any, even while other code of the run goes on concurrently.
@@ -29,8 +30,15 @@ export class Effects {
     return store?.owner === this ? store.record : undefined;
   }
 
-  async run(name: string, fn: () => unknown): Promise<unknown> {
-    const record: EffectRecord = { name, steps: [] };
+  /** What a call of `ctx.effect` says of itself, as it is recorded. */
+  describeCall(name: string, { input, public: isPublic }: EffectOptions): EffectCall {
+    const copy = this.snapshots.of(`The input of effect "${name}"`, input);
+    return { name, ...(copy !== undefined && { input: copy }), ...(isPublic === true && { public: true }) };
+  }
+
+  async run(call: EffectCall, fn: () => unknown): Promise<unknown> {
+    const { name } = call;
+    const record: EffectRecord = { ...call, steps: [] };
     this.records.push(record);
     try {
       const value = await scope.run({ owner: this, record }, fn);
@@ -45,8 +53,12 @@ export class Effects {
   }
 
   /** Makes a recorded effect's writes and flushes again, and ends as it ended. */
-  async reenact(record: EffectRecord, step: (step: EffectRecord["steps"][number]) => unknown): Promise<unknown> {
-    this.records.push(record);
+  async reenact(
+    call: EffectCall,
+    record: EffectRecord,
+    step: (step: EffectRecord["steps"][number]) => unknown,
+  ): Promise<unknown> {
+    this.records.push({ ...call, steps: record.steps, ended: record.ended });
     for (const one of record.steps) await step(one);
     return record.ended ? outcomeOf(record.ended) : new Promise(() => undefined);
   }

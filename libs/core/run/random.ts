@@ -1,3 +1,14 @@
+import { createHash } from "node:crypto";
+
+/** SHA-256 in counter mode, 53 bits a number. Recorded seeds depend on this exact sequence, so it is part of the format. */
+export function wideRandom(seed: string, stream: string): () => number {
+  let counter = 0;
+  return () => {
+    const digest = createHash("sha256").update(`${seed} ${stream} ${counter++}`).digest();
+    return Number(digest.readBigUInt64BE() >> 11n) / 2 ** 53;
+  };
+}
+
 /** SplitMix32. Recorded seeds depend on this exact sequence, so it is part of the format. */
 export function seededRandom(seed: number): () => number {
   let state = seed | 0;

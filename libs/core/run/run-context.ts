@@ -1,48 +1,27 @@
-import type { Read, RunRecord } from "../../protocol/decision.js";
-import type { ObjectEvent } from "../../protocol/event.js";
+import type { Fetch, Read, RunRecord } from "../../protocol/decision.js";
 import { parseKey } from "../../protocol/key.js";
-import type { Result, ObservedState } from "../../protocol/result.js";
-import type { Write } from "../../protocol/write.js";
-import type { Context, Log, Recorded } from "../../sdk/context.js";
+import type { Result } from "../../protocol/result.js";
+import type { Context, EffectOptions, SettledWrite } from "../../sdk/context.js";
+import type { Kind } from "../../sdk/kind.js";
 import type { KubeObject } from "../../sdk/object.js";
+import { UndeclaredError } from "../controller/errors.js";
 import { writableKind, type Plan } from "../controller/plan.js";
 import { observe, type KnownState, type Overlay } from "../view/overlay.js";
-import { StateReader, type ViewProvider } from "../view/reader.js";
+import { StateReader } from "../view/reader.js";
 import { Snapshots } from "../view/snapshot.js";
 import { InvalidObjectError, typed } from "../view/typed.js";
 import { KnownObjects } from "../writes/known-objects.js";
-import { Receipts, type ReceiptStore } from "../writes/receipts.js";
+import { Receipts } from "../writes/receipts.js";
 import { WRITE_RULES, type WriteRules } from "../writes/write-rules.js";
 import { WriteBuilder } from "../writes/writes.js";
-import { Effects, type EffectSource } from "./effects.js";
+import { Effects } from "./effects.js";
+import { Fetcher } from "./fetcher.js";
 import { Outbox } from "./outbox.js";
-import { seededRandom } from "./random.js";
+import { seededRandom, wideRandom } from "./random.js";
+import type { RunHost } from "./run-host.js";
+import { Secrecy } from "./secrecy.js";
 
-/** Everything that one run takes from outside. A worker, a replay and the test kit each supply their own. */
-export interface RunHost {
-  readonly key: string;
-  readonly attempt: number;
-  readonly seed: number;
-  readonly startedAtMs: number;
-  /** Responses to the key's earlier writes that the log has not caught up with. */
-  readonly overlay: Iterable<ObservedState>;
-  /** For a key without an object: its delete event, if the log has one. */
-  readonly tombstone?: Pick<ObjectEvent, "object" | "unselected">;
-  readonly view: ViewProvider;
-  readonly log: Log;
-  /** Asked for only when the controller wants it. */
-  signal(): AbortSignal;
-  nowMs(): number;
-  /** Applies the writes of one `ctx.flush()`. It is never called with none, nor while another call is under way. */
-  flush(writes: Write[]): Promise<Result>;
-  /** If given, no effect is executed. */
-  readonly recordedEffect?: EffectSource;
-  /** Remembers across runs which writes proved needless. A replay passes `recordedNeedless` instead. */
-  readonly receipts?: ReceiptStore;
-  readonly recordedNeedless?: readonly string[];
-  /** Default: those of this release. */
-  readonly rules?: WriteRules;
-}
+type EffectFunction = (signal: AbortSignal, deps: unknown) => unknown;
 
 /** One run's `ctx`, and what it has recorded. */
 export class RunContext {
@@ -55,12 +34,16 @@ export class RunContext {
   readonly overlay: Overlay;
   readonly receipts: Receipts;
   readonly rules: WriteRules;
+  /** For a controller that touches Secrets. */
+  readonly secrecy: Secrecy | undefined;
   readonly ctx: Context;
   phase: RunRecord["phase"] = "none";
   /** The key's object, once it has been read. */
   own: KubeObject | undefined;
   #closed = false;
   #reenacting = false;
+  #fetcher: Fetcher | undefined;
+  readonly #randoms: Partial<Record<"run" | "effect", () => number>> = {};
 
   constructor(
     private readonly plan: Plan,
@@ -73,6 +56,7 @@ export class RunContext {
     this.overlay = overlay;
     const effects = (this.effects = new Effects(snapshots, host.log));
     const rules = (this.rules = host.rules ?? WRITE_RULES);
+    const secrecy = (this.secrecy = plan.sensitive ? new Secrecy(plan) : undefined);
     const reader = (this.reader = new StateReader({
       plan,
       view: (source, what) => host.view(source, what, this.#reenacting),
@@ -81,6 +65,8 @@ export class RunContext {
       ownKey: host.key,
       overlay,
       record: (read) => void (effects.current || this.#closed || this.reads.push(read)),
+      isAbsent: (source) => host.isAbsent(source),
+      onFound: secrecy && ((object) => secrecy.saw(object)),
     }));
     const known = (this.known = new KnownObjects(reader, (object, patch) => {
       const kind = writableKind(plan, patch.target);
@@ -92,12 +78,20 @@ export class RunContext {
       recorded: host.recordedNeedless,
       appliedTo: (object) => reader.appliedTo(object),
     }));
-    const outbox = (this.outbox = new Outbox(known, receipts, overlay, (writes) => host.flush(writes)));
+    const outbox = (this.outbox = new Outbox(known, receipts, overlay, (writes, mode) => {
+      secrecy?.wrote(writes);
+      return host.flush(writes, mode);
+    }));
 
     // A replay skips what happens inside an effect, so that must not use up the recorded clock or random sequence.
-    const [random, nameRandom, effectRandom] = [0, 0x5bd1e995, 0x2545f491].map((salt) =>
-      seededRandom(host.seed ^ salt),
-    ) as [() => number, () => number, () => number];
+    const [nameRandom, effectRandom] = [seededRandom(host.seed ^ 0x5bd1e995), seededRandom(host.seed ^ 0x2545f491)];
+    const random = (): number => {
+      const stream = effects.current ? "effect" : "run";
+      if (secrecy) secrecy.drewLots = true;
+      const seed = host.wideSeed?.();
+      const narrow = (): (() => number) => (stream === "run" ? seededRandom(host.seed) : effectRandom);
+      return (this.#randoms[stream] ??= seed === undefined ? narrow() : wideRandom(seed, stream))();
+    };
     const now = (): Date => {
       const nowMs = host.nowMs();
       if (!effects.current) this.clock.push(nowMs - host.startedAtMs);
@@ -121,6 +115,7 @@ export class RunContext {
         outbox.add(write, before, steps ? { force: flags?.force } : flags);
         steps?.push(write);
       },
+      drop: (write, why) => outbox.drop(write, why, effects.current !== undefined),
     });
 
     this.ctx = {
@@ -132,9 +127,11 @@ export class RunContext {
         return host.signal();
       },
       now,
-      random: () => (effects.current ? effectRandom() : random()),
-      effect: <Value>(name: string, fn: (signal: AbortSignal) => Value | Promise<Value>) =>
-        this.#effect(name, fn) as Promise<Recorded<Value>>,
+      random,
+      effect: ((name: string, fn: EffectFunction, options?: EffectOptions) =>
+        this.#effect(name, fn, options)) as Context["effect"],
+      has: (kind) => reader.has(kind),
+      fetch: ((kind, name, namespace) => this.#fetch(kind, name, namespace)) as Context["fetch"],
       get: (kind, name, namespace) => reader.get(kind, name, namespace),
       list: (kind, query) => reader.list(kind, query),
       apply: (kind, object, options) => writes.apply(kind, object, options),
@@ -143,8 +140,13 @@ export class RunContext {
       delete: (object, options) => writes.delete(object, options),
       setCondition: (object, condition) => writes.setCondition(object, condition),
       event: (object, event) => writes.event(object, event),
-      flush: () => this.#flush(),
+      flush: ((options?: { settle?: boolean }) =>
+        options?.settle ? this.#settle() : this.#flush()) as Context["flush"],
     };
+  }
+
+  get closed(): boolean {
+    return this.#closed;
   }
 
   close(): void {
@@ -158,22 +160,57 @@ export class RunContext {
   async #flush(): Promise<KubeObject[]> {
     this.#checkOpen();
     this.effects.current?.steps.push("flush");
-    return (await this.outbox.flush()).map((stored) => {
-      const kind = writableKind(this.plan, stored);
-      const object = kind ? typed(kind, stored) : stored;
-      return object instanceof InvalidObjectError ? stored : object;
-    });
+    return (await this.outbox.flush()).map((stored) => this.#show(stored));
   }
 
-  async #effect(name: string, fn: (signal: AbortSignal) => unknown): Promise<unknown> {
+  async #settle(): Promise<SettledWrite[]> {
+    this.#checkOpen();
+    const { current } = this.effects;
+    current?.steps.push("settle");
+    const settled = await this.outbox.settle(current !== undefined);
+    return settled.map((one) => (one.object ? { ...one, object: this.#show(one.object) } : one));
+  }
+
+  #show(stored: KubeObject): KubeObject {
+    this.secrecy?.saw(stored);
+    const kind = writableKind(this.plan, stored);
+    const object = kind ? typed(kind, stored) : stored;
+    return object instanceof InvalidObjectError ? stored : object;
+  }
+
+  async #fetch(kind: Kind, name: string, namespace: string | undefined): Promise<KubeObject | undefined> {
+    this.#checkOpen();
+    const { plan, host, reader, outbox, effects } = this;
+    const send = async (fetch: Fetch): Promise<Result> => {
+      await outbox.flushing;
+      this.#checkOpen();
+      const result = await host.fetch(fetch);
+      if (result.fetched?.object) this.secrecy?.saw(result.fetched.object);
+      return result;
+    };
+    this.#fetcher ??= new Fetcher({ plan, namespace: this.ctx.key.namespace, reader, send });
+    return this.#fetcher.fetch(kind, name, namespace, effects.current !== undefined);
+  }
+
+  async #effect(name: string, fn: EffectFunction, options: EffectOptions = {}): Promise<unknown> {
     this.#checkOpen();
     if (typeof name !== "string" || typeof fn !== "function")
       throw new TypeError("ctx.effect needs a name and a function.");
-    const { host, effects, outbox } = this;
-    if (effects.current) return fn(host.signal());
-    if (!host.recordedEffect) return effects.run(name, () => fn(host.signal()));
-    return effects.reenact(host.recordedEffect(name), (step) => {
+    const { plan, host, effects, outbox } = this;
+    const { limit } = options;
+    if (limit !== undefined && !plan.limits.has(limit))
+      throw new UndeclaredError(`${plan.name} has no limit ${JSON.stringify(limit)}. Declare it in its \`limits\`.`);
+    // An effect that waited inside another could wait for the very place that the outer one holds.
+    if (limit !== undefined && effects.current)
+      throw new UndeclaredError(`The effect "${name}" is inside another, so it can have no limit. Call it outside.`);
+    const call = (): unknown => fn(host.signal(), host.deps);
+    if (effects.current) return call();
+    const described = effects.describeCall(name, options);
+    const limited = (): unknown => (limit !== undefined && host.withinLimit ? host.withinLimit(limit, call) : call());
+    if (!host.recordedEffect) return effects.run(described, limited);
+    return effects.reenact(described, host.recordedEffect(name), (step) => {
       if (step === "flush") return outbox.flush().catch(() => undefined);
+      if (step === "settle") return outbox.settle(true).catch(() => undefined);
       this.#reenacting = true;
       try {
         return outbox.add(step, step.verb === "create" || step.verb === "event" ? undefined : this.known.behind(step));

@@ -4,25 +4,30 @@ import type { Result } from "../../protocol/result.js";
 import type { Write } from "../../protocol/write.js";
 import type { Finalizer, Gone } from "../../sdk/controller.js";
 import { delayMs } from "../../sdk/duration.js";
-import { ConflictError, TerminalError } from "../../sdk/errors.js";
+import { ConflictError, RetryError, TerminalError } from "../../sdk/errors.js";
 import { fieldOf } from "../../sdk/merge-patch.js";
 import type { KubeObject } from "../../sdk/object.js";
 import { requeueAfter } from "../../sdk/outcome.js";
 import { describeError, UndeclaredError } from "../controller/errors.js";
-import type { Plan } from "../controller/plan.js";
-import { InvalidObjectError, typed } from "../view/typed.js";
+import { primaryFor, type Plan } from "../controller/plan.js";
+import { shownBy, typedUnlessPartial } from "../view/partial.js";
+import { InvalidObjectError } from "../view/typed.js";
 import type { WriteRules } from "../writes/write-rules.js";
 import { reportInvalid } from "./invalid-object.js";
-import { RunContext, type RunHost } from "./run-context.js";
+import { handleFailure, type Ending } from "./on-error.js";
+import { RunContext } from "./run-context.js";
+import type { RunHost } from "./run-host.js";
 
 export interface RunReport extends Pick<
   RunRecord,
-  "phase" | "reads" | "clock" | "effects" | "outcome" | "rules" | "needless"
+  "phase" | "reads" | "clock" | "effects" | "outcome" | "rules" | "needless" | "hidden"
 > {
   /** The writes that no flush has sent. */
   readonly writes: Write[];
   /** What was thrown, with its stack. */
   readonly error?: unknown;
+  /** With `onError`, the engine sends the last writes itself. This is their result, if it is not `applied`. */
+  readonly stopped?: Result;
 }
 
 export type AbortReason = Extract<RunOutcome, { type: "aborted" }>["reason"];
@@ -40,7 +45,8 @@ function outcomeOfError(error: unknown, { strict }: WriteRules): RunOutcome {
   const message = describeError(error).slice(0, LONGEST_MESSAGE);
   if (error instanceof ConflictError) return { type: "conflict", message };
   const terminal = error instanceof TerminalError && (strict || !(error instanceof UndeclaredError));
-  return { type: terminal ? "terminal" : "error", message };
+  const afterMs = error instanceof RetryError ? error.afterMs : undefined;
+  return { type: terminal ? "terminal" : "error", message, ...(Number.isFinite(afterMs) && { afterMs }) };
 }
 
 /** One run of one key. This is all that a worker, a replay and the test kit do to run a controller. */
@@ -49,6 +55,7 @@ export class Run {
   readonly report: Promise<RunReport>;
   readonly #context: RunContext;
   #quiet = false;
+  #stopped: Result | undefined;
   #resolve: ((report: RunReport | Promise<RunReport>) => void) | undefined;
 
   constructor(
@@ -96,20 +103,26 @@ export class Run {
     const resolve = this.#resolve;
     if (!resolve) return;
     this.#resolve = undefined;
-    const { outbox, reads, clock, effects, receipts, rules } = this.#context;
+    const { outbox, reads, clock, effects, receipts, rules, secrecy } = this.#context;
     this.#context.close();
     this.#quiet = outbox.empty;
-    const report = (): RunReport => ({
-      phase: this.#context.phase,
-      reads,
-      clock,
-      effects: effects.records.map((effect) => ({ ...effect, steps: [...effect.steps] })),
-      outcome,
-      writes: outcome.type === "aborted" ? [] : outbox.take(),
-      needless: receipts.needless.length > 0 ? receipts.needless : undefined,
-      rules: rules.version,
-      error,
-    });
+    const report = (): RunReport => {
+      const writes = outcome.type === "aborted" ? [] : outbox.take();
+      secrecy?.wrote(writes);
+      return {
+        phase: this.#context.phase,
+        reads,
+        clock,
+        effects: effects.records.map((effect) => ({ ...effect, steps: [...effect.steps] })),
+        outcome,
+        writes,
+        needless: receipts.needless.length > 0 ? receipts.needless : undefined,
+        hidden: secrecy?.hidden(effects.records),
+        rules: rules.version,
+        error,
+        stopped: this.#stopped,
+      };
+    };
     resolve(outbox.flushing ? outbox.flushing.then(report) : report());
   }
 
@@ -123,13 +136,15 @@ export class Run {
       return definition.gone(this.#gone(logged), ctx);
     }
     this.#context.own = stored;
-    const object = typed(primary.kind, stored);
+    const object = typedUnlessPartial(primary.kind, stored);
     if (object instanceof InvalidObjectError)
       throw this.#context.rules.strict ? reportInvalid(this.plan, ctx, stored, object) : object;
     const { finalizer } = definition;
     const { finalizers = [], deletionTimestamp } = object.metadata;
     if (finalizer && deletionTimestamp !== undefined) {
-      return finalizers.includes(finalizer.name) ? this.#cleanUp(finalizer, object) : undefined;
+      return finalizers.includes(finalizer.name)
+        ? this.#guarded(object, () => this.#cleanUp(finalizer, object))
+        : undefined;
     }
     if (finalizer && !finalizers.includes(finalizer.name)) {
       // A run of its own, so that nothing that would need cleaning up can happen before the finalizer is stored.
@@ -138,7 +153,25 @@ export class Run {
       return requeueAfter(0);
     }
     this.#context.phase = "reconcile";
-    return definition.reconcile(object, ctx);
+    return this.#guarded(object, () => definition.reconcile(object, ctx));
+  }
+
+  #guarded(object: KubeObject, code: () => unknown): unknown {
+    return this.plan.definition.onError ? this.#withOnError(object, code) : code();
+  }
+
+  async #withOnError(object: KubeObject, code: () => unknown): Promise<unknown> {
+    let first: Ending;
+    try {
+      first = { value: await code() };
+      outcomeOfValue(first.value);
+    } catch (error) {
+      first = { error };
+    }
+    const { ending, stopped } = await handleFailure(this.plan, this.#context, object, first);
+    this.#stopped = stopped;
+    if ("error" in ending) throw ending.error;
+    return ending.value;
   }
 
   async #cleanUp(finalizer: Finalizer, object: KubeObject): Promise<unknown> {
@@ -153,12 +186,13 @@ export class Run {
 
   /** `logged` is set if only the overlay hides the object: this key's own write deleted or unselected it. */
   #gone(logged: KubeObject | undefined): Gone {
-    const { kind } = this.plan.primary;
     const { tombstone, key } = this.host;
-    const observed = this.#context.overlay.get(objectId(kind, key));
+    const input = primaryFor(this.plan, key);
+    const observed = this.#context.overlay.get(objectId(input.kind, key));
     const elsewhere = observed && "object" in observed ? observed.object : undefined;
     const state = elsewhere ?? logged ?? tombstone?.object;
-    const last = state && typed(kind, state);
+    const last = state && shownBy(input, state);
+    if (last && !(last instanceof InvalidObjectError)) this.#context.secrecy?.saw(last);
     if (!last || last instanceof InvalidObjectError) return { reason: "unknown" };
     return { reason: elsewhere || (!logged && tombstone?.unselected) ? "unselected" : "deleted", last };
   }

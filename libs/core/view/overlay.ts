@@ -1,7 +1,9 @@
 import { isAtLeast } from "../../protocol/key.js";
 import type { ObservedState } from "../../protocol/result.js";
+import type { Source } from "../../protocol/source.js";
 import type { KubeObject } from "../../sdk/object.js";
 import { meetsAll } from "../../sdk/selector.js";
+import { meetsFields } from "../controller/field-selector.js";
 import type { Input } from "../controller/plan.js";
 
 /** For an object that is gone, `through` is the last version that it was seen at. */
@@ -17,8 +19,14 @@ export function observe(overlay: Map<string, KnownState>, observed: ObservedStat
   overlay.set(observed.id, "goneUid" in observed ? { ...observed, through } : observed);
 }
 
-export function inScope({ source, requirements }: Input, { metadata }: KubeObject): boolean {
-  return (source.namespace ?? metadata.namespace) === metadata.namespace && meetsAll(requirements, metadata.labels);
+/** `from` is the source that the object was recorded in. It may have left out the fields that it selected by. */
+export function inScope({ source, requirements, fieldTerms }: Input, object: KubeObject, from?: Source): boolean {
+  const { namespace, labels } = object.metadata;
+  return (
+    (source.namespace ?? namespace) === namespace &&
+    meetsAll(requirements, labels) &&
+    (source.fields === from?.fields || meetsFields(fieldTerms, object))
+  );
 }
 
 /** The newer of the log's object and the observed state, as this input would show it. */

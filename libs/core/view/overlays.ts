@@ -79,7 +79,7 @@ export class Overlays {
     const version = versionIn(shown);
     const prefix = objectId(input.kind, "");
     const cache = this.caches.get(input.source.id);
-    if (!cache || !observed.id.startsWith(prefix)) return "done";
+    if (!cache || cache.absent || !observed.id.startsWith(prefix)) return "done";
     const key = observed.id.slice(prefix.length);
     const { namespace } = input.source;
     if ((input.role === "for" && key !== ownKey) || (namespace !== undefined && namespace !== parseKey(key).namespace))

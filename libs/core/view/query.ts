@@ -5,8 +5,9 @@ import { controllerOf, type KubeObject } from "../../sdk/object.js";
 import { formatSelector, meetsAll, parseSelector } from "../../sdk/selector.js";
 import { UndeclaredError } from "../controller/errors.js";
 import type { Input } from "../controller/plan.js";
+import { shownBy } from "./partial.js";
 import type { IndexFunction, SourceView } from "./store.js";
-import { InvalidObjectError, typed } from "./typed.js";
+import { InvalidObjectError } from "./typed.js";
 
 export interface CompiledQuery {
   /** The query as it is recorded. */
@@ -31,7 +32,7 @@ function declaredIndex(kind: Kind, inputs: readonly Input[], name: string): Inde
   if (!index)
     throw new UndeclaredError(`There is no index "${name}" on ${kind.plural}. Declare it in the input's \`indexes\`.`);
   return (raw) => {
-    const object = typed(input.kind, raw);
+    const object = shownBy(input, raw);
     if (object instanceof InvalidObjectError) return [];
     try {
       return [index(object) ?? []].flat();
@@ -64,12 +65,13 @@ export function compileQuery(kind: Kind, inputs: readonly Input[], query: ListQu
     lookups.push({ name: "namespace", valuesOf: (one) => present(one.metadata.namespace), value: query.namespace });
   }
 
-  const labels = formatSelector(requirements) || undefined;
+  const labels = query.labels === null ? null : formatSelector(requirements) || undefined;
   const [first] = lookups;
   return {
     what: `list ${JSON.stringify({ namespace: query.namespace, labels, owner, index: query.index })}`,
     candidates: (state) => (first ? state.lookup(first.name, first.valuesOf, first.value) : state.keys()),
     matches: (object) =>
+      labels !== null &&
       meetsAll(requirements, object.metadata.labels) &&
       lookups.every(({ valuesOf, value }) => valuesOf(object).includes(value)),
   };

@@ -56,6 +56,12 @@ export class SourceCache {
     return marker?.listed === true && marker.generation === (this.options.generation ?? marker.generation);
   }
 
+  /** Whether the cluster lacks the kind. The store may still hold objects that it once had. */
+  get absent(): boolean {
+    const { marker } = this;
+    return marker?.absent === true && marker.generation === (this.options.generation ?? marker.generation);
+  }
+
   /** Every change up to this resourceVersion has been folded. */
   get version(): string {
     return this.listed ? (this.marker?.resourceVersion ?? "") : "";

@@ -6,6 +6,7 @@ import type { Write } from "../../protocol/write.js";
 import { groupOf } from "../../sdk/kind.js";
 import { fieldOf } from "../../sdk/merge-patch.js";
 import { controllerOf, type KubeObject, type OwnerReference } from "../../sdk/object.js";
+import { meetsAll } from "../../sdk/selector.js";
 import { sameKind, type Plan } from "../controller/plan.js";
 import { inScope } from "../view/overlay.js";
 import { refusalOf } from "./permissions.js";
@@ -70,6 +71,12 @@ export function repairOfHidden(
   const hasSameOwner = owner !== undefined && owner === controllerOf(object)?.uid;
   if (write.verb === "apply" && (hasSameOwner || appliedBy(plan.name, applied)))
     return whyTaken(object, draft) ?? { ...write, absent: undefined, ...guard };
+  if (
+    inputs.some(
+      ({ requirements, fieldTerms }) => fieldTerms.length > 0 && meetsAll(requirements, object.metadata.labels),
+    )
+  )
+    return `${object.kind} ${keyOf(object.metadata)} already exists, outside the \`fields\` that ${plan.name} selects. Delete it, or give the child another name.`;
   const selected = new Set(inputs.flatMap(({ requirements }) => requirements.map(({ key }) => key)));
   const labels = Object.fromEntries([...selected].map((key) => [key, fieldOf(draft.metadata.labels, key) ?? null]));
   const patch = {

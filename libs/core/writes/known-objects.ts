@@ -2,6 +2,7 @@ import { keyOf, objectId } from "../../protocol/key.js";
 import type { Result } from "../../protocol/result.js";
 import { targetId, type Write } from "../../protocol/write.js";
 import type { KubeObject } from "../../sdk/object.js";
+import { isPartial } from "../view/partial.js";
 import type { StateReader } from "../view/reader.js";
 import { storedFormOf } from "../view/typed.js";
 import { fieldsIn, type Patch } from "./patches.js";
@@ -55,7 +56,7 @@ export class KnownObjects {
     // The author may pass an edited copy, so only what was really read counts as known.
     const read = current ?? storedFormOf(given) ?? this.reader.peek(given, given.metadata).object;
     return read?.metadata.resourceVersion === version && read
-      ? { resourceVersion: version, object: read, exact: true, stored: read }
+      ? { resourceVersion: version, object: read, exact: !isPartial(read), stored: read }
       : { resourceVersion: version, object: given, exact: false };
   }
 
@@ -93,6 +94,7 @@ export class KnownObjects {
     for (const [index, write] of writes.entries()) {
       const id = targetId(write.target);
       const { status, saw } = result.writes[index] ?? {};
+      if (saw) this.reader.forgetFetched(id);
       if (status !== "applied" || !saw || !("object" in saw)) continue;
       const guard = "resourceVersion" in write ? write.resourceVersion : undefined;
       const earlier = this.#stored.get(id)?.replaces;

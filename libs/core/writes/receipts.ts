@@ -6,6 +6,7 @@ import { targetId, type Write } from "../../protocol/write.js";
 import { fieldOf, isJsonObject, jsonEqual } from "../../sdk/merge-patch.js";
 import type { KubeObject } from "../../sdk/object.js";
 import { writableKind, type Plan } from "../controller/plan.js";
+import { isPartial } from "../view/partial.js";
 import { needsSecondApply } from "./applied.js";
 import { isBuiltIn } from "./built-in-fields.js";
 import { digestOf } from "./digest.js";
@@ -151,6 +152,8 @@ export class Receipts {
     if (!store) return recorded?.includes(digestOf(write)) ?? false;
     if (!base || (this.#answers.get(id) ?? base).metadata.resourceVersion !== base.metadata.resourceVersion)
       return false;
+    // Metadata shows that the rest is unchanged only by its version, which the receipt of a patch leaves out.
+    if (isPartial(base)) return write.verb === "apply" && store.has(receiptFor(write, base, undefined));
     return store.has(receiptFor(write, base, appliedBy(plan.name, appliedTo(base))));
   }
 }

@@ -15,6 +15,7 @@ import { writableKind } from "../controller/plan.js";
 import type { WriteFlags } from "../run/outbox.js";
 import { generatedName } from "../run/random.js";
 import { inScope } from "../view/overlay.js";
+import { isPartial } from "../view/partial.js";
 import type { StateReader } from "../view/reader.js";
 import type { Snapshots } from "../view/snapshot.js";
 import { whyTaken } from "./children.js";
@@ -34,6 +35,8 @@ export interface WriteBuilderOptions extends OwnerRulesOptions {
   readonly now: () => Date;
   readonly nameRandom: () => number;
   readonly emit: (write: Write, before: Known | undefined, flags?: WriteFlags) => void;
+  /** Told of each write that is not emitted. */
+  readonly drop: (write: Write, why: "unchanged" | "held-back") => void;
 }
 
 /** Turns the `ctx` write calls into checked, guarded writes, and drops those that would change nothing. */
@@ -49,13 +52,14 @@ export class WriteBuilder {
     const write = this.#checked({ verb: "create", target, body: this.#owners.unblocking(body, owner, undefined) });
     const admitted = force ? write : this.#owners.admit(write, owner, undefined);
     if (admitted) this.options.emit(admitted, undefined);
+    else this.options.drop(write, "held-back");
   }
 
   apply(kind: Kind, draft: unknown, { owner, guard = true, force = false }: CreateOptions & GuardOptions = {}): void {
-    const { plan, reader, known, rules, emit } = this.options;
+    const { plan, reader, known, rules, emit, drop } = this.options;
     const { target, body: completed } = this.#complete("apply", kind, draft, owner);
     const bare = this.#checked({ verb: "apply", target, body: completed });
-    const { seenBy, object } = reader.peek(kind, target);
+    const { seenBy, object, missing } = reader.peek(kind, target);
     const applied = object && reader.appliedTo(object);
     const fields = this.#owners.unblocking(completed, owner, object);
     const body = rules.withDigest(kind, fields, { controller: plan.name, object, applied });
@@ -64,18 +68,21 @@ export class WriteBuilder {
       const taken = owner && whyTaken(object, body);
       if (taken) throw new Error(taken);
       const entry = appliedBy(plan.name, applied);
-      if (!force && !known.hasUnsent(targetId(target)) && rules.isApplied(kind, body, object, entry)) return;
+      const certain = !force && !isPartial(object) && !known.hasUnsent(targetId(target));
+      if (certain && rules.isApplied(kind, body, object, entry)) return drop(bare, "unchanged");
     }
     const before = object && known.of(object);
     // Not finding the object proves that it is absent only if some input's namespace and selector would match it.
-    const absent = !object && guard && seenBy.some((input) => inScope(input, body as unknown as KubeObject));
+    const absent =
+      !object && guard && (missing ?? seenBy.some((input) => inScope(input, body as unknown as KubeObject)));
     const write = { ...bare, body, ...(object && before && guardOf(object, before, guard)), ...(absent && { absent }) };
     const admitted = force ? write : this.#owners.admit(write, owner, object);
     if (admitted) emit(admitted, before, { force });
+    else drop(write, "held-back");
   }
 
   patch(object: KubeObject, given: unknown, options: PatchOptions = {}, isCondition = false): void {
-    const { known, rules, emit } = this.options;
+    const { known, rules, emit, drop } = this.options;
     const { type = "merge", subresource, guard = true, force = false } = options;
     const body = this.#exact("The patch", given);
     if (type === "json" ? !Array.isArray(body) : !isJsonObject(body)) {
@@ -94,9 +101,10 @@ export class WriteBuilder {
     if (force) return emit(write, before, { force });
     const certain = before.exact && !(rules.strict && before.specPatched && patchesSpec(write));
     const after = certain && (subresource ?? "status") === "status" && rules.predictPatch(kind, before.object, write);
-    if (after && sameObject(after, before.object)) return;
+    if (after && sameObject(after, before.object)) return drop(write, "unchanged");
     const admitted = this.#owners.admit(write, undefined, before.stored ?? object);
     if (admitted) emit(admitted, before, { isCondition });
+    else drop(write, "held-back");
   }
 
   delete(
@@ -108,6 +116,7 @@ export class WriteBuilder {
     const write = this.#checked({ verb: "delete", target, propagationPolicy, ...guardOf(object, before, guard) });
     if (force || !before.exact || before.object.metadata.deletionTimestamp === undefined)
       this.options.emit(write, before);
+    else this.options.drop(write, "unchanged");
   }
 
   setCondition(object: KubeObject, given: Condition): void {
@@ -116,7 +125,13 @@ export class WriteBuilder {
       throw new TypeError('ctx.setCondition needs a type, and a status of "True", "False" or "Unknown".');
     }
     const { known, rules, now } = this.options;
-    const listed = fieldOf(fieldOf(known.of(object).object, "status"), "conditions");
+    const before = known.of(object);
+    if (isPartial(before.stored ?? object)) {
+      throw new TerminalError(
+        `ctx.setCondition needs the whole ${kind.kind}, to keep its other conditions. Get it with ctx.fetch, or remove \`metadataOnly\`.`,
+      );
+    }
+    const listed = fieldOf(fieldOf(before.object, "status"), "conditions");
     const current = (Array.isArray(listed) ? listed : []) as StoredCondition[];
     const storable = rules.strict ? storableCondition(kind, given) : given;
     const condition = { observedGeneration: object.metadata.generation, ...storable };

@@ -1,4 +1,4 @@
-import type { Cause } from "../../protocol/decision.js";
+import { isResync, type Cause } from "../../protocol/decision.js";
 import { objectEventSchema } from "../../protocol/event.js";
 import { keyOf, parseKey } from "../../protocol/key.js";
 import type { Source } from "../../protocol/source.js";
@@ -29,9 +29,10 @@ export interface Chain {
   /**
    * `outside`: the last link is a change that no recorded run made. `start`: a first start or new code ran every object.
    * `manual`: `reckon requeue`. `lost`: the log no longer has the next link, or cannot read it. `long`: it goes on.
-   * `quarantine`: the run before ended its worker, and so has no record.
+   * `quarantine`: the run before ended its worker, and so has no record. `enqueue`: the controller's own, from `setup`.
+   * `kind`: an optional kind came or went.
    */
-  readonly origin: "outside" | "start" | "manual" | "lost" | "long" | "quarantine";
+  readonly origin: "outside" | "start" | "manual" | "lost" | "long" | "quarantine" | "enqueue" | "kind";
 }
 
 const MOST_LINKS = 24;
@@ -54,7 +55,8 @@ const isQuarantine = (cause: Cause | undefined): boolean => cause?.type === "ret
 /** Whether the runs after this one may have been folded. */
 function mayBeginFold({ record, parts }: RecordedRun): boolean {
   const byTimer = record?.causes.every(({ type }) => type === "requeue" || type === "retry") ?? false;
-  return byTimer && record?.outcome.type !== "done" && parts.every(({ writes }) => writes.length === 0);
+  const goesOn = record?.outcome.type !== "done" || record.causes.some(isResync);
+  return byTimer && goesOn && parts.every(({ writes }) => writes.length === 0);
 }
 
 const startOf = ({ record, atMs }: RecordedRun): number => record?.startedAtMs ?? atMs;
@@ -91,8 +93,9 @@ export class CauseTracer {
       const cause = await this.#throughRuns(run, links);
       if (!cause) return { links, origin: "lost" };
       if (isQuarantine(cause)) return { links, origin: "quarantine" };
-      if (!("seq" in cause)) return { links, origin: cause.type === "manual" ? "manual" : "long" };
-      if (cause.type === "start") return { links, origin: "start" };
+      if (cause.type === "manual") return { links, origin: cause.outside ? "enqueue" : "manual" };
+      if (!("seq" in cause)) return { links, origin: "long" };
+      if (cause.type === "start") return { links, origin: cause.served === undefined ? "start" : "kind" };
 
       const source = this.sources.get(cause.source);
       const event = await this.history.one("events", cause.seq, objectEventSchema);

@@ -2,7 +2,7 @@ import { APPLIED_ANNOTATION } from "../../core/writes/applied.js";
 import { fieldOf, isJsonObject, jsonEqual } from "../../sdk/merge-patch.js";
 import type { KubeObject } from "../../sdk/object.js";
 import { formatField, itemKey, resolveField, type Step } from "./field-path.js";
-import { isSecretField, MASK } from "./mask.js";
+import { isSecretField, MASK, type Hides } from "./mask.js";
 
 /** One value that differs. `before` is absent if it was added, and `after` if it was removed. */
 export interface FieldChange {
@@ -12,8 +12,6 @@ export interface FieldChange {
   /** The values are hidden. They do differ. */
   readonly masked?: true;
 }
-
-type Hides = (path: readonly Step[]) => boolean;
 
 /** The children of two values, paired up; `undefined` if they can only be compared whole. */
 function pairs(before: unknown, after: unknown): [Step, unknown, unknown][] | undefined {
@@ -37,7 +35,7 @@ export function diffValues(before: unknown, after: unknown, hides?: Hides, path:
   if (jsonEqual(before, after)) return [];
   const inner = pairs(before, after)?.flatMap(([step, old, now]) => diffValues(old, now, hides, [...path, step]));
   if (inner?.length) return inner;
-  const masked = hides?.(path) === true;
+  const masked = [before, after].some((value) => value !== undefined && hides?.(path, value));
   return [
     {
       field: formatField(path),

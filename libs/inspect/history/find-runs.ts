@@ -1,7 +1,14 @@
 import type { RawMessage } from "../../bus/message.js";
-import { decisionBatchSchema, type Decision, type DecisionBatch, type Note } from "../../protocol/decision.js";
+import {
+  decisionBatchSchema,
+  isRequest,
+  type Decision,
+  type DecisionBatch,
+  type Note,
+} from "../../protocol/decision.js";
 import { keyOf } from "../../protocol/key.js";
 import { partId, resultBatchSchema } from "../../protocol/result.js";
+import { primaryIdFor } from "../../protocol/source.js";
 import { startingAt, type History, type TimeRange } from "./history.js";
 import { sameResource, type ObjectRef } from "./object-name.js";
 import { addPart, isWhole, type RecordedPart, type RecordedRun } from "./recorded-run.js";
@@ -48,7 +55,7 @@ function concerns({ object, sources, events }: RunSearch, batch: DecisionBatch, 
   const key = keyOf(object);
   if (batch.cluster !== object.cluster) return false;
   return (
-    (decision.key === key && sources.has(batch.primary)) ||
+    (decision.key === key && sources.has(primaryIdFor(batch, key))) ||
     decision.writes.some(({ target }) => keyOf(target) === key && sameResource(target, object)) ||
     (decision.record?.causes.some((cause) => "seq" in cause && events.has(cause.seq)) ?? false)
   );
@@ -85,7 +92,7 @@ async function addResults(history: History, runs: Iterable<RecordedRun>): Promis
   const keys = new Set<string>();
   let afterSeq = Infinity;
   for (const { id, key, parts } of runs) {
-    for (const part of parts.filter(({ writes }) => writes.length > 0)) {
+    for (const part of parts.filter(isRequest)) {
       waiting.set(partId({ run: id, part: part.part }), part);
       afterSeq = Math.min(afterSeq, part.resultsAfter);
       keys.add(key);

@@ -1,9 +1,10 @@
 import type { Decision, DecisionBatch, Folded, RunRecord } from "../../protocol/decision.js";
 import type { Result } from "../../protocol/result.js";
+import { primaryIdFor } from "../../protocol/source.js";
 import type { Write } from "../../protocol/write.js";
 import type { Decoded } from "./history.js";
 
-export interface RecordedPart {
+export interface RecordedPart extends Pick<Decision, "settle" | "fetch"> {
   readonly part: number;
   readonly writes: readonly Write[];
   /** When the bus stored it. */
@@ -38,14 +39,16 @@ export function addPart(
   decision: Decision,
 ): RecordedRun {
   const { seq, atMs, sealed, value } = batch;
-  const { controller, revision, cluster, primary, worker, generation, resultsAfter } = value;
-  const { run: id, key, part, writes, record, folded } = decision;
+  const { controller, revision, cluster, worker, generation, resultsAfter } = value;
+  const { run: id, key, part, writes, settle, fetch, record, folded } = decision;
   let run = runs.get(id);
   if (!run) {
+    const primary = primaryIdFor(value, key);
     run = { id, key, controller, revision, cluster, primary, worker, generation, sealed, seq, atMs, parts: [] };
     runs.set(id, run);
   }
-  if (run.parts.every((known) => known.part !== part) && run.parts.push({ part, writes, atMs, resultsAfter }) > 1)
+  const isNew = run.parts.every((known) => known.part !== part);
+  if (isNew && run.parts.push({ part, writes, settle, fetch, atMs, resultsAfter }) > 1)
     run.parts.sort((a, b) => a.part - b.part);
   run.record ??= record;
   if (folded) run.folded = folded;

@@ -5,6 +5,7 @@ import { UsageError } from "../../platform/usage-error.js";
 import { decisionBatchSchema } from "../../protocol/decision.js";
 import { FORMAT } from "../../protocol/format.js";
 import { keyOf } from "../../protocol/key.js";
+import { primaryIds } from "../../protocol/source.js";
 import { subjects } from "../../protocol/subjects.js";
 import { timerSchema, type Timer } from "../../protocol/timer.js";
 import { recordedMembers, recordedSources } from "./catalog.js";
@@ -13,13 +14,14 @@ import { describeObject, sourcesOf, type ObjectRef } from "./object-name.js";
 
 const MOST_TRIES = 20;
 
-/** Each controller's `for` source: as a worker advertises it, else as its latest decision had it. */
-async function primaries(history: History): Promise<Map<string, string>> {
-  const found = new Map<string, string>();
+/** Each controller's `for` sources: as a worker advertises it, else as its latest decision had it. */
+async function primaries(history: History): Promise<Map<string, string[]>> {
+  const found = new Map<string, string[]>();
   for await (const { value } of history.read("decisions", decisionBatchSchema, { from: "last-per-subject" }))
-    found.set(value.controller, value.primary);
+    found.set(value.controller, primaryIds(value));
   for (const { value } of (await recordedMembers(history)).sort((a, b) => a.seq - b.seq))
-    for (const [name, { primary }] of Object.entries(value.controllers)) if (primary) found.set(name, primary);
+    for (const [name, state] of Object.entries(value.controllers))
+      if (state.primary) found.set(name, primaryIds(state));
   return found;
 }
 
@@ -45,7 +47,9 @@ export async function requeue(bus: Bus, object: ObjectRef, only?: string): Promi
   const holding = new Set<string>();
   for (const { id } of sourcesOf(await recordedSources(history), object))
     if (await bus.events.last(subjects.event(id, key))) holding.add(id);
-  const all = [...(await primaries(history))].flatMap(([name, primary]) => (holding.has(primary) ? [name] : [])).sort();
+  const all = [...(await primaries(history))]
+    .flatMap(([name, ids]) => (ids.some((id) => holding.has(id)) ? [name] : []))
+    .sort();
   const chosen = all.filter((name) => name === (only ?? name));
   if (chosen.length === 0) {
     throw new UsageError(

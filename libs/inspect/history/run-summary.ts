@@ -3,7 +3,7 @@ import { changeId, parseKey } from "../../protocol/key.js";
 import type { WriteResult } from "../../protocol/result.js";
 import { describeSource, type Source } from "../../protocol/source.js";
 import { describeWrite, type Write } from "../../protocol/write.js";
-import { maskValues, maskWrite } from "./mask.js";
+import { concealedIn, hidesInEffect, maskValues, maskWrite, type Concealed } from "./mask.js";
 import { refIn, type ObjectRef } from "./object-name.js";
 import type { RecordedRun } from "./recorded-run.js";
 
@@ -29,9 +29,19 @@ export interface ReadSummary extends Read {
 
 export interface EffectSummary {
   readonly name: string;
+  readonly input?: unknown;
   readonly ended: "returned" | "threw" | "unfinished";
   /** What it returned, or the message of what it threw. */
   readonly value?: unknown;
+}
+
+export interface FetchSummary {
+  readonly object: ObjectRef;
+  /** `pending`: the log has no result. */
+  readonly status: "found" | "absent" | "failed" | "pending";
+  readonly message?: string;
+  /** The version that it found. */
+  readonly change?: string;
 }
 
 /** A run as it is shown: masked, and with names in place of IDs. */
@@ -51,6 +61,7 @@ export interface RunSummary {
   readonly outcome?: RunOutcome;
   readonly causes: readonly Cause[];
   readonly reads: readonly ReadSummary[];
+  readonly fetches?: readonly FetchSummary[];
   /** How many objects it saw as its own earlier writes had left them, ahead of the log. */
   readonly ownResults: number;
   readonly effects: readonly EffectSummary[];
@@ -59,13 +70,24 @@ export interface RunSummary {
   readonly folded?: Folded;
 }
 
-function writesOf({ parts, sealed }: RecordedRun): WriteSummary[] {
+function fetchesOf({ parts, cluster }: RecordedRun): FetchSummary[] {
+  return parts.flatMap(({ fetch, result }): FetchSummary[] => {
+    if (!fetch) return [];
+    const object = { cluster, ...fetch.target };
+    const found = result?.fetched?.object;
+    if (result?.status !== "applied")
+      return [{ object, status: result ? "failed" : "pending", message: result?.message }];
+    return [found ? { object, status: "found", change: changeId(found) } : { object, status: "absent" }];
+  });
+}
+
+function writesOf({ parts }: RecordedRun, concealed: Concealed): WriteSummary[] {
   return parts.flatMap(({ writes, result }) =>
     writes.map((write, index): WriteSummary => {
       const { status = "pending", message, saw, warnings } = result?.writes[index] ?? {};
       return {
         description: describeWrite(write),
-        write: maskWrite(write, sealed),
+        write: maskWrite(write, concealed),
         status: result?.status === "fenced" ? "fenced" : status,
         message,
         warnings,
@@ -78,6 +100,8 @@ function writesOf({ parts, sealed }: RecordedRun): WriteSummary[] {
 export function summarizeRun(run: RecordedRun, sources: ReadonlyMap<string, Source>): RunSummary {
   const { id, controller, revision, worker, key, record, sealed } = run;
   const primary = sources.get(run.primary);
+  const concealed = concealedIn(sealed, record?.hidden);
+  const fetches = fetchesOf(run);
   return {
     id,
     controller,
@@ -96,12 +120,16 @@ export function summarizeRun(run: RecordedRun, sources: ReadonlyMap<string, Sour
       const object = source && read.what.startsWith("get ") ? refIn(source, parseKey(read.what.slice(4))) : undefined;
       return { ...read, from: source ? describeSource(source) : read.source, object };
     }),
+    ...(fetches.length > 0 && { fetches }),
     ownResults: record?.overlay.length ?? 0,
-    effects: (record?.effects ?? []).map(({ name, ended }) => {
-      const value = ended?.type === "threw" ? ended.message : ended?.value;
-      return { name, ended: ended?.type ?? "unfinished", value: sealed ? maskValues(value) : value };
+    effects: (record?.effects ?? []).map((effect) => {
+      const { name, input, ended } = effect;
+      const shown = (one: unknown): unknown =>
+        sealed ? maskValues(one, hidesInEffect(effect, sealed, concealed)) : one;
+      const value = shown(ended?.type === "threw" ? ended.message : ended?.value);
+      return { name, ...(input !== undefined && { input: shown(input) }), ended: ended?.type ?? "unfinished", value };
     }),
-    writes: writesOf(run),
+    writes: writesOf(run, concealed),
     folded: run.folded,
   };
 }

@@ -1,5 +1,5 @@
 import { keyOf } from "../../protocol/key.js";
-import type { Source } from "../../protocol/source.js";
+import { primaryIds, type Source } from "../../protocol/source.js";
 import { subjects } from "../../protocol/subjects.js";
 import { timerSchema, type Timer } from "../../protocol/timer.js";
 import { historyFloor, recordedMembers, recordedSources } from "./catalog.js";
@@ -41,11 +41,13 @@ export async function controllersFor(
   runs: readonly RecordedRun[] = [],
 ): Promise<Map<string, string>> {
   const advertised = (await recordedMembers(history)).flatMap(({ value }) =>
-    Object.entries(value.controllers).map(([controller, { primary }]) => ({ controller, primary })),
+    Object.entries(value.controllers).flatMap(([controller, state]) =>
+      primaryIds(state).map((primary) => ({ controller, primary })),
+    ),
   );
   return new Map(
     [...runs, ...advertised].flatMap(({ controller, primary }) =>
-      primary !== undefined && sources.some(({ id }) => id === primary) ? [[controller, primary] as const] : [],
+      sources.some(({ id }) => id === primary) ? [[controller, primary] as const] : [],
     ),
   );
 }

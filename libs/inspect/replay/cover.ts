@@ -1,3 +1,4 @@
+import { formatFields, parseFields } from "../../core/controller/field-selector.js";
 import { sameKind, type Input } from "../../core/controller/plan.js";
 import { inScope } from "../../core/view/overlay.js";
 import type { SourceView } from "../../core/view/store.js";
@@ -5,6 +6,13 @@ import type { Source } from "../../protocol/source.js";
 import { formatSelector, parseSelector } from "../../sdk/selector.js";
 
 const termsOf = ({ selector = "" }: Source): string[] => parseSelector(selector).map((term) => formatSelector([term]));
+const fieldsOf = ({ fields = "" }: Source): string[] => parseFields(fields).map((term) => formatFields([term]));
+
+/** Metadata alone can be narrowed by no other fields than it was recorded under. */
+function hasFieldsOf(source: Source, wanted: Source): boolean {
+  if (source.metadataOnly) return wanted.metadataOnly === true && source.fields === wanted.fields;
+  return fieldsOf(source).every((term) => fieldsOf(wanted).includes(term));
+}
 
 /** The recorded sources that are sure to hold every object of `wanted`: itself first. */
 export function coversOf(wanted: Source, recorded: Iterable<Source>): Source[] {
@@ -15,18 +23,19 @@ export function coversOf(wanted: Source, recorded: Iterable<Source>): Source[] {
         source.cluster === wanted.cluster &&
         sameKind(source, wanted) &&
         (source.namespace ?? wanted.namespace) === wanted.namespace &&
+        hasFieldsOf(source, wanted) &&
         termsOf(source).every((term) => terms.includes(term)),
     )
     .sort((a, b) => Number(b.id === wanted.id) - Number(a.id === wanted.id));
 }
 
 /** A wider source as the input would show it. */
-export function narrowed(view: SourceView, input: Input): SourceView {
+export function narrowed(view: SourceView, input: Input, from: Source | undefined): SourceView {
   return {
     position: view.position,
     get(key) {
       const entry = view.get(key);
-      return entry && inScope(input, entry.object) ? entry : undefined;
+      return entry && inScope(input, entry.object, from) ? entry : undefined;
     },
     keys: () => view.keys(),
     lookup: (name, index, value) => view.lookup(name, index, value),

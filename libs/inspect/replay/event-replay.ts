@@ -35,10 +35,10 @@ export class EventReplay {
     recorded: ReadonlyMap<string, Source>,
     private readonly options: EventReplayOptions,
   ) {
-    const from = (source: Source): string => {
-      const id = coversOf(source, recorded.values())[0]?.id ?? source.id;
-      this.#sources.add(id);
-      return id;
+    const from = (source: Source): Source => {
+      const [cover = source] = coversOf(source, recorded.values());
+      this.#sources.add(cover.id);
+      return cover;
     };
     this.#workers = plans.map((plan) => new ReplayWorker(plan, from, options));
     this.#cursor = new Cursor(history.log.events);

@@ -13,6 +13,7 @@ export interface Binding {
   readonly input: Input;
   /** The input's own source, or one that covers it. */
   readonly id: string;
+  readonly source: Source | undefined;
   readonly sourceHistory: SourceHistory;
   /** As the run began. */
   readonly start: Moment;
@@ -42,7 +43,7 @@ export class RecordedState {
         if (!sourceHistory.hasReached(until)) await sourceHistory.advance(from, until);
         if (sourceHistory.incomplete || !(id in record.positions || this.#vouchesFor(id, sourceHistory, start)))
           continue;
-        bindings.set(wanted, { input, id, sourceHistory, start });
+        bindings.set(wanted, { input, id, source: this.sources.get(id), sourceHistory, start });
         break;
       }
     }

@@ -1,5 +1,5 @@
 import { createHash } from "node:crypto";
-import type { Plan } from "../../core/controller/plan.js";
+import { isPrimary, primaryFor, type Plan } from "../../core/controller/plan.js";
 import { DelayQueue } from "../../core/keys/delay-queue.js";
 import { KeyMachine } from "../../core/keys/key-machine.js";
 import { RunQueue, type Work } from "../../core/keys/run-queue.js";
@@ -13,10 +13,11 @@ import type { Cause, RunOutcome } from "../../protocol/decision.js";
 import type { LogEntry, ObjectEvent } from "../../protocol/event.js";
 import { changeId, keyOf, parseKey } from "../../protocol/key.js";
 import type { Source } from "../../protocol/source.js";
+import type { Timer } from "../../protocol/timer.js";
 import { describeWrite, type Write } from "../../protocol/write.js";
 import type { WatchEvent } from "../../sdk/predicate.js";
 import type { FieldChange } from "../history/diff.js";
-import { maskWrite } from "../history/mask.js";
+import { concealedIn, maskWrite } from "../history/mask.js";
 import { refIn, type ObjectRef } from "../history/object-name.js";
 import { diffWrite } from "./compare.js";
 import { imagineRun } from "./imagined-run.js";
@@ -57,9 +58,7 @@ export class ReplayWorker {
   readonly #feeds = new Map<string, Feed>();
   readonly #queue = new RunQueue();
   readonly #dueKeys = new DelayQueue<string>();
-  readonly #keys = new KeyMachine(this.#queue, {
-    storeTimer: (key, timer) => void (timer?.dueAtMs !== undefined && this.#dueKeys.add(timer.dueAtMs, key)),
-  });
+  readonly #keys: KeyMachine;
   readonly #tombstones = new Map<string, Pick<ObjectEvent, "object" | "unselected">>();
   readonly #lastWrites = new Map<string, string>();
   readonly #random = seededRandom(1);
@@ -75,12 +74,16 @@ export class ReplayWorker {
   /** `from` gives the recorded source for each of the plan's. Nothing runs before `sinceMs`. */
   constructor(
     readonly plan: Plan,
-    from: (source: Source) => string,
+    from: (source: Source) => Source,
     private readonly options: { readonly sinceMs: number; readonly wantsKey?: (key: string) => boolean },
   ) {
+    const storeTimer = (key: string, timer: Timer | undefined): void =>
+      void (timer?.dueAtMs !== undefined && this.#dueKeys.add(timer.dueAtMs, key));
+    this.#keys = new KeyMachine(this.#queue, { storeTimer }, plan.timing);
     for (const input of plan.inputs) {
-      const cache = new SourceCache({ inScope: (object) => inScope(input, object) });
-      this.#feeds.set(input.source.id, { from: from(input.source), cache });
+      const recorded = from(input.source);
+      const cache = new SourceCache({ inScope: (object) => inScope(input, object, recorded) });
+      this.#feeds.set(input.source.id, { from: recorded.id, cache });
     }
     const view = ({ id }: Source): Store => this.#feeds.get(id)?.cache.store ?? new Store();
     this.#host = { view, log: quietLog, nowMs: () => this.#nowMs, random: this.#random };
@@ -99,15 +102,20 @@ export class ReplayWorker {
       if (from !== source) continue;
       cache.store.position = seq;
       if (entry.type === "marker") {
+        const turned = cache.absent !== (entry.absent ?? false);
         cache.marker = entry;
         cache.forgetDeletions();
+        if (turned && this.started && this.plan.optional.includes(id))
+          this.#runAll({ type: "start", source: id, seq, change: "", served: !cache.absent });
       } else this.#fold(id, cache, seq, entry);
     }
   }
 
   /** Moves the clock on, and makes every run that is queued or falls due. */
   async *runUntil(atMs: number): AsyncGenerator<SimulatedRun> {
-    if (atMs >= this.options.sinceMs && [...this.#feeds.values()].every(({ cache }) => cache.listed)) {
+    const isKnown = ([id, { cache }]: [string, Feed]): boolean =>
+      cache.listed || (cache.absent && this.plan.optional.includes(id));
+    if (atMs >= this.options.sinceMs && [...this.#feeds].every(isKnown)) {
       if (!this.started) this.#start();
       do {
         for (let work = this.#queue.take(); work; work = this.#queue.take()) yield await this.#run(work);
@@ -132,6 +140,12 @@ export class ReplayWorker {
     }
   }
 
+  #runAll(cause: Cause): void {
+    for (const { source } of this.plan.primaries)
+      for (const key of this.#host.view(source, "").keys())
+        if (this.options.wantsKey?.(key) !== false) this.#keys.enqueue(key, cause, this.#nowMs);
+  }
+
   #fold(source: string, cache: SourceCache, seq: number, event: ObjectEvent): void {
     const { type, object, unselected, applied } = event;
     if (hasShapeDigest(object)) this.#rules = WRITE_RULES_1;
@@ -139,7 +153,7 @@ export class ReplayWorker {
     const change = cache.apply(event, seq);
     if (!change || !this.started) return;
     this.#route("event", source, seq, change);
-    if (source !== this.plan.primary.source.id) return;
+    if (!isPrimary(this.plan, source)) return;
     const key = keyOf(object.metadata);
     if (change.type !== "delete") this.#tombstones.delete(key);
     else if (this.#willRun(key))
@@ -182,15 +196,19 @@ export class ReplayWorker {
       startedAtMs: atMs,
       tombstone: this.#tombstones.get(key),
       view: this.#host.view,
+      isAbsent: ({ id }: Source) => this.#feeds.get(id)?.cache.absent === true,
       rules: this.#rules,
     };
-    const { writes, outcome, unanswerable } = await imagineRun(plan, world);
-    this.#keys.finish(work, { run: "", outcome: outcomeWithoutFeedback(outcome) }, atMs);
+    const { writes, hidden, outcome, unanswerable } = await imagineRun(plan, world);
+    const exists = this.#host.view(primaryFor(plan, key).source, "").get(key) !== undefined;
+    const phase = exists ? "reconcile" : "gone";
+    this.#keys.finish(work, { run: "", phase, outcome: outcomeWithoutFeedback(outcome) }, atMs);
+    const concealed = concealedIn(plan.sensitive, hidden);
 
     const digest = createHash("sha1").update(JSON.stringify(writes)).digest("base64");
     const repeat = this.#lastWrites.get(key) === digest;
     if (!this.#willRun(key)) this.#tombstones.delete(key);
-    if (this.#willRun(key) || this.#host.view(plan.primary.source, "").get(key)) this.#lastWrites.set(key, digest);
+    if (this.#willRun(key) || exists) this.#lastWrites.set(key, digest);
     else this.#lastWrites.delete(key);
     return {
       controller: plan.name,
@@ -199,8 +217,8 @@ export class ReplayWorker {
       cause: cause.type,
       writes: writes.map((write) => ({
         description: describeWrite(write),
-        write: maskWrite(write, plan.sensitive),
-        fields: diffWrite(undefined, write, plan.sensitive),
+        write: maskWrite(write, concealed),
+        fields: diffWrite(undefined, write, concealed),
       })),
       outcome,
       unanswerable,

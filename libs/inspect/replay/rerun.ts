@@ -1,15 +1,18 @@
 import type { Plan } from "../../core/controller/plan.js";
-import type { RunHost } from "../../core/run/run-context.js";
+import type { FlushMode } from "../../core/run/outbox.js";
+import type { RunHost } from "../../core/run/run-host.js";
 import { Run, type RunReport } from "../../core/run/run.js";
 import { Store, type SourceView } from "../../core/view/store.js";
 import type { WriteRules } from "../../core/writes/write-rules.js";
-import type { EffectRecord, Read, RunRecord } from "../../protocol/decision.js";
+import type { EffectRecord, Fetch, Read, RunRecord } from "../../protocol/decision.js";
 import type { Result, ObservedState } from "../../protocol/result.js";
 import { describeSource, type Source } from "../../protocol/source.js";
+import { keyOf } from "../../protocol/key.js";
 import type { Write } from "../../protocol/write.js";
 import { jsonEqual } from "../../sdk/merge-patch.js";
-import type { RecordedRun } from "../history/recorded-run.js";
+import type { RecordedPart, RecordedRun } from "../history/recorded-run.js";
 import { narrowed } from "./cover.js";
+import { assumedApplied } from "./imagined-run.js";
 import { quietLog } from "./quiet-log.js";
 import type { Binding } from "./recorded-state.js";
 import type { ResultWindow } from "./result-window.js";
@@ -92,7 +95,7 @@ export class Rerun implements RunHost {
 
   readonly view = (source: Source, what: string, unrecorded = false): SourceView => {
     const binding = this.inputs.bindings.get(source.id);
-    if (!binding) throw this.#giveUp(`it reads ${describeSource(source)}, which the log does not have for that time`);
+    if (!binding) throw this.#lacks(source);
     const { id, sourceHistory, start, input } = binding;
     const read = unrecorded ? undefined : this.#recordedRead(id, what);
     if (read) this.#seen.set(id, read.at);
@@ -103,8 +106,19 @@ export class Rerun implements RunHost {
     const view = sourceHistory.past.view(moment, this.plan.name, () => this.forgotten.add(sourceHistory));
     if (key !== undefined && read && (view.get(key)?.seq ?? 0) < read.found)
       throw this.#giveUp(`the log no longer has the version of ${source.kind} ${key} that the run read`);
-    return id === source.id ? view : narrowed(view, input);
+    return id === source.id ? view : narrowed(view, input, binding.source);
   };
+
+  isAbsent(source: Source): boolean {
+    const binding = this.inputs.bindings.get(source.id);
+    const absent = this.record.absent?.includes(binding?.id ?? source.id) === true;
+    if (!absent && !binding) throw this.#lacks(source);
+    return absent;
+  }
+
+  wideSeed(): string | undefined {
+    return this.record.wideSeed;
+  }
 
   signal(): AbortSignal {
     return (this.#abort ??= new AbortController()).signal;
@@ -122,17 +136,38 @@ export class Rerun implements RunHost {
     return effect;
   };
 
-  async flush(writes: Write[]): Promise<Result> {
+  async flush(writes: Write[], mode?: FlushMode): Promise<Result> {
     if (this.unanswered !== undefined) throw new Error(this.unanswered);
-    const part = this.recorded.parts[this.#flushes++];
+    const part = this.recorded.parts.filter(({ fetch }) => !fetch)[this.#flushes++];
     this.flushed.push(...writes);
     this.diverged = !jsonEqual(part?.writes, writes);
+    // These are the run's last writes, which are compared as those of a run without `onError` are.
+    if (this.diverged && mode === "closing") return assumedApplied(writes);
     if (!part || this.diverged) throw this.#giveUp("it flushes writes that the recorded run did not flush together");
+    const result = await this.#resultOf(part, "the writes that it flushes");
+    if ((mode === "settle") !== (part.settle ?? false) && result.writes.some(({ status }) => status !== "applied"))
+      throw this.#giveUp("a write failed, and only one of the two runs flushes it with `settle`");
+    return result;
+  }
+
+  async fetch({ target }: Fetch): Promise<Result> {
+    const what = `${target.kind} ${keyOf(target)}`;
+    const parts = this.recorded.parts.filter(({ fetch }) => !fetch?.inEffect && jsonEqual(fetch?.target, target));
+    const part = parts[this.#count(`fetch ${target.apiVersion} ${what}`)];
+    if (!part) throw this.#giveUp(`it fetches ${what}, and the record has no result for that call`);
+    return this.#resultOf(part, `its fetch of ${what}`);
+  }
+
+  async #resultOf(part: RecordedPart, what: string): Promise<Result> {
     const result = await this.inputs.results.resultOf(this.recorded.id, part).catch((error: unknown) => {
       this.failure = error;
     });
-    if (!result) throw this.#giveUp("the log has no result for the writes that it flushes");
+    if (!result) throw this.#giveUp(`the log has no result for ${what}`);
     return result;
+  }
+
+  #lacks(source: Source): Error {
+    return this.#giveUp(`it reads ${describeSource(source)}, which the log does not have for that time`);
   }
 
   /** How often this was asked before. */

@@ -62,7 +62,7 @@ async function loadEntry(file: ConfigFile, entry: ControllerEntry, index: number
       `unknown controller "${use}". Give the path of a module, such as ./${use}.ts, or one of: ${BUILT_INS.join(", ")}`,
     );
   }
-  const { exported, hash } = await (BUILT_INS.includes(use) ? loadBuiltIn(use) : load(["use"], use));
+  const { exported, hash, code } = await (BUILT_INS.includes(use) ? loadBuiltIn(use) : load(["use"], use));
 
   try {
     const settings = { ...entry.settings };
@@ -72,7 +72,7 @@ async function loadEntry(file: ConfigFile, entry: ControllerEntry, index: number
       if (typeof path === "string")
         ({ exported: settings[setting], hash: hashed[setting] } = await load(["settings", setting], path));
     }
-    const plan = planController(exported, { settings, name, cluster, concurrency, timeoutMs, rollout });
+    const plan = planController(exported, { settings, name, cluster, concurrency, timeoutMs, rollout, code });
     const identity = JSON.stringify([hash, hashed, plan.sources.map(({ id }) => id)], sortedKeys);
     return { ...plan, revision: createHash("sha256").update(identity).digest("hex").slice(0, 12) };
   } catch (error) {

@@ -13,12 +13,11 @@ export interface LoadedModule {
   readonly hash: string;
   /** The module and its local imports. */
   readonly files: readonly string[];
+  /** Those as one text. */
+  readonly code?: string;
 }
 
-/** A module and its local imports as one text. */
-interface Bundle extends Pick<LoadedModule, "hash" | "files"> {
-  readonly code: string;
-}
+type Bundle = Required<Omit<LoadedModule, "exported">>;
 
 /** The message names the cause and the fix. */
 export class ModuleError extends Error {
@@ -154,7 +153,7 @@ export async function loadModule(path: string): Promise<LoadedModule> {
   clearTimeout(idle);
   try {
     const { code, hash, files } = pinned<Bundle>(`module ${path}`) ?? pin(`module ${path}`, await bundle(path));
-    return { exported: await evaluate(code), hash, files };
+    return { exported: await evaluate(code), hash, files, code };
   } finally {
     restSoon();
   }

@@ -27,7 +27,9 @@ export function watcherPermissions({ sources }: Plan): Permission[] {
   return sources.flatMap((source) => allow(source, ["list", "watch"], { namespace: source.namespace }));
 }
 
-export function writerPermissions({ grants, inputs, primary, eventSource }: Plan): Permission[] {
+export function writerPermissions({ grants, fetches, inputs, primary, primaries, eventSource }: Plan): Permission[] {
+  const reads = fetches.flatMap(({ kind, namespace }) => allow(kind, ["get"], { namespace }));
+  const own = primaries.map(({ kind, source: { namespace } }) => ({ kind, namespace }));
   const writes = grants.flatMap(({ kind, namespace, verbs, subresources }) => [
     // After a conflict, the writer fetches the current object.
     ...allow(kind, verbs.length + subresources.length > 0 ? ["get", ...verbs] : [], { namespace }),
@@ -37,20 +39,19 @@ export function writerPermissions({ grants, inputs, primary, eventSource }: Plan
   const isChild = (kind: Kind): boolean =>
     !sameKind(kind, primary.kind) || inputs.some((input) => input.role === "owns" && sameKind(input.kind, kind));
   const owning = grants.some(({ kind, verbs }) => verbs.includes("create") && isChild(kind))
-    ? [
-        ...allow(primary.kind, ["update"], { namespace: primary.source.namespace, subresource: "finalizers" }),
+    ? own.flatMap(({ kind, namespace }) => [
+        ...allow(kind, ["update"], { namespace, subresource: "finalizers" }),
         // The writer reads an owner afresh before it gives it a child.
-        ...allow(primary.kind, ["get"], { namespace: primary.source.namespace }),
-      ]
+        ...allow(kind, ["get"], { namespace }),
+      ])
     : [];
-  const subjects =
-    eventSource === undefined ? [] : [{ kind: primary.kind, namespace: primary.source.namespace }, ...grants];
+  const subjects = eventSource === undefined ? [] : [...own, ...grants];
   const events = subjects.flatMap(({ kind, namespace }) =>
     allow({ apiVersion: "v1", plural: "events" }, ["create", "patch"], {
       namespace: kind.namespaced ? namespace : "default",
     }),
   );
-  return [...writes, ...owning, ...events];
+  return [...reads, ...writes, ...owning, ...events];
 }
 
 /** No `create`: a replica that is still running must not bring back a registration that an uninstall has deleted. */

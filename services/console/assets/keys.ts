@@ -15,7 +15,7 @@ export const NO_TIMERS = [
   "A key shows here while it waits for a requeue or a delayed trigger.",
 ] as const;
 
-export const CAUSES: Readonly<Record<Cause["type"], string>> = {
+const CAUSES: Readonly<Record<Cause["type"], string>> = {
   event: "a change",
   start: "a first start or new code",
   requeue: "its requeue",
@@ -23,6 +23,11 @@ export const CAUSES: Readonly<Record<Cause["type"], string>> = {
   conflict: "a conflict",
   manual: "reckon requeue",
 };
+
+export function causeText(cause: Cause): string {
+  if ("served" in cause) return `an optional kind that ${cause.served ? "came" : "went"}`;
+  return "resync" in cause ? "its resync" : "outside" in cause ? "an outside event" : CAUSES[cause.type];
+}
 
 export function keyLink({ object, key }: Row): Element {
   return object ? objectLink(object, { stop: true }) : h("span.object", key);
@@ -53,7 +58,7 @@ const LISTS = {
     cells: (row: Row): Child => [
       h("td.wide", keyLink(row)),
       h("td", row.controller),
-      h("td.dim", CAUSES[row.cause.type]),
+      h("td.dim", causeText(row.cause)),
       h("td.number.dim", row.dueAtMs !== undefined && moment(row.dueAtMs)),
       h("td.number", row.dueAtMs !== undefined && due(row.dueAtMs)),
     ],

@@ -5,7 +5,7 @@ import { changeNotes, changeTitle, diff } from "./change.js";
 import { use } from "./data.js";
 import { h, type Child } from "./dom.js";
 import { count, due, moment } from "./format.js";
-import { CAUSES } from "./keys.js";
+import { causeText } from "./keys.js";
 import { badge, card, empty, leftOutNotice, loaded, more, notice, objectLink, type Page } from "./parts.js";
 import { foldedNote, hasFailed, runBody, runFacts, runTitle } from "./run.js";
 import { patternNotices, whyPanel } from "./why.js";
@@ -58,7 +58,7 @@ function timerNotice(timer: PendingTimer): Element {
   const folding =
     unrecorded && " The run that set this timer is not shown. Repeated runs are folded, and counted later.";
   if (error === undefined)
-    return notice("plain", name, " runs it ", due(dueAtMs ?? 0), `, for ${CAUSES[cause.type]}.`, folding);
+    return notice("plain", name, " runs it ", due(dueAtMs ?? 0), `, for ${causeText(cause)}.`, folding);
   const next =
     dueAtMs === undefined
       ? " failed, and waits for a change."

@@ -3,7 +3,7 @@ import type { RunSummary, WriteSummary } from "../../../libs/inspect/history/run
 import { valueText } from "./change.js";
 import { h, type Child } from "./dom.js";
 import { count, duration } from "./format.js";
-import { CAUSES } from "./keys.js";
+import { causeText } from "./keys.js";
 import { badge, objectLink, type Tone } from "./parts.js";
 
 const WRITE_TONES: Readonly<Record<WriteSummary["status"], Tone>> = {
@@ -40,7 +40,7 @@ export function foldedNote({ folded }: RunSummary): Child {
 }
 
 export function runFacts({ causes, phase, attempt, durationMs }: RunSummary): string {
-  const reasons = [...new Set(causes.map(({ type }) => CAUSES[type]))].join(" and ");
+  const reasons = [...new Set(causes.map(causeText))].join(" and ");
   return [
     reasons && `Woken by ${reasons}`,
     phase !== "reconcile" && phase,
@@ -64,7 +64,7 @@ function writeLine({ description, status, message, warnings = [], write }: Write
   ];
 }
 
-export function readLines({ reads, effects }: RunSummary): Element[] {
+export function readLines({ reads, fetches = [], effects }: RunSummary): Element[] {
   const distinct = new Map(reads.map((read) => [`${read.source} ${read.what} ${read.found}`, read]));
   return [
     ...[...distinct.values()].map(({ object, what, from, found }) =>
@@ -76,8 +76,20 @@ export function readLines({ reads, effects }: RunSummary): Element[] {
           )
         : h("li", `list ${from} `, h("span.dim", `${what.slice("list ".length)}: ${found} found`)),
     ),
-    ...effects.map(({ name, ended, value }) =>
-      h("li", `effect ${name} `, h("span.dim", ended, value !== undefined && ` ${valueText(value)}`)),
+    ...fetches.map(({ object, status, message }) =>
+      h("li", "fetch ", objectLink(object), h("span.dim", `: ${message ?? status}`)),
+    ),
+    ...effects.map(({ name, input, ended, value }) =>
+      h(
+        "li",
+        `effect ${name} `,
+        h(
+          "span.dim",
+          input !== undefined && `with ${valueText(input)} `,
+          ended,
+          value !== undefined && ` ${valueText(value)}`,
+        ),
+      ),
     ),
   ];
 }

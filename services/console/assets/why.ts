@@ -11,6 +11,8 @@ const ORIGINS: Readonly<Record<Chain["origin"], string>> = {
   outside: "It began here, with a change from outside Reckon.",
   start: "It began with a first start or new code, which runs every object once.",
   manual: "It began with reckon requeue.",
+  enqueue: "The controller asked for that run itself, with the enqueue that its setup got.",
+  kind: "An optional kind came or went, which ran the controller for every object.",
   lost: "The log no longer has what came before, or cannot read it.",
   long: "The chain goes on. Open the last object to follow it further.",
   quarantine: "The run before that ended its worker, and so has no record.",

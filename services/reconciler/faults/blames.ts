@@ -30,8 +30,8 @@ export class Blames {
   /** Why the controller must not start for now. */
   ofController(controller: string): string | undefined {
     const own = this.#recent.filter((blame) => blame.controller === controller);
-    const index = own.find(({ key, seq }) => key === undefined && seq === undefined);
-    if (index) return `One of its indexes ended a worker. ${index.message}`;
+    const keyless = own.find(({ key, seq }) => key === undefined && seq === undefined);
+    if (keyless) return `One of its indexes, or code of its \`setup\`, ended a worker. ${keyless.message}`;
     return own.length >= TOO_MANY ? `Its code keeps ending workers. ${own.at(-1)?.message}` : undefined;
   }
 }

@@ -49,8 +49,28 @@ export class ControllerView {
   }
 
   get listed(): boolean {
-    for (const { listed } of this.caches.values()) if (!listed) return false;
+    for (const [id, cache] of this.caches) if (!this.#isKnown(cache, id)) return false;
     return true;
+  }
+
+  /** The optional sources whose kinds the cluster lacks, if there are any. */
+  absent(): string[] | undefined {
+    const absent = this.plan.optional.filter((id) => this.caches.get(id)?.absent);
+    return absent.length > 0 ? absent : undefined;
+  }
+
+  /** For each optional source: how often its kind has come or gone. */
+  turns(): Record<string, number> {
+    return Object.fromEntries(this.plan.optional.map((id) => [id, this.caches.get(id)?.marker?.turns ?? 0]));
+  }
+
+  /** The keys that have an object, in the partitions that are loaded. */
+  *keys(): Iterable<string> {
+    for (const { source } of this.plan.primaries) yield* this.caches.get(source.id)?.store.keys() ?? [];
+  }
+
+  #isKnown(cache: SourceCache, id: string): boolean {
+    return cache.listed || (cache.absent && this.plan.optional.includes(id));
   }
 
   /** Loads the sources that are needed whole. */
@@ -90,7 +110,8 @@ export class ControllerView {
         .filter(({ feed }) => lacks(feed.cache, feed.source.id))
         .map(({ feed }) => describeSource(feed.source))
         .join(" and ");
-    if (!this.listed) return `${this.plan.name} is waiting for a watcher to list ${those(({ listed }) => !listed)}`;
+    if (!this.listed)
+      return `${this.plan.name} is waiting for a watcher to list ${those((cache, id) => !this.#isKnown(cache, id))}`;
     const stale = starting ? those(({ store }, id) => !isUpToDate(live, id, store.position)) : "";
     return stale ? `${this.plan.name} is waiting for a watcher to bring ${stale} up to date` : undefined;
   }

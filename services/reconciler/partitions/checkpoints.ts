@@ -4,6 +4,7 @@ import { checkpointSchema, type Checkpoint } from "../../../libs/protocol/state.
 import { subjects } from "../../../libs/protocol/subjects.js";
 import type { ControllerScope } from "../controller-scope.js";
 import type { DecisionChannel } from "../decision-channel.js";
+import type { ControllerView } from "../feeds/controller-view.js";
 import { runsIn, type Partition, type ReadFrom } from "./partition.js";
 
 interface Saved {
@@ -41,7 +42,7 @@ export class Checkpoints {
     private readonly scope: ControllerScope,
     private readonly plan: Plan,
     private readonly decisions: DecisionChannel,
-    private readonly positions: () => Record<string, number>,
+    private readonly view: Pick<ControllerView, "positions">,
   ) {}
 
   /** The predecessor's checkpoint, unless the bus has lost data since. */
@@ -78,7 +79,7 @@ export class Checkpoints {
   }
 
   async #save(partitions: readonly Partition[], onClosing?: OnClosing): Promise<void> {
-    const positions = this.positions();
+    const positions = this.view.positions();
     const changed = partitions.flatMap((partition) => {
       const from = this.#readFrom(partition);
       onClosing?.(partition, from);
@@ -125,6 +126,7 @@ export class Checkpoints {
       generation: this.scope.membership.generation,
       revision: this.plan.revision,
       ...head,
+      ...(this.plan.optional.length > 0 && { turns: partition.turns }),
       unfinished,
     };
   }

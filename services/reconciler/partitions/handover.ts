@@ -47,6 +47,7 @@ export class Handover {
     const isQuiet = (partition: Partition): boolean => runsIn(partition).length === 0;
     for (const { keys } of partitions) keys.enter("releasing");
     for (let left = partitions; left.length > 0; left = left.filter(({ keys }) => keys.phase !== "closed")) {
+      for (const run of left.flatMap(runsIn)) if (run.awaitsFirstTurn) run.abort("handover", GIVING_UP);
       if (!left.every(isQuiet)) await clock.pause(POLL_MS, scope.signal);
       // A service of the first release knows of no run that outlasts its partition.
       const mayFinish =

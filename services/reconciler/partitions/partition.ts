@@ -26,6 +26,8 @@ export interface Partition {
   readonly adopted: Map<string, { readonly entry: FinishingRun; readonly work: Work<LiveRun> }>;
   /** Keys that may have killed the last holder, until their next run. The value says whether each must run alone. */
   readonly suspects: Map<string, boolean>;
+  /** For each optional source: the `turns` of its marker that the keys have been run, or queued, for. */
+  turns: Readonly<Record<string, number>>;
   /** While its revision is in a gradual rollout. */
   probation?: Probation;
   /** Told of each run that ends after the partition has been closed. */

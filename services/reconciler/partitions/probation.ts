@@ -1,4 +1,5 @@
 import type { KeyMachine } from "../../../libs/core/keys/key-machine.js";
+import { isResync } from "../../../libs/protocol/decision.js";
 
 /** A key that still fails this long after it began to has not merely met a hiccup. */
 const FAILING_FOR_MS = 2000;
@@ -32,6 +33,7 @@ export class Probation {
     private readonly served: ReadonlySet<string>,
     private readonly owed: ReadonlySet<string>,
     private readonly startedAtMs: number,
+    private readonly timeOfDayMs: () => number,
   ) {
     this.#untried = new Set(keys.unfinishedKeys().filter((key) => served.has(key)));
     // Another worker of this revision may have had the partition.
@@ -54,7 +56,9 @@ export class Probation {
     if (lostRace || timer?.brokeIn !== this.revision) return void this.#failingSinceMs.delete(key);
     const sinceMs = this.#failingSinceMs.get(key) ?? nowMs;
     this.#failingSinceMs.set(key, sinceMs);
-    if (timer.dueAtMs === undefined || nowMs - sinceMs >= FAILING_FOR_MS)
+    // A retry that `backoff` or a `RetryError` puts far off is not waited for.
+    const lastsUntilMs = nowMs + (isResync(timer.cause) ? Infinity : (timer.dueAtMs ?? Infinity) - this.timeOfDayMs());
+    if (lastsUntilMs - sinceMs >= LONGEST_MS || nowMs - sinceMs >= FAILING_FOR_MS)
       this.regression ??= { key, error: timer.error, doubted: this.owed.has(key) };
   }
 

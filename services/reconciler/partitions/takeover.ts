@@ -17,6 +17,7 @@ import type { Checkpoints } from "./checkpoints.js";
 import { DecisionRecovery } from "./decision-recovery.js";
 import type { Handover } from "./handover.js";
 import { loadTimers } from "./load-timers.js";
+import { runAfterTurns } from "./optional-kinds.js";
 import type { Partition } from "./partition.js";
 import { Probation } from "./probation.js";
 
@@ -126,12 +127,15 @@ function beginProbation(
   checkpointed: ReadonlyMap<number, Checkpointed>,
 ): void {
   const served = new Map(taken.map(({ number }) => [number, new Set<string>()]));
-  for (const key of view.caches.get(plan.primary.source.id)?.store.keys() ?? []) served.get(partitionOf(key))?.add(key);
+  for (const key of view.keys()) served.get(partitionOf(key))?.add(key);
   for (const { number, partition } of taken) {
     const own = served.get(number) ?? new Set();
     const { from } = checkpointed.get(number) ?? {};
     const owed = new Set(from?.revision === plan.revision ? [] : from?.unfinished.map(({ key }) => key));
-    partition.probation = new Probation(plan.revision, partition.keys, own, owed, scope.clock.monotonicMs());
+    const { clock } = scope;
+    partition.probation = new Probation(plan.revision, partition.keys, own, owed, clock.monotonicMs(), () =>
+      clock.nowMs(),
+    );
   }
 }
 
@@ -159,8 +163,10 @@ export async function takeOver(parts: TakeoverParts, taken: readonly Taken[], on
     if (checkpoint?.revision !== plan.revision || !intact) afresh.add(partition);
     if (checkpoint) checkpointed.set(partition.number, { partition, from: checkpoint });
     if (checkpoint) partition.keys.restore(checkpoint, scope.clock.nowMs());
+    partition.turns = afresh.has(partition) ? view.turns() : (checkpoint?.turns ?? {});
     partition.keys.enter("catching-up");
   }
+  runAfterTurns(parts, partitions);
   // Nothing is awaited between the change of phase above and this, so each event is either replayed or heard live.
   const heardFrom = view.positions();
 

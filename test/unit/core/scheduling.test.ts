@@ -7,7 +7,7 @@ const keysOf = ({ enqueued }) => enqueued.map(({ key }) => key);
 
 describe("timers and backoff", () => {
   test("backoff doubles from 5 ms to at most 1000 s", () =>
-    expect([0, 1, 17, 18, 5000].map(backoffMs)).toEqual([5, 10, 655_360, 1e6, 1e6]));
+    expect([0, 1, 17, 18, 5000].map((attempt) => backoffMs(attempt))).toEqual([5, 10, 655_360, 1e6, 1e6]));
 
   test("a success forgets the failures before it", async () => {
     const kit = kitWith({
