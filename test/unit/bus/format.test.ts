@@ -3,6 +3,7 @@ import { expect, test } from "vitest";
 import { z } from "zod";
 import { decisionBatchSchema } from "../../../libs/protocol/decision.js";
 import { logEntrySchema } from "../../../libs/protocol/event.js";
+import { limitSchema } from "../../../libs/protocol/limit.js";
 import { resultBatchSchema } from "../../../libs/protocol/result.js";
 import { retentionSchema } from "../../../libs/protocol/retention.js";
 import { defineSource } from "../../../libs/protocol/source.js";
@@ -50,7 +51,15 @@ test("format 1 keeps every message's subject", () => {
 });
 
 test("format 1 keeps every message's fields", async () => {
-  const schemas = { logEntrySchema, decisionBatchSchema, resultBatchSchema, timerSchema, retentionSchema, ...state };
+  const schemas = {
+    logEntrySchema,
+    decisionBatchSchema,
+    resultBatchSchema,
+    timerSchema,
+    retentionSchema,
+    limitSchema,
+    ...state,
+  };
   const lines = Object.entries(schemas)
     .filter(([name]) => name.endsWith("Schema"))
     .flatMap(([name, schema]) => fieldsOf(z.toJSONSchema(schema, { unrepresentable: "any" }), name));
