@@ -23,6 +23,7 @@ export {
   type WatchEvent,
 } from "./predicate.js";
 export { compareQuantities, parseQuantity, quantitiesEqual, type Quantity } from "./quantity.js";
+export { schemas } from "./schemas.js";
 export { matchesLabels, type LabelSelector } from "./selector.js";
 export type { SetupContext } from "./setup.js";
 export { defineWebhook, refuse, type AdmissionContext, type Webhook } from "./webhook.js";
