@@ -3,6 +3,7 @@ import { Command } from "commander";
 import { addConsoleCommand } from "./console.js";
 import { addDevCommand } from "./dev.js";
 import { addHistoryCommands } from "./history/commands.js";
+import { addImportCommand } from "./import.js";
 import { addInitCommand } from "./init.js";
 import { addKeygenCommand } from "./keygen.js";
 import { addManifestsCommand } from "./manifests.js";
@@ -19,6 +20,7 @@ export function createProgram(): Command {
     .version(version)
     .exitOverride();
   addInitCommand(program);
+  addImportCommand(program);
   addDevCommand(program);
   addPipelineCommands(program);
   addWebhookCommand(program);
