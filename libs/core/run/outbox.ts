@@ -62,22 +62,23 @@ export class Outbox {
     const replaces = isCondition && last !== undefined && last === this.#lastCondition && targetId(last.target) === id;
     if (replaces) {
       this.#unsent.pop();
-      for (const call of this.#calls) if (call.sentAs === last) call.sentAs = write;
+      for (const call of this.#calls)
+        if (call.sentAs.includes(last)) call.sentAs = call.sentAs.map((one) => (one === last ? write : one));
     }
     this.#lastCondition = isCondition ? write : undefined;
     this.#unsent.push(write);
-    if (write.verb !== "event") this.#calls.push({ write, sentAs: write });
+    if (write.verb !== "event") this.#calls.push({ write, sentAs: [write] });
     this.receipts.note(write, force ? "forced" : before?.stored);
     this.known.wrote(write, before);
   }
 
-  /** A write that is needless after an unsent one is only as good as that one. */
+  /** A write that is needless after unsent ones is only as good as they are. */
   drop(write: Write, dropped: WriteCall["dropped"], unrecorded: boolean): void {
     if (write.verb === "event") return;
     const id = targetId(write.target);
     const sentAs = this.known.hasUnsent(id)
-      ? this.#unsent.findLast(({ verb, target }) => verb !== "event" && targetId(target) === id)
-      : undefined;
+      ? this.#unsent.filter(({ verb, target }) => verb !== "event" && targetId(target) === id)
+      : [];
     this.#calls.push({ write, dropped, sentAs, unrecorded });
   }
 
@@ -106,7 +107,7 @@ export class Outbox {
     const { writes, result } = await this.#flush("settle");
     if (result && result.status !== "applied") throw errorIn(result);
     const results = new Map(writes.map((write, index) => [write, result?.writes[index]]));
-    return calls.map((call) => settledWrite(call, call.sentAs && results.get(call.sentAs)));
+    return calls.map((call) => settledWrite(call, results));
   }
 
   /** Sends what is left. Gives the result if it is not `applied`. */

@@ -8,16 +8,21 @@ export interface WriteCall {
   readonly write: Exclude<Write, { verb: "event" }>;
   /** Why it made no write of its own, if it made none. */
   readonly dropped?: "unchanged" | "held-back";
-  /** The write whose result is this call's: its own, one that it was merged into, or one that made it needless. */
-  sentAs?: Write;
+  /** The writes that this call depends on: its own, one that it was merged into, or those that made it needless. */
+  sentAs: Write[];
   /** It was dropped inside an effect, where a replay does not see it. */
   readonly unrecorded?: boolean;
 }
 
 const HELD_BACK: WriteResult = { status: "skipped", message: "Held back: its owner is being deleted." };
 
-/** `result` is absent if nothing was sent for the call. */
-export function settledWrite({ write, dropped }: WriteCall, result: WriteResult | undefined): SettledWrite {
+/** `results` are those of the writes that were sent. */
+export function settledWrite(
+  { write, dropped, sentAs }: WriteCall,
+  results: ReadonlyMap<Write, WriteResult | undefined>,
+): SettledWrite {
+  const own = sentAs.flatMap((one) => results.get(one) ?? []);
+  const result = own.find(({ status }) => status !== "applied") ?? own[0];
   const { kind, name, namespace } = write.target;
   const what = { verb: write.verb, kind, name, ...(namespace !== undefined && { namespace }) };
   const answer = dropped === "held-back" ? HELD_BACK : result;

@@ -15,6 +15,7 @@ import { messageOf } from "../../../libs/platform/error-message.js";
 import type { StreamName } from "../../../libs/protocol/subjects.js";
 import { Readiness } from "../../../libs/runtime/host/readiness.js";
 import type { ServiceContext } from "../../../libs/runtime/host/service.js";
+import type { Kind } from "../../../libs/sdk/kind.js";
 import { reconciler } from "../../../services/reconciler/reconciler.js";
 import { watcher } from "../../../services/watcher/watcher.js";
 import { writer } from "../../../services/writer/writer.js";
@@ -39,6 +40,8 @@ export interface Settings {
   readonly supervised?: boolean;
   /** The cap on each log. */
   readonly maxBytes?: number;
+  /** Further kinds, which the cluster lacks until a script installs them. */
+  readonly missing?: readonly Kind[];
   /** For a script that needs other controllers than the usual ones. There is no `clock` in a replay. */
   readonly plans?: (usual: Plan[], release: number, clock?: SimProcess) => Plan[];
 }
@@ -114,7 +117,7 @@ export class World {
     });
     this.apiServer = new MemoryApiServer({
       clock: this.#newProcess("api"),
-      kinds: KINDS,
+      kinds: [...KINDS, ...(settings.missing ?? [])],
       onChange: (change) => {
         const { kind, metadata } = change.object;
         this.#hash.update(JSON.stringify([this.scheduler.nowMs, change.type, change.object]));
@@ -123,6 +126,7 @@ export class World {
         observer.changed(change);
       },
     });
+    for (const kind of settings.missing ?? []) this.apiServer.setInstalled(kind, false);
   }
 
   /** A hash of every message stored and every version made, with their times, and of the number of tasks run. */
