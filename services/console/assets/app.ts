@@ -1,5 +1,5 @@
 // Renders the whole page again after each API answer and each change of address, and handles clicks, typing and forms.
-import type { Overview } from "../api.js";
+import type { Overview } from "../status-routes.js";
 import { go, here, objectInAddress, withQuery } from "./address.js";
 import { dropUnused, setToken, updates, use, type Loaded } from "./data.js";
 import { h, morph } from "./dom.js";

@@ -1,6 +1,6 @@
 // The pages of failing keys and of timers.
 import type { Cause } from "../../../libs/protocol/decision.js";
-import type { KeyRows, Overview } from "../api.js";
+import type { KeyRows, Overview } from "../status-routes.js";
 import { param } from "./address.js";
 import { use } from "./data.js";
 import { h, type Child } from "./dom.js";

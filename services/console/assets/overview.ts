@@ -1,4 +1,4 @@
-import type { KeyRows, Overview } from "../api.js";
+import type { KeyRows, Overview } from "../status-routes.js";
 import type { LivePipeline } from "../session.js";
 import { use } from "./data.js";
 import { h, type Child } from "./dom.js";

@@ -1,5 +1,5 @@
 // What surrounds every page, and what stands in for one.
-import type { Overview } from "../api.js";
+import type { Overview } from "../status-routes.js";
 import { param } from "./address.js";
 import { hasToken, type Loaded } from "./data.js";
 import { h, type Child } from "./dom.js";
