@@ -1,7 +1,10 @@
+import { sameKind, type Plan } from "../../libs/core/controller/plan.js";
+import { metadataOf } from "../../libs/core/view/partial.js";
 import { refusalOf } from "../../libs/core/writes/permissions.js";
 import { messageOf } from "../../libs/platform/error-message.js";
 import type { Decision } from "../../libs/protocol/decision.js";
 import type { Result, WriteResult } from "../../libs/protocol/result.js";
+import { isSecret } from "../../libs/protocol/source.js";
 import { targetId, type Write } from "../../libs/protocol/write.js";
 import { fieldOf } from "../../libs/sdk/merge-patch.js";
 import { ChildWriter } from "./child-writer.js";
@@ -23,6 +26,19 @@ function mismatchOf(write: Write): string | undefined {
   return fieldOf(write.body.metadata, "name") === write.target.name
     ? undefined
     : "The create's body does not match its target.";
+}
+
+/**
+ * The Secret that a write has met, and not stored, may be anyone's. Its values stay off the bus unless the controller
+ * watches whole Secrets. The type is kept, since a field selector can name it.
+ */
+function withoutUnaskedValues({ inputs }: Plan, write: Write, result: WriteResult): WriteResult {
+  const { status, saw } = result;
+  if (!saw || !("object" in saw) || !isSecret(saw.object)) return result;
+  if (status === "applied" && write.verb !== "delete") return result;
+  if (inputs.some(({ kind, source }) => sameKind(kind, saw.object) && !source.metadataOnly)) return result;
+  const object = { ...metadataOf(saw.object), type: fieldOf(saw.object, "type") };
+  return { ...result, saw: { ...saw, object } };
 }
 
 const versionOf = (write: Write): string | undefined =>
@@ -100,7 +116,7 @@ export async function applyDecision(
     }
     if (result.status === "skipped" && (redelivered || sent) && write.verb !== "event" && !refusal)
       result = { ...result, saw: await observe(access, write) };
-    writes.push(result);
+    writes.push(withoutUnaskedValues(plan, write, result));
   }
   return { run, part, key, ...ending, writes };
 }
