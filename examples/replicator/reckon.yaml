@@ -1,0 +1,4 @@
+# reckon dev --apply sample.yaml
+controllers:
+  - use: ./replicator.ts
+    settings: { namespaces: [platform, security] }
