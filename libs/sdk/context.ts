@@ -1,7 +1,9 @@
 import type { Condition } from "./conditions.js";
+import type { IfDeclared, Readable } from "./declared-kinds.js";
 import type { KubeApiError } from "./errors.js";
 import type { Kind } from "./kind.js";
-import type { Draft, JsonPatchOperation, KubeObject, MergePatch, ObjectKey } from "./object.js";
+import type { IfSpeltRight } from "./misspellings.js";
+import type { Draft, JsonPatchOperation, KubeObject, MergePatch, ObjectKey, PartialDraft } from "./object.js";
 import type { LabelSelector } from "./selector.js";
 
 /** As in pino: `log.info("text")` or `log.info({ field }, "text")`. */
@@ -28,12 +30,19 @@ export interface ListQuery {
   readonly index?: Readonly<Record<string, string>>;
 }
 
-/** Synchronous reads of declared inputs. Objects are frozen. Reading anything undeclared throws. */
-export interface Reader {
+/** Synchronous reads of declared inputs. Objects are frozen. Reading anything undeclared throws, if it compiles. */
+export interface Reader<Kinds extends Readable = Readable> {
   /** The namespace defaults to the one that the input declares, else to that of the object at hand. */
-  get<T extends KubeObject>(kind: Kind<T>, name: string, namespace?: string): T | undefined;
+  get<T extends KubeObject, Name extends string = string>(
+    kind: Kind<T, Name> & IfDeclared<Name, Kinds["get"], "reads">,
+    name: string,
+    namespace?: string,
+  ): T | undefined;
   /** Sorted by namespace, then name. An object that fails its kind's schema is logged and left out. */
-  list<T extends KubeObject>(kind: Kind<T>, query?: ListQuery): T[];
+  list<T extends KubeObject, Name extends string = string>(
+    kind: Kind<T, Name> & IfDeclared<Name, Kinds["list"], "reads">,
+    query?: ListQuery,
+  ): T[];
 }
 
 export interface CreateOptions {
@@ -55,6 +64,8 @@ export interface PatchOptions extends GuardOptions {
   readonly type?: "merge" | "strategic" | "json";
   readonly subresource?: string;
 }
+
+type PatchBody<T> = MergePatch<T> | Readonly<Record<string, unknown>> | readonly JsonPatchOperation[];
 
 export interface DeleteOptions extends GuardOptions {
   /** Default: `Background`. */
@@ -122,7 +133,7 @@ export type Recorded<T> = unknown extends T
  * Everything a run may read and do. Writes are collected, sent when the run returns or throws, and applied in order
  * up to the first failure. A conflict runs the key again on fresher state.
  */
-export interface Context<Settings = unknown, Deps = unknown> extends Reader {
+export interface Context<Settings = unknown, Deps = unknown, Kinds extends Readable = Readable> extends Reader<Kinds> {
   readonly key: ObjectKey;
   readonly settings: Settings;
   /** How many runs of this key have failed in a row before this one. */
@@ -151,14 +162,22 @@ export interface Context<Settings = unknown, Deps = unknown> extends Reader {
    * Reads one object of a kind in `fetches` from the API server, and records it. The namespace defaults as for `get`.
    * Throws `KubeApiError` if the server refuses.
    */
-  fetch<T extends KubeObject>(kind: Kind<T>, name: string, namespace?: string): Promise<T | undefined>;
+  fetch<T extends KubeObject, Name extends string = string>(
+    kind: Kind<T, Name> & IfDeclared<Name, Kinds["fetch"], "fetches">,
+    name: string,
+    namespace?: string,
+  ): Promise<T | undefined>;
 
   /** Server-side apply: makes these fields so, and drops fields that an earlier apply set and this one does not. */
-  apply<T extends KubeObject>(kind: Kind<T>, object: NoInfer<Draft<T>>, options?: CreateOptions & GuardOptions): void;
+  apply<T extends KubeObject>(
+    kind: Kind<T>,
+    object: NoInfer<Draft<T> | PartialDraft<T>>,
+    options?: CreateOptions & GuardOptions,
+  ): void;
   create<T extends KubeObject>(kind: Kind<T>, object: NoInfer<Draft<T>>, options?: CreateOptions): void;
-  patch<T extends KubeObject>(
+  patch<T extends KubeObject, Body extends PatchBody<T> = PatchBody<T>>(
     object: T,
-    body: NoInfer<MergePatch<T>> | Readonly<Record<string, unknown>> | readonly JsonPatchOperation[],
+    body: Body & NoInfer<IfSpeltRight<T, Body>>,
     options?: PatchOptions,
   ): void;
   /** An object that is already gone counts as deleted. */

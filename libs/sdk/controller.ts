@@ -1,5 +1,6 @@
 import type { ZodType } from "zod";
 import type { Context } from "./context.js";
+import type { Declarations, NoKinds, Readable, ReadableFrom } from "./declared-kinds.js";
 import type { Duration } from "./duration.js";
 import type { Failure } from "./errors.js";
 import type {
@@ -24,11 +25,16 @@ export type Gone<T extends KubeObject = KubeObject> =
   /** No state of it is on record: it never existed, or went before the history begins. */
   | { readonly reason: "unknown"; readonly last?: undefined };
 
-export interface Finalizer<T extends KubeObject = KubeObject, Settings = unknown, Deps = unknown> {
+export interface Finalizer<
+  T extends KubeObject = KubeObject,
+  Settings = unknown,
+  Deps = unknown,
+  Kinds extends Readable = Readable,
+> {
   /** Such as `example.com/cleanup`. It is stored on the object before `reconcile` first sees it. */
   readonly name: string;
   /** Runs instead of `reconcile` once deletion has begun. The finalizer goes when this returns nothing. */
-  cleanup(object: T, ctx: Context<Settings, Deps>): Outcome | Promise<Outcome>;
+  cleanup(object: T, ctx: Context<Settings, Deps, Kinds>): Outcome | Promise<Outcome>;
 }
 
 type Objects = readonly KubeObject[];
@@ -40,6 +46,7 @@ export interface ControllerDefinition<
   Watches extends Objects = Objects,
   Reads extends Objects = Objects,
   Deps = unknown,
+  Kinds extends Readable = Readable,
 > {
   /** Lower-case letters, digits and dashes. Timers and history are kept under this name. */
   readonly name: string;
@@ -49,7 +56,7 @@ export interface ControllerDefinition<
   /** Children: a change to one runs its controller owner. They can be read and written. */
   readonly owns?: { readonly [I in keyof Owns]: Kind<Owns[I]> | OwnsInput<Owns[I], NoInfer<Settings>> };
   /** Other objects whose changes run the keys that they are mapped to. They can be read. */
-  readonly watches?: { readonly [I in keyof Watches]: WatchInput<Watches[I], NoInfer<Settings>> };
+  readonly watches?: { readonly [I in keyof Watches]: WatchInput<Watches[I], NoInfer<Settings>, NoInfer<Kinds>> };
   /** Objects that can be read and trigger nothing. */
   readonly reads?: { readonly [I in keyof Reads]: Kind<Reads[I]> | ReadInput<Reads[I], NoInfer<Settings>> };
   /** Kinds that `ctx.fetch` can read, one object at a time. */
@@ -70,15 +77,25 @@ export interface ControllerDefinition<
   readonly limits?: FromSettings<Readonly<Record<string, Limit>>, NoInfer<Settings>>;
   /** Runs in each worker before any key, and again after it throws. What it returns reaches effects as `deps`. */
   setup?(ctx: SetupContext<NoInfer<Settings>>): Deps | Promise<Deps>;
-  readonly finalizer?: Finalizer<NoInfer<T>, NoInfer<Settings>, NoInfer<Deps>>;
-  reconcile(object: NoInfer<T>, ctx: Context<NoInfer<Settings>, NoInfer<Deps>>): Outcome | Promise<Outcome>;
+  readonly finalizer?: Finalizer<NoInfer<T>, NoInfer<Settings>, NoInfer<Deps>, NoInfer<Kinds>>;
+  reconcile(
+    object: NoInfer<T>,
+    ctx: Context<NoInfer<Settings>, NoInfer<Deps>, NoInfer<Kinds>>,
+  ): Outcome | Promise<Outcome>;
   /** Runs instead of `reconcile` for a key without an object. It may write, requeue or throw. */
-  gone?(gone: Gone<NoInfer<T>>, ctx: Context<NoInfer<Settings>, NoInfer<Deps>>): Outcome | Promise<Outcome>;
+  gone?(
+    gone: Gone<NoInfer<T>>,
+    ctx: Context<NoInfer<Settings>, NoInfer<Deps>, NoInfer<Kinds>>,
+  ): Outcome | Promise<Outcome>;
   /**
    * Runs after `reconcile` or `cleanup` has thrown or one of its writes has failed, and its own writes are sent. The
    * run still counts as failed. Throwing `TerminalError` or `RetryError` here decides how it is retried.
    */
-  onError?(error: Failure, object: NoInfer<T>, ctx: Context<NoInfer<Settings>, NoInfer<Deps>>): void | Promise<void>;
+  onError?(
+    error: Failure,
+    object: NoInfer<T>,
+    ctx: Context<NoInfer<Settings>, NoInfer<Deps>, NoInfer<Kinds>>,
+  ): void | Promise<void>;
 }
 
 /** A defined controller: what a module exports by default, and what the test kit takes. */
@@ -96,6 +113,13 @@ export function defineController<
   Watches extends Objects = [],
   Reads extends Objects = [],
   Deps = unknown,
->(definition: ControllerDefinition<T, Settings, Owns, Watches, Reads, Deps>): Controller<T, Settings, Deps> {
+  For extends PropertyKey = never,
+  Read extends PropertyKey = NoKinds<For>,
+  Fetched extends PropertyKey = NoKinds<For>,
+  Part = unknown,
+>(
+  definition: ControllerDefinition<T, Settings, Owns, Watches, Reads, Deps, ReadableFrom<For, Read, Fetched, Part>> &
+    Declarations<For, Read, Fetched, Part>,
+): Controller<T, Settings, Deps> {
   return definition;
 }

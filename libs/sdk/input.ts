@@ -1,4 +1,5 @@
 import type { Log, Reader } from "./context.js";
+import type { Readable } from "./declared-kinds.js";
 import type { Duration } from "./duration.js";
 import type { Kind } from "./kind.js";
 import type { KubeObject, ObjectKey } from "./object.js";
@@ -9,14 +10,17 @@ import type { LabelSelector } from "./selector.js";
 export type FromSettings<Value, Settings> = Value | ((settings: Settings) => Value);
 
 /** What a `map` or `handler` gets. It can read the controller's `owns`, `watches` and `reads` inputs. */
-export interface TriggerContext<Settings = unknown> extends Reader {
+export interface TriggerContext<Settings = unknown, Kinds extends Readable = Readable> extends Reader<Kinds> {
   readonly settings: Settings;
   readonly log: Log;
   now(): Date;
   random(): number;
 }
 
-export interface HandlerContext<Settings = unknown> extends TriggerContext<Settings> {
+export interface HandlerContext<Settings = unknown, Kinds extends Readable = Readable> extends TriggerContext<
+  Settings,
+  Kinds
+> {
   enqueue(key: ObjectKey): void;
   /** A key has one timer: of several delayed triggers, the earliest wins. */
   enqueueAfter(key: ObjectKey, delay: Duration): void;
@@ -24,7 +28,10 @@ export interface HandlerContext<Settings = unknown> extends TriggerContext<Setti
   resetBackoff(key: ObjectKey): void;
 }
 
-export type Handler<T extends KubeObject, Settings> = (event: WatchEvent<T>, ctx: HandlerContext<Settings>) => void;
+export type Handler<T extends KubeObject, Settings, Kinds extends Readable = Readable> = (
+  event: WatchEvent<T>,
+  ctx: HandlerContext<Settings, Kinds>,
+) => void;
 
 /** One namespace, a list of them, or `undefined` for all. */
 export type Namespaces = string | readonly string[] | undefined;
@@ -57,10 +64,14 @@ export interface ForInput<T extends KubeObject = KubeObject, Settings = unknown>
 }
 
 /** Needs either `map` or `handler`. */
-export interface WatchInput<T extends KubeObject = KubeObject, Settings = unknown> extends OwnsInput<T, Settings> {
+export interface WatchInput<
+  T extends KubeObject = KubeObject,
+  Settings = unknown,
+  Kinds extends Readable = Readable,
+> extends OwnsInput<T, Settings> {
   /** The keys to run for this object. On an update it is called for the old object and the new. */
-  readonly map?: (object: T, ctx: TriggerContext<Settings>) => ObjectKey | readonly ObjectKey[] | undefined;
-  readonly handler?: Handler<T, Settings>;
+  readonly map?: (object: T, ctx: TriggerContext<Settings, Kinds>) => ObjectKey | readonly ObjectKey[] | undefined;
+  readonly handler?: Handler<T, Settings, Kinds>;
 }
 
 /** Allows `ctx.fetch` of a kind. Nothing of it is watched or cached. */

@@ -1,5 +1,5 @@
 import type * as k8s from "@kubernetes/client-node";
-import { defineKind, type Kind } from "./kind.js";
+import { defineKind, type Kind, type ObjectOf } from "./kind.js";
 import type { KubeObject } from "./object.js";
 
 /** The client's models rename `from`, `default` and a few more with a leading underscore; JSON has the real names. */
@@ -23,8 +23,7 @@ function builtIn<Model>(
   return defineKind<BuiltIn<Model>>({ apiVersion, kind, plural, namespaced, statusSubresource, external: true });
 }
 
-/** The common built-in kinds. Describe any other with `defineKind`. */
-export const kinds = Object.freeze({
+const BUILT_INS = {
   ConfigMap: builtIn<k8s.V1ConfigMap>("v1", "ConfigMap", "configmaps", "namespaced"),
   Endpoints: builtIn<k8s.V1Endpoints>("v1", "Endpoints", "endpoints", "namespaced"),
   Event: builtIn<k8s.CoreV1Event>("v1", "Event", "events", "namespaced"),
@@ -86,4 +85,10 @@ export const kinds = Object.freeze({
     "customresourcedefinitions",
     "status",
   ),
-});
+};
+
+/** Each is listed under its own name. */
+type BuiltIns = { readonly [Name in keyof typeof BUILT_INS]: Kind<ObjectOf<(typeof BUILT_INS)[Name]>, Name> };
+
+/** The common built-in kinds. Describe any other with `defineKind`. */
+export const kinds: BuiltIns = Object.freeze(BUILT_INS);

@@ -4,9 +4,17 @@ export function isJsonObject(value: unknown): value is JsonObject {
   return typeof value === "object" && value !== null && !Array.isArray(value);
 }
 
-/** An own field only: a map key such as `constructor` must not find the prototype's. */
+/**
+ * Whether the object's JSON has this field. A map key such as `constructor` must not find the prototype's, and the
+ * `conditions` of a parsed status may be hidden. Only they are asked about, since the question is slow.
+ */
+function hasField(object: JsonObject, name: string): boolean {
+  return name === "conditions" ? Object.prototype.propertyIsEnumerable.call(object, name) : Object.hasOwn(object, name);
+}
+
+/** A field of the object's JSON. */
 export function fieldOf(object: unknown, name: string): unknown {
-  return isJsonObject(object) && Object.hasOwn(object, name) ? object[name] : undefined;
+  return isJsonObject(object) && hasField(object, name) ? object[name] : undefined;
 }
 
 /** Equality of JSON values: key order does not count, and an `undefined` field is an absent one. */
@@ -18,7 +26,7 @@ export function jsonEqual(a: unknown, b: unknown): boolean {
   if (!isJsonObject(a) || !isJsonObject(b)) return false;
   return (
     Object.keys(a).every((name) => jsonEqual(a[name], fieldOf(b, name))) &&
-    Object.keys(b).every((name) => b[name] === undefined || Object.hasOwn(a, name))
+    Object.keys(b).every((name) => b[name] === undefined || hasField(a, name))
   );
 }
 

@@ -48,6 +48,17 @@ export interface ObjectKey {
 /** An object to create or apply: the server fills in the rest of the metadata. */
 export type Draft<T extends KubeObject> = Partial<Omit<T, "metadata">> & { readonly metadata: Partial<ObjectMeta> };
 
+type DeepPartial<T> = T extends readonly (infer Item)[]
+  ? readonly DeepPartial<Item>[]
+  : T extends object
+    ? { readonly [Field in keyof T]?: DeepPartial<T[Field]> }
+    : T;
+
+/** An object to apply, which need have only the fields that its controller owns. */
+export type PartialDraft<T extends KubeObject> = DeepPartial<Omit<T, "metadata">> & {
+  readonly metadata: Partial<ObjectMeta>;
+};
+
 /** Any part of `T`, where `null` removes a field. */
 export type MergePatch<T> = T extends readonly unknown[]
   ? T

@@ -122,7 +122,7 @@ export class KitVersions {
 
   /** The `apiVersion` under which the kit keeps objects of this type. */
   keptAs(type: Type): string {
-    const held = [...this.plan.inputs, ...this.plan.grants].flatMap(({ kind }) =>
+    const held = [...this.plan.inputs, ...this.plan.grants, ...this.plan.fetches].flatMap(({ kind }) =>
       this.converts(type, kind) ? [kind.apiVersion] : [],
     );
     return held.includes(type.apiVersion) ? type.apiVersion : (held[0] ?? type.apiVersion);

@@ -24,8 +24,8 @@ export interface Version extends Pick<Kind, "apiVersion" | "spec" | "status"> {
 }
 
 /** Every kind that a controller declares, that of `for` first. */
-export function kindsOf({ inputs, grants, definition }: Plan): DetailedKind[] {
-  return [...inputs, ...grants, ...(definition.webhooks ?? [])].map(({ kind }) => kind);
+export function kindsOf({ inputs, grants, fetches, definition }: Plan): DetailedKind[] {
+  return [...inputs, ...grants, ...fetches, ...(definition.webhooks ?? [])].map(({ kind }) => kind);
 }
 
 export function hasVersions({ versions = {} }: DetailedKind): boolean {

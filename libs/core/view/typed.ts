@@ -1,7 +1,8 @@
+import type { ZodType } from "zod";
 import { keyOf } from "../../protocol/key.js";
 import { TerminalError } from "../../sdk/errors.js";
 import type { Kind } from "../../sdk/kind.js";
-import { fieldOf } from "../../sdk/merge-patch.js";
+import { fieldOf, isJsonObject } from "../../sdk/merge-patch.js";
 import type { KubeObject } from "../../sdk/object.js";
 import { describeError } from "../controller/errors.js";
 import { explainIssues } from "../controller/issues.js";
@@ -19,6 +20,32 @@ export function freeze<T>(value: T): T {
   return value;
 }
 
+type Parsed = ReturnType<ZodType["safeParse"]>;
+
+/** An absent or null spec reads as an empty one, unless the schema has its own answer. */
+function parseSpec(schema: ZodType, spec: unknown): Parsed {
+  const first = schema.safeParse(spec);
+  return first.error && spec === undefined ? schema.safeParse({}) : first;
+}
+
+/**
+ * `ctx.setCondition` writes `conditions` whatever the schema says, so they can always be read. Where the schema leaves
+ * them out they are not enumerable: code that copies or compares a status sees only the fields that it declared.
+ */
+function parseStatus(schema: ZodType, status: unknown): Parsed {
+  const first = schema.safeParse(status);
+  if (!isJsonObject(status) || !Array.isArray(status.conditions)) return first;
+  const isRefused = first.error?.issues.some(
+    (issue) => issue.code === "unrecognized_keys" && issue.path.length === 0 && issue.keys.includes("conditions"),
+  );
+  const { conditions, ...rest } = status;
+  const { data, error } = isRefused ? schema.safeParse(rest) : first;
+  if (error) return { success: false, error };
+  const isPlain = isJsonObject(data) && Object.getPrototypeOf(data) === Object.prototype;
+  if (!isPlain || "conditions" in data) return { success: true, data };
+  return { success: true, data: Object.defineProperty({ ...data }, "conditions", { value: freeze(conditions) }) };
+}
+
 function parse(kind: Kind, raw: KubeObject): KubeObject | InvalidObjectError {
   const parts: Record<string, unknown> = {};
   const problems: string[] = [];
@@ -27,9 +54,7 @@ function parse(kind: Kind, raw: KubeObject): KubeObject | InvalidObjectError {
     const value = fieldOf(raw, field) ?? undefined;
     if (!schema || (field === "status" && value === undefined)) continue;
     try {
-      // An absent or null spec reads as an empty one, unless the schema has its own answer.
-      const first = schema.safeParse(value);
-      const { data, error } = first.error && value === undefined ? schema.safeParse({}) : first;
+      const { data, error } = (field === "spec" ? parseSpec : parseStatus)(schema, value);
       if (error) problems.push(...explainIssues(error, schema, [field]));
       else parts[field] = data;
     } catch (error) {

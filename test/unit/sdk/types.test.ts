@@ -4,7 +4,7 @@ import ts from "typescript";
 import { expect, test } from "vitest";
 
 const root = resolve(import.meta.dirname, "../../..");
-const FIXTURES = ["database.ts", "kind-types.ts"];
+const FIXTURES = ["database.ts", "kind-types.ts", "context-types.ts", "released-types.ts"];
 const pathOf = (name) => resolve(root, "test/fixtures", name);
 
 const { config } = ts.readConfigFile(resolve(root, "tsconfig.json"), ts.sys.readFile);
