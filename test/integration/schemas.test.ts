@@ -44,6 +44,11 @@ test("the server refuses a misspelt, a missing and a mistyped field, and a repea
   expect(await tryPod({ containers: [{ name: "a" }, { name: "a" }] })).toContain("Duplicate value");
 });
 
+test("the server refuses a string that is no quantity", async () => {
+  expect(await tryCreate({ Quantity: "32MB" })).toContain("spec.Quantity in body should match");
+  expect(await tryCreate({ Quantity: "32Mi" })).toEqual({ Quantity: "32Mi" });
+});
+
 test("the server takes numbers for quantities and ports, and Go's null time, in an apply too", async () => {
   const container = { name: "a", resources: { limits: { cpu: 2 } }, livenessProbe: { tcpSocket: { port: 80 } } };
   const spec = { PodTemplateSpec: { metadata: { creationTimestamp: null }, spec: { containers: [container] } } };

@@ -71,7 +71,11 @@ function either(all: readonly Schema[]): Schema {
   if (!first) return { ...ANY, ...nullable };
   if (options.every((one) => jsonEqual(one, first))) return { ...first, ...nullable };
   const types = [...new Set(options.map(({ type }) => type ?? "any"))].sort().join();
-  if (types === "integer,string") return { "x-kubernetes-int-or-string": true, ...nullable };
+  if (types === "integer,string") {
+    // The API server holds only strings to a pattern.
+    const { pattern } = either(options.filter(({ type }) => type === "string"));
+    return { "x-kubernetes-int-or-string": true, ...(pattern !== undefined && { pattern }), ...nullable };
+  }
   if (types === "integer,number") return { type: "number", ...nullable };
   if (types === "any" || types.includes(",")) return { ...ANY, ...nullable };
   if (types === "array")
