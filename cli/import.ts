@@ -3,7 +3,7 @@ import type { Command } from "commander";
 async function run(files: string[], flags: { readonly out: string; readonly json?: boolean }): Promise<void> {
   const { importCrds } = await import("../libs/tooling/import/import.js");
   const { printable } = await import("../libs/runtime/host/logger.js");
-  const result = await importCrds(files, flags.out);
+  const result = importCrds(files, flags.out);
   if (flags.json) return console.log(JSON.stringify(result));
   for (const { file, reason } of result.skipped) console.error(printable(`Skipped: ${file}: ${reason}.`));
   for (const module of result.modules)

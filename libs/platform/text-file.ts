@@ -2,18 +2,16 @@ import { readFileSync, statSync } from "node:fs";
 import { pin, pinned } from "./pinned.js";
 import { UsageError } from "./usage-error.js";
 
-const LARGEST_BYTES = 1024 * 1024;
-
-/** Reads a small text file as editors save it: UTF-8 or UTF-16, with or without a byte order mark, any line ends. */
-export function readTextFile(path: string, fix: string): string {
-  return pinned<string>(`text ${path}`) ?? pin(`text ${path}`, readFromDisk(path, fix));
+/** Reads a text file as editors save it: UTF-8 or UTF-16, with or without a byte order mark, any line ends. */
+export function readTextFile(path: string, fix: string, largestMiB: number = 1): string {
+  return pinned<string>(`text ${path}`) ?? pin(`text ${path}`, readFromDisk(path, fix, largestMiB));
 }
 
-function readFromDisk(path: string, fix: string): string {
+function readFromDisk(path: string, fix: string, largestMiB: number): string {
   let bytes: Buffer;
   try {
     const stats = statSync(path);
-    if (stats.size > LARGEST_BYTES) throw new Error("it is over the limit of 1 MiB");
+    if (stats.size > largestMiB * 2 ** 20) throw new Error(`it is over the limit of ${largestMiB} MiB`);
     if (stats.isCharacterDevice()) throw new Error("it is a device");
     bytes = readFileSync(path);
   } catch (cause) {

@@ -54,11 +54,11 @@ function write(modules: readonly Generated[], folder: string): ImportedModule[] 
 }
 
 /** Writes a module for each CRD in the files. Every input and every target is checked before anything is written. */
-export async function importCrds(files: readonly string[], folder: string): Promise<ImportResult> {
+export function importCrds(files: readonly string[], folder: string): ImportResult {
   const generated = new Map<string, Generated>();
   const skipped: ImportResult["skipped"][number][] = [];
   for (const file of files) {
-    const contents = await readCrds(file);
+    const contents = readCrds(file);
     skipped.push(...contents.skipped.map((reason) => ({ file, reason })));
     for (const crd of contents.crds) {
       const [source, earlier] = [moduleSource(crd), generated.get(crd.name)];

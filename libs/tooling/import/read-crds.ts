@@ -1,11 +1,11 @@
-import { readFileSync, statSync } from "node:fs";
 import { z } from "zod";
 import { explainIssues } from "../../core/controller/issues.js";
 import { messageOf } from "../../platform/error-message.js";
+import { readTextFile } from "../../platform/text-file.js";
 import { UsageError } from "../../platform/usage-error.js";
 import { defineKind, type KindNames } from "../../sdk/kind.js";
 import { fieldOf } from "../../sdk/merge-patch.js";
-import { readManifests } from "../stack/manifests.js";
+import { parseManifests, type ObjectRef } from "../stack/manifests.js";
 import { shapeOf, type Shape } from "./shape.js";
 
 /** The one version of a CRD that is imported. */
@@ -44,29 +44,15 @@ const crdSchema = z.object({
   }),
 });
 
-function readText(file: string): string {
-  const stats = statSync(file, { throwIfNoEntry: false });
-  if (!stats) throw new Error("no such file. Give the path of a YAML or JSON file with CRDs.");
-  if (stats.isDirectory()) throw new Error("it is a folder. Name the files in it, such as with /*.yaml.");
-  if (stats.isCharacterDevice()) throw new Error("it is a device. Give the path of a YAML or JSON file with CRDs.");
-  if (stats.size > LARGEST_MIB * 2 ** 20) throw new Error(`it is over the limit of ${LARGEST_MIB} MiB. Split it.`);
-  const bytes = readFileSync(file);
-  // Windows PowerShell writes kubectl's output as UTF-16.
-  const encoding = bytes[0] === 0xff ? "utf-16le" : bytes[0] === 0xfe ? "utf-16be" : "utf-8";
+function objectsIn(text: string): unknown[] {
+  let objects: ObjectRef[];
   try {
-    return new TextDecoder(encoding, { fatal: true }).decode(bytes).replace(/\r\n?/g, "\n");
+    objects = parseManifests(text, "the file");
   } catch (cause) {
-    throw new Error("this is not UTF-8 text. Save it as UTF-8.", { cause });
-  }
-}
-
-async function readObjects(file: string): Promise<unknown[]> {
-  const text = readText(file);
-  const objects = await readManifests(`${text}\n`).catch((cause: unknown) => {
-    const [problem = ""] = messageOf(cause).replace("the given text", "the file").split("\n");
+    const [problem = ""] = messageOf(cause).split("\n");
     const fix = text.includes("{{") ? "If it is a Helm template, render it with `helm template`." : "Correct the file.";
     throw new Error(`${problem.replace(/[.:]$/, "")}. ${fix}`, { cause });
-  });
+  }
   // The API server's own lists name the type of their items only once.
   return objects.flatMap((object): unknown[] => {
     const items = fieldOf(object, "items");
@@ -121,9 +107,10 @@ function contentsOf(objects: readonly unknown[]): FileContents {
 }
 
 /** The CRDs in a YAML or JSON file. Objects of other kinds, as in an installation's bundle, are passed over. */
-export async function readCrds(file: string): Promise<FileContents> {
+export function readCrds(file: string): FileContents {
+  const text = readTextFile(file, "Name YAML or JSON files with CRDs, such as crds/*.yaml.", LARGEST_MIB);
   try {
-    return contentsOf(await readObjects(file));
+    return contentsOf(objectsIn(text));
   } catch (cause) {
     throw new UsageError(`${file}: ${messageOf(cause)}`, { cause });
   }

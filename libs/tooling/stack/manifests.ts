@@ -28,7 +28,7 @@ export interface StackObject extends ObjectRef {
 type Manifest = ObjectRef | StackObject | string | URL;
 export type Manifests = Manifest | readonly Manifest[];
 
-function parseManifests(text: string, origin: string): ObjectRef[] {
+export function parseManifests(text: string, origin: string): ObjectRef[] {
   // Kubernetes reads YAML 1.1, with its octals (a file mode of 0644) and merge keys.
   const options = { version: "1.1", customTags: kubernetesScalars } as const;
   return parseAllDocuments(text, options).flatMap((document, index) => {

@@ -42,7 +42,7 @@ function crd({ kind = "Thing", plural = "things", group = "example.com", schema 
 const withSpec = (spec) => ({ type: "object", properties: { spec } });
 
 async function load(input, module) {
-  await importCrds([input], out);
+  importCrds([input], out);
   return import(join(out, module));
 }
 
@@ -119,7 +119,7 @@ describe("a generated kind", () => {
     const names = { class: "class", Kind: "Kind", Object: "Object", spec: "spec", z: "z", "my-thing": "myThing" };
     const schema = { type: "object", properties: { spec: { type: "string" }, data: { type: "string" } } };
     const odd = Object.keys(names).map((kind, at) => crd({ kind, plural: `odd${at}`, schema }));
-    await importCrds([GADGETS, file(list(crd(), ...odd))], out);
+    importCrds([GADGETS, file(list(crd(), ...odd))], out);
     for (const [at, [kind, name]] of Object.entries(names).entries()) {
       expect((await import(join(out, `odd${at}.ts`)))[name].kind).toBe(kind);
     }
@@ -135,9 +135,9 @@ describe("a generated kind", () => {
     expect(ts.formatDiagnostics(problems, ts.createCompilerHost(options))).toBe("");
   });
 
-  test("has its descriptions as comments that stay text", async () => {
+  test("has its descriptions as comments that stay text", () => {
     const description = "Ends */ here\u2028@deprecated, \u001b[2J mail a@example.com";
-    await importCrds([file(crd({ schema: withSpec({ type: "string", description }) }))], out);
+    importCrds([file(crd({ schema: withSpec({ type: "string", description }) }))], out);
     expect(source("things.ts")).toContain(
       "/**\n * Ends *\\/ here\n * \\@deprecated, \\u001b[2J mail a@example.com\n */\nexport type ThingSpec = string;",
     );
@@ -157,9 +157,9 @@ describe("the input", () => {
     ["a List", list(parse(TEXT))],
     ["the API server's list", { apiVersion, kind: `${kind}List`, items: [bare] }],
     ["over 1 MiB", `${TEXT}${`# ${"-".repeat(1000)}\n`.repeat(1100)}`],
-  ])("with %s reads like the clean file", async (_, contents) => {
-    await importCrds([GADGETS], join(folder, "clean"));
-    await importCrds([file(contents)], out);
+  ])("with %s reads like the clean file", (_, contents) => {
+    importCrds([GADGETS], join(folder, "clean"));
+    importCrds([file(contents)], out);
     expect(source("gadgets.ts")).toBe(source("../clean/gadgets.ts"));
   });
 
@@ -177,48 +177,48 @@ describe("the input", () => {
     ["a reference", crd({ schema: withSpec({ $ref: "#/a" }) }), /cannot have references/],
     ["a schema that holds itself", looped, /v1\.status\.phase.* is nested over 64 levels/],
     ["another CRD of one name", TEXT.replace("small", "tiny"), /differs from the one in .*gadgets\.yaml/],
-  ])("with %s is refused, and nothing is written", async (_, contents, message) => {
-    const error = await importCrds([GADGETS, file(contents)], out).catch((thrown) => thrown);
-    expect(error).toBeInstanceOf(UsageError);
-    expect(error.message).toMatch(message);
+  ])("with %s is refused, and nothing is written", (_, contents, message) => {
+    const attempt = () => importCrds([GADGETS, file(contents)], out);
+    expect(attempt).toThrow(UsageError);
+    expect(attempt).toThrow(message);
     expect(fs.existsSync(out)).toBe(false);
   });
 
-  test("must be a file of bounded size, and hold some CRD that is served", async () => {
+  test("must be a file of bounded size, and hold some CRD that is served", () => {
     const large = file("", "large.yaml");
     fs.truncateSync(large, 33 * 2 ** 20);
-    await expect(importCrds([large], out)).rejects.toThrow("over the limit of 32 MiB");
-    await expect(importCrds([join(folder, "none.yaml")], out)).rejects.toThrow("none.yaml: no such file");
-    await expect(importCrds([folder], out)).rejects.toThrow("it is a folder");
-    await expect(importCrds([file("")], out)).rejects.toThrow("input.yaml: it holds no CRD");
-    await expect(importCrds([file(crd({ versions: [] }))], out)).rejects.toThrow("serves no version");
+    expect(() => importCrds([large], out)).toThrow("over the limit of 32 MiB");
+    expect(() => importCrds([join(folder, "none.yaml")], out)).toThrow("none.yaml: no such file");
+    expect(() => importCrds([folder], out)).toThrow("it is a folder");
+    expect(() => importCrds([file("")], out)).toThrow("input.yaml: it holds no CRD");
+    expect(() => importCrds([file(crd({ versions: [] }))], out)).toThrow("serves no version");
   });
 });
 
 describe("the output", () => {
-  test("replaces a generated module, even with other line ends, and no other file", async () => {
-    await importCrds([file(crd())], out);
+  test("replaces a generated module, even with other line ends, and no other file", () => {
+    importCrds([file(crd())], out);
     file(source("things.ts").replaceAll("\n", "\r\n"), "kinds/things.ts");
-    await importCrds([file(crd({ scope: "Namespaced" }))], out);
+    importCrds([file(crd({ scope: "Namespaced" }))], out);
     expect(source("things.ts")).toContain("namespaced: true");
 
     file("// Mine.\n", "kinds/things.ts");
-    await expect(importCrds([GADGETS, file(crd())], out)).rejects.toThrow("things.ts exists, and was not generated");
+    expect(() => importCrds([GADGETS, file(crd())], out)).toThrow("things.ts exists, and was not generated");
     expect([written(), source("things.ts")]).toEqual([["things.ts"], "// Mine.\n"]);
-    await expect(importCrds([GADGETS], file(""))).rejects.toThrow("is not a folder");
+    expect(() => importCrds([GADGETS], file(""))).toThrow("is not a folder");
   });
 
-  test("has the group in a file's name where plurals clash, and no module ever changes its name", async () => {
+  test("has the group in a file's name where plurals clash, and no module ever changes its name", () => {
     const [a, b, c] = ["a.io", "b.io", "c.io"].map((group) => file(crd({ group }), `${group}.json`));
-    await importCrds([a], out);
-    await importCrds([b], out);
-    await importCrds([c, b, a], out);
+    importCrds([a], out);
+    importCrds([b], out);
+    importCrds([c, b, a], out);
     expect(written()).toEqual(["things.b.io.ts", "things.c.io.ts", "things.ts"]);
     expect(source("things.ts")).toContain('"a.io/v1"');
 
     fs.rmSync(out, { recursive: true });
-    await importCrds([a, b], out);
-    await importCrds([a], out);
+    importCrds([a, b], out);
+    importCrds([a], out);
     expect(written()).toEqual(["things.a.io.ts", "things.b.io.ts"]);
   });
 
