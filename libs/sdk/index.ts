@@ -7,7 +7,7 @@ export { durationSetting } from "./duration-setting.js";
 export { formatDuration, parseDuration, type Duration } from "./duration.js";
 export { ConflictError, KubeApiError, RetryError, TerminalError } from "./errors.js";
 export type { HandlerContext, TriggerContext } from "./input.js";
-export { defineKind, type Kind, type ObjectOf } from "./kind.js";
+export { defineKind, ofKind, type Kind, type ObjectOf } from "./kind.js";
 export { kinds } from "./kinds.js";
 export { jsonEqual, mergePatchBetween } from "./merge-patch.js";
 export { moduleSetting } from "./module-setting.js";

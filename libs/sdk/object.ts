@@ -51,11 +51,12 @@ export type Draft<T extends KubeObject> = Partial<Omit<T, "metadata">> & { reado
 type DeepPartial<T> = T extends readonly (infer Item)[]
   ? readonly DeepPartial<Item>[]
   : T extends object
-    ? { readonly [Field in keyof T]?: DeepPartial<T[Field]> }
+    ? PartialFields<T>
     : T;
+type PartialFields<T> = { readonly [Field in keyof T]?: DeepPartial<T[Field]> };
 
 /** An object to apply, which need have only the fields that its controller owns. */
-export type PartialDraft<T extends KubeObject> = DeepPartial<Omit<T, "metadata">> & {
+export type PartialDraft<T extends KubeObject> = PartialFields<Omit<T, "metadata">> & {
   readonly metadata: Partial<ObjectMeta>;
 };
 

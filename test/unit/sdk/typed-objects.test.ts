@@ -1,9 +1,8 @@
 // What the types promise of objects holds when the code runs.
-import { defineController, defineKind, defineWebhook, jsonEqual, kinds, mergePatchBetween } from "kube-reckon";
+import { defineController, defineKind, defineWebhook, jsonEqual, kinds, mergePatchBetween, ofKind } from "kube-reckon";
 import { testController } from "kube-reckon/testing";
 import { expect, test } from "vitest";
 import { z } from "zod";
-import { ofKind } from "../../../libs/sdk/kind.js";
 
 const TYPE = { apiVersion: "example.com/v1", kind: "Site" };
 const conditions = [{ type: "Ready", status: "True" }];
