@@ -14,7 +14,7 @@ const textOf = (body: Buffer) =>
  * or hold back the server's response. It makes up no answer, unless `intercept` gives one and returns something truthy.
  * Calls are made with `token`, by default the admin's.
  */
-export async function startApiRelay(kube: LocalKube, intercept?: (incoming, outgoing) => unknown, token = kube.token) {
+export async function startApiRelay(kube: LocalKube, intercept?: (incoming, outgoing) => unknown, token?: string) {
   const calls: { line: string; status?: number; atMs: number; response(): string }[] = [];
   const holds = new Set<{ match: RegExp; at: string; arrive(): void; released: Promise<void> }>();
 
@@ -36,7 +36,7 @@ export async function startApiRelay(kube: LocalKube, intercept?: (incoming, outg
     if (intercept?.(incoming, outgoing)) return;
     const body = await buffer(incoming);
     await pass(call.line, "request");
-    const headers = { ...incoming.headers, host: "localhost", authorization: `Bearer ${token}` };
+    const headers = { ...incoming.headers, host: "localhost", authorization: `Bearer ${token ?? kube.token}` };
     const forwarded = request(kube.url + incoming.url, { method: incoming.method, headers, ca: kube.caPem });
     const [response] = await once(forwarded.on("error", () => outgoing.destroy()).end(body), "response");
     call.status = response.statusCode;
