@@ -23,8 +23,8 @@ export default defineConfig({
         name: "integration",
         include: ["test/integration/**/*.test.ts"],
         globalSetup: ["test/support/global-setup.ts"],
-        // The servers are Go programs. These trade their memory, and cores that are busy anyway, for CPU time.
-        env: { GOGC: "400", GOMAXPROCS: "1" },
+        // These trade the Go servers' memory, and cores that are busy anyway, for CPU time.
+        env: { GOGC: "400", GOMAXPROCS: "1", NODE_OPTIONS: "--v8-pool-size=1" },
         testTimeout: 180_000,
         hookTimeout: 180_000,
         expect: { poll: { timeout: 45_000, interval: 50 } },

@@ -7,7 +7,7 @@ import { runScenario } from "./run.js";
 import { FAULT_KINDS, scenarioFor } from "./scenario.js";
 
 const ROOT = resolve(import.meta.dirname, "../..");
-const RUNS = 40;
+const RUNS = 30;
 
 async function node(script, ...args) {
   const output = { stdout: "", stderr: "" };

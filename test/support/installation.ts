@@ -19,10 +19,14 @@ export function useStack(options: StackOptions = {}): LocalStack {
   return stack;
 }
 
+/** Node reads a machine's further authorities at every start, which is slow, and no server here needs them. */
+const LOCAL_ONLY = { NODE_EXTRA_CA_CERTS: undefined };
+
 /** Runs a command to its end. */
 export async function runReckon(args: string[], options: Parameters<typeof startReckon>[1] = {}) {
   const output = { stdout: "", stderr: "" };
-  const child = startReckon(args, { ...options, onLine: (line, stream) => void (output[stream] += `${line}\n`) });
+  const onLine = (line, stream) => void (output[stream] += `${line}\n`);
+  const child = startReckon(args, { ...options, env: { ...LOCAL_ONLY, ...options.env }, onLine });
   return { code: (await child.exited).code, ...output };
 }
 
@@ -52,7 +56,7 @@ export function installationOn({ env }: { env: Record<string, string> }) {
   /** Starts a service without waiting for it. */
   function launch(command: string, options: { config?: string; args?: string[]; env?: object } = {}) {
     const args = [command, "--config", options.config ?? config, "--port", "0", ...(options.args ?? [])];
-    const child = startReckon(args, { env: { ...env, ...journal.env, ...options.env } });
+    const child = startReckon(args, { env: { ...LOCAL_ONLY, ...env, ...journal.env, ...options.env } });
     started.push([command, child]);
     return child;
   }
