@@ -3,6 +3,7 @@ import type { TestObject } from "../cluster/memory/object-store.js";
 import { fromSettings, sameKind, type Plan } from "../core/controller/plan.js";
 import { admit } from "../core/run/admission.js";
 import type { Log } from "../sdk/context.js";
+import { versionOf } from "../sdk/kind-details.js";
 import { groupOf } from "../sdk/kind.js";
 import type { JsonPatchOperation } from "../sdk/object.js";
 import { matchesLabels } from "../sdk/selector.js";
@@ -55,7 +56,7 @@ export async function callWebhooks<T extends TestObject>(
     called.push(webhook.name);
     // The API server converts an object to the version that the webhook names, and the answer back.
     const [sent, oldObject] = [object, old].map((one) => one && versions.as(webhook.kind.apiVersion, one)) as [T, T?];
-    const kind = { group: groupOf(sent.apiVersion), version: sent.apiVersion.split("/").at(-1), kind: sent.kind };
+    const kind = { group: groupOf(sent.apiVersion), version: versionOf(sent.apiVersion), kind: sent.kind };
     const objects = structuredClone(operation === "DELETE" ? { oldObject: sent } : { object: sent, oldObject });
     const request = { kind, operation, subResource: subresource, userInfo: user, dryRun, ...objects };
     const { patch: operations = [], ...verdict } = await admit(plan, webhook, request, log);

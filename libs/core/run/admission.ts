@@ -1,5 +1,6 @@
 import jsonPatch from "fast-json-patch";
 import type { Log } from "../../sdk/context.js";
+import { versionOf } from "../../sdk/kind-details.js";
 import { groupOf } from "../../sdk/kind.js";
 import { fieldOf, isJsonObject, jsonEqual } from "../../sdk/merge-patch.js";
 import type { JsonPatchOperation, KubeObject } from "../../sdk/object.js";
@@ -121,7 +122,7 @@ export async function admit(
     const { apiVersion, kind } = webhook.kind;
     const { group = "", version, kind: given } = request.kind ?? {};
     const otherBody = hasOtherBody(webhook, request);
-    if (!otherBody && (given !== kind || group !== groupOf(apiVersion) || version !== apiVersion.split("/").at(-1))) {
+    if (!otherBody && (given !== kind || group !== groupOf(apiVersion) || version !== versionOf(apiVersion))) {
       const got = `${given ?? "no kind"} of ${group && `${group}/`}${version ?? "no version"}`;
       return refused(400, `${webhook.name} admits ${kind} of ${apiVersion}, and got ${got}.`);
     }

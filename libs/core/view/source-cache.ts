@@ -62,6 +62,11 @@ export class SourceCache {
     return marker?.absent === true && marker.generation === (this.options.generation ?? marker.generation);
   }
 
+  /** Whether keys may run on it: it is listed, or the cluster lacks a kind that they can do without. */
+  isKnown(optional: boolean): boolean {
+    return this.listed || (optional && this.absent);
+  }
+
   /** Every change up to this resourceVersion has been folded. */
   get version(): string {
     return this.listed ? (this.marker?.resourceVersion ?? "") : "";

@@ -2,6 +2,7 @@ import { UsageError } from "../../platform/usage-error.js";
 import { keyOf } from "../../protocol/key.js";
 import type { Source } from "../../protocol/source.js";
 import { subjects, token } from "../../protocol/subjects.js";
+import { versionOf } from "../../sdk/kind-details.js";
 import { groupOf } from "../../sdk/kind.js";
 import { recordedSources } from "./catalog.js";
 import type { History } from "./history.js";
@@ -64,7 +65,7 @@ export function sourcesOf(sources: ReadonlyMap<string, Source>, ref: ObjectRef):
 
 function isCalled({ apiVersion, kind, plural }: Source, type: string): boolean {
   const [resource = "", ...rest] = type.toLowerCase().split(".");
-  const [group, version] = [groupOf(apiVersion), apiVersion.split("/").at(-1)];
+  const [group, version] = [groupOf(apiVersion), versionOf(apiVersion)];
   const named = resource === kind.toLowerCase() || (SHORT_NAMES.get(resource) ?? resource) === plural;
   return named && ["", group, version, `${version}.${group}`].includes(rest.join("."));
 }

@@ -113,8 +113,7 @@ export class ReplayWorker {
 
   /** Moves the clock on, and makes every run that is queued or falls due. */
   async *runUntil(atMs: number): AsyncGenerator<SimulatedRun> {
-    const isKnown = ([id, { cache }]: [string, Feed]): boolean =>
-      cache.listed || (cache.absent && this.plan.optional.includes(id));
+    const isKnown = ([id, { cache }]: [string, Feed]): boolean => cache.isKnown(this.plan.optional.includes(id));
     if (atMs >= this.options.sinceMs && [...this.#feeds].every(isKnown)) {
       if (!this.started) this.#start();
       do {

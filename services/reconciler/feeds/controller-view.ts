@@ -70,7 +70,7 @@ export class ControllerView {
   }
 
   #isKnown(cache: SourceCache, id: string): boolean {
-    return cache.listed || (cache.absent && this.plan.optional.includes(id));
+    return cache.isKnown(this.plan.optional.includes(id));
   }
 
   /** Loads the sources that are needed whole. */
