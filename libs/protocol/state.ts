@@ -81,6 +81,8 @@ export const memberSchema = z.object({
   controllers: z.record(z.string(), controllerStateSchema),
   sources: z.array(sourceStateSchema),
   protocol: z.int().optional(),
+  /** The controllers in its configuration, loaded or not. Members of earlier releases do not say. */
+  configured: z.array(z.string()).optional(),
   /** Workers only: the IDs of the sources that their controllers read. */
   reads: z.array(z.string()).optional(),
   /** Those of `reads` that no watcher lists. */
@@ -169,7 +171,14 @@ export const checkpointSchema = z.object({
   resultsAfter: seqSchema,
   /** With `run`, the key is owed nothing more if that run finishes on the partition's earlier holder. */
   unfinished: z.array(
-    z.object({ key: z.string(), cause: causeSchema, backlog: z.boolean(), run: z.string().optional() }),
+    z.object({
+      key: z.string(),
+      cause: causeSchema,
+      backlog: z.boolean(),
+      run: z.string().optional(),
+      /** Its run had begun. Only status reads this. */
+      running: z.literal(true).optional(),
+    }),
   ),
 });
 export type Checkpoint = z.infer<typeof checkpointSchema>;

@@ -12,6 +12,8 @@ export const timerSchema = z.object({
   attempt: z.int().nonnegative(),
   cause: causeSchema,
   error: z.string().optional(),
+  /** When the run with that error ended. The message's own time changes with every trigger. */
+  failedAtMs: z.number().optional(),
   /** The revision under which the key's last run ended a worker. Under it, triggers wait until the timer is due. */
   quarantined: z.string().optional(),
   /** The revision under which the key began to fail, if that was during its gradual rollout. */

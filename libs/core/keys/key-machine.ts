@@ -163,7 +163,8 @@ export class KeyMachine<Run = never> {
       // A delayed trigger leaves no trace in a timer that was due earlier, so the successor must run the key for it.
       const wake = activity.type === "running" ? activity.wake : undefined;
       const owed = owedBy(activity) ?? (wake && wake.cause !== timer?.cause);
-      return { key, cause: causes[0], backlog, ...(outlasts !== undefined && !owed && { run: outlasts }) };
+      const running = activity.type === "running" && { running: true as const };
+      return { key, cause: causes[0], backlog, ...(outlasts !== undefined && !owed && { run: outlasts }), ...running };
     });
   }
 

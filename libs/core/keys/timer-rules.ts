@@ -27,6 +27,7 @@ export function timerAfterRun(
   const brokeIn = onTrial !== undefined &&
     (timer?.error === undefined || timer.brokeIn === onTrial) && { brokeIn: onTrial };
   const attempt = (timer?.attempt ?? 0) + 1;
+  const failure = (error: string): Partial<Timer> => ({ error, failedAtMs: Math.floor(nowMs), ...brokeIn });
   switch (step.type) {
     case "rest":
       return undefined;
@@ -47,11 +48,10 @@ export function timerAfterRun(
         attempt,
         dueAtMs: nowMs + step.delayMs,
         cause: { type: "retry", run },
-        error: step.error,
-        ...brokeIn,
+        ...failure(step.error),
       };
     case "give-up":
-      return { v: FORMAT, key, attempt: 0, cause: { type: "retry", run }, error: step.error, ...brokeIn };
+      return { v: FORMAT, key, attempt: 0, cause: { type: "retry", run }, ...failure(step.error) };
   }
 }
 
@@ -89,6 +89,7 @@ export function timerAfterCrash(
     dueAtMs,
     cause: { type: "retry", run: "" },
     error,
+    failedAtMs: Math.floor(nowMs),
     quarantined: revision,
   };
 }

@@ -149,3 +149,17 @@ test("a run that blocked the process again is not retried for 30 s", () => {
   keys.finish(queue.take(), { run: "r", outcome: { type: "aborted", reason: "blocked", message: "spun" } }, 7);
   expect(stored.get("a")).toMatchObject({ dueAtMs: 30_007, attempt: 1, error: "spun" });
 });
+
+test.each(["fail", "terminal"])("the time of a failure (%s) outlasts later triggers, until the next run", (outcome) => {
+  const { queue, keys, stored, finish } = machine();
+  keys.enqueue("a", cause, 0);
+  finish(queue.take(), outcome, 1000);
+  keys.request({ type: "reset-backoff", key: "a" }, cause, 1001);
+  keys.request({ type: "after", key: "a", delayMs: 1 }, cause, 1002);
+  expect(stored.get("a")).toMatchObject({ dueAtMs: 1003, failedAtMs: 1000 });
+  keys.due("a", 1003);
+  const work = queue.take();
+  expect(keys.checkpoint()).toMatchObject([{ key: "a", running: true }]);
+  finish(work, "sleep", 2000);
+  expect(stored.get("a")).not.toHaveProperty("failedAtMs");
+});
