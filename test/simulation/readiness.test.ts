@@ -1,5 +1,7 @@
 import { expect, test } from "vitest";
+import { HEARTBEAT_MS, LEASE_MS } from "../../libs/protocol/state.js";
 import { play } from "./scripted.js";
+import { membersOf } from "./side-controllers.js";
 import { add, remove } from "./stagehands.js";
 
 const SERVICES = ["watcher", "reconciler", "writer"] as const;
@@ -38,3 +40,24 @@ test.each([1, 2, 3, 4])("of watchers that race for the sources, each becomes rea
     expect(watchers.map(({ instance }) => changesOf(instance.probed))).toEqual(Array(4).fill([false, true]));
   }),
 );
+
+test.each(SERVICES)("a %s whose bus has gone silent is not ready by the time that it can be evicted", (service) =>
+  play({}, async (stage) => {
+    const { probed, networks, readiness } = stage.first(service);
+    networks.bus.silence(12_000);
+    await stage.sleep(LEASE_MS + HEARTBEAT_MS + 50);
+    expect(readiness.problems).toEqual([expect.stringContaining("no heartbeat")]);
+    await stage.sleep(20_000);
+    expect(changesOf(probed)).toEqual([false, true, false, true]);
+  }),
+);
+
+test("services that all lose the bus for a while are ready again once it answers, as the same members", () =>
+  play({}, async (stage) => {
+    const idsNow = () => SERVICES.flatMap((service) => membersOf(stage, service).map(({ id }) => id));
+    const ids = idsNow();
+    for (const service of SERVICES) stage.first(service).networks.bus.silence(5000);
+    await stage.sleep(7000);
+    for (const service of SERVICES) expect(changesOf(stage.first(service).probed)).toEqual([false, true, false, true]);
+    expect(idsNow()).toEqual(ids);
+  }));

@@ -16,6 +16,7 @@ import { Silence } from "./silence.js";
 const FRESH_MS = LEASE_MS - 400;
 /** A timer that fires this much early still counts for its beat. */
 const TIMER_SLACK_MS = 20;
+const HEARTBEAT_TOPIC = "its heartbeats";
 
 export type Description = Pick<Member, "controllers" | "sources" | "reads" | "asks" | "stuck" | "trials">;
 
@@ -34,6 +35,8 @@ export class Membership extends EventEmitter<{ beat: []; change: []; shift: [] }
   readonly live: LiveState;
   /** What the service adds to each heartbeat. */
   describe: () => Description = () => ({ controllers: {}, sources: [] });
+  /** The controllers in the service's configuration. Set it before `join`. */
+  configured: Member["configured"];
   #state: Member["state"] = "active";
   readonly #evicting = new Set<string>();
   #beating: Promise<void> = Promise.resolve();
@@ -162,12 +165,20 @@ export class Membership extends EventEmitter<{ beat: []; change: []; shift: [] }
     const schedule = (): void => {
       const delayMs = HEARTBEAT_MS + TIMER_SLACK_MS - ((this.clock.nowMs() + TIMER_SLACK_MS) % HEARTBEAT_MS);
       cancel = this.clock.after(delayMs, () => {
+        this.#reportSilence();
         this.announce();
         schedule();
       });
     };
     if (!signal.aborted) schedule();
     signal.addEventListener("abort", () => cancel?.());
+  }
+
+  /** A request over a silent connection is repeated for far longer than the lease, and only then fails. */
+  #reportSilence(): void {
+    if (this.heart.ageMs <= LEASE_MS) return this.readiness.clear(HEARTBEAT_TOPIC);
+    const problem = `Waiting for the bus. It has confirmed no heartbeat for over ${LEASE_MS / 1000} s.`;
+    this.readiness.fail(HEARTBEAT_TOPIC, problem);
   }
 
   async #beat(): Promise<void> {
@@ -184,6 +195,7 @@ export class Membership extends EventEmitter<{ beat: []; change: []; shift: [] }
       state: this.#state,
       problems: this.readiness.problems,
       protocol: PROTOCOL,
+      configured: this.configured,
       ...this.describe(),
     });
   }

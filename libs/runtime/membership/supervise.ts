@@ -48,6 +48,7 @@ export async function supervise(
     const installation = await settleGeneration(bus, await provision(bus, config.bus), memory, log);
     const heart = supervisor?.heartFor(bus.signal, () => membership.memory);
     const membership: Membership = new Membership(bus, service, installation, readiness, memory, heart);
+    membership.configured = config.plans.map(({ name }) => name);
     await membership.join();
     try {
       joins.inc({ service });
