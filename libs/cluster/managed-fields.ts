@@ -1,5 +1,7 @@
+import { createHash } from "node:crypto";
 import { MANAGER_PREFIX, type Applied } from "../protocol/applied.js";
-import type { JsonObject } from "../sdk/merge-patch.js";
+import type { ManagerEntry } from "../protocol/event.js";
+import { fieldOf, isJsonObject, type JsonObject } from "../sdk/merge-patch.js";
 import type { KubeObject } from "../sdk/object.js";
 
 interface Entry {
@@ -11,15 +13,44 @@ interface Entry {
 }
 
 export interface ManagedFields {
-  /** The manager that wrote last, unless two wrote in the same second, which is all that the times can tell apart. */
-  readonly manager?: string;
+  readonly managers?: ManagerEntry[];
   readonly applied?: Applied;
 }
 
-function lastManager(entries: readonly Entry[]): string | undefined {
-  const latest = entries.reduce((time, entry) => ((entry.time ?? "") > time ? (entry.time ?? "") : time), "");
-  const [first, ...others] = entries.filter(({ time = "" }) => time === latest);
-  return others.every(({ manager }) => manager === first?.manager) ? first?.manager : undefined;
+function countFields(fields: unknown): number {
+  let count = 0;
+  if (isJsonObject(fields)) for (const name in fields) count += 1 + countFields(fields[name]);
+  return count;
+}
+
+/** The field, or the list item, that a name in `fieldsV1` stands for. */
+function childAt(value: unknown, name: string): unknown {
+  if (name.startsWith("f:")) return fieldOf(value, name.slice(2));
+  if (!name.startsWith("k:") || !Array.isArray(value)) return undefined;
+  const keys = Object.entries(JSON.parse(name.slice(2)) as JsonObject);
+  return value.find((item) => keys.every(([key, is]) => fieldOf(item, key) === is));
+}
+
+/** Adds the values that `fields` owns. A map is left out, since others may own what is in it. */
+function collectValues(fields: unknown, value: unknown, values: unknown[]): unknown[] {
+  const owned = isJsonObject(fields) ? Object.entries(fields) : [];
+  if (owned.length === 0 && !isJsonObject(value)) values.push(value);
+  for (const [name, inner] of owned) collectValues(inner, childAt(value, name), values);
+  return values;
+}
+
+function managersOf(object: KubeObject, entries: readonly Entry[]): ManagerEntry[] {
+  const latest = entries.reduce((max, { time = "" }) => (time > max ? time : max), "");
+  return entries.map(({ manager = "", operation, subresource, time, fieldsV1 }) => {
+    const values = (time === latest || subresource === "scale") && collectValues(fieldsV1, object, []);
+    return {
+      name: manager,
+      via: [operation === "Apply" && "apply", subresource].filter(Boolean).join(" ") || undefined,
+      atS: Date.parse(time ?? "") / 1000 || undefined,
+      fields: countFields(fieldsV1),
+      values: values ? createHash("sha256").update(JSON.stringify(values)).digest("base64").slice(0, 8) : undefined,
+    };
+  });
 }
 
 function appliedIn(all: readonly Entry[]): Applied | undefined {
@@ -37,11 +68,20 @@ function appliedIn(all: readonly Entry[]): Applied | undefined {
   return applied;
 }
 
-/** Removes `managedFields` from a freshly parsed object, in place, and returns what Reckon keeps of them. */
-export function takeManagedFields(object: KubeObject): ManagedFields {
+function takeEntries(object: KubeObject): readonly Entry[] | undefined {
   const metadata = object.metadata as { managedFields?: readonly Entry[] };
   const entries = metadata.managedFields;
-  if (!entries) return {};
-  delete metadata.managedFields;
-  return { manager: lastManager(entries), applied: appliedIn(entries) };
+  if (entries) delete metadata.managedFields;
+  return entries;
+}
+
+/** Removes `managedFields` from a freshly parsed object, in place, and returns what an event keeps of them. */
+export function takeManagedFields(object: KubeObject): ManagedFields {
+  const entries = takeEntries(object);
+  return entries ? { managers: managersOf(object, entries), applied: appliedIn(entries) } : {};
+}
+
+/** The same, where only the controllers' applies are kept. */
+export function takeApplied(object: KubeObject): Applied | undefined {
+  return appliedIn(takeEntries(object) ?? []);
 }

@@ -14,6 +14,21 @@ const envelope = {
   prev: seqSchema,
 };
 
+/** One entry of `managedFields`, cut down to what tells, beside the event before, which manager wrote. */
+const managerEntrySchema = z.object({
+  /** Such as `kubectl-edit`. */
+  name: z.string(),
+  /** `apply`, the subresource, or both. Absent for an update of the object itself. */
+  via: z.string().optional(),
+  /** Its time, in seconds since 1970. */
+  atS: z.number().optional(),
+  /** How many fields it owns. */
+  fields: z.number(),
+  /** A checksum of their values, if it could write again without getting a new time. */
+  values: z.string().optional(),
+});
+export type ManagerEntry = z.infer<typeof managerEntrySchema>;
+
 export const objectEventSchema = z.object({
   ...envelope,
   type: z.enum(["create", "update", "delete"]),
@@ -23,8 +38,8 @@ export const objectEventSchema = z.object({
   listed: z.literal(true).optional(),
   /** On a delete: the object still exists, outside the source's selector. */
   unselected: z.literal(true).optional(),
-  /** The field manager that wrote last, such as `kubectl-edit`. */
-  manager: z.string().optional(),
+  /** Absent on a delete. Earlier releases stored the latest `manager` instead, who need not have made the change. */
+  managers: z.array(managerEntrySchema).optional(),
   applied: appliedSchema.optional(),
   /** Without `managedFields`. On a delete, the last known state. */
   object: objectSchema,

@@ -16,6 +16,8 @@ export const sourceSchema = z.object({
   fields: z.string().optional(),
   /** Its objects have only their type and metadata. */
   metadataOnly: z.literal(true).optional(),
+  /** What else kubectl calls a custom kind. They are no part of the ID. */
+  shortNames: z.array(z.string()).readonly().optional(),
 });
 export type Source = z.infer<typeof sourceSchema>;
 

@@ -1,7 +1,7 @@
 import { eventBehind } from "../../libs/bus/behind-garbage.js";
 import { WrongSequenceError } from "../../libs/bus/errors.js";
 import type { Stream } from "../../libs/bus/stream.js";
-import { takeManagedFields } from "../../libs/cluster/managed-fields.js";
+import { takeApplied, takeManagedFields } from "../../libs/cluster/managed-fields.js";
 import type { Clock } from "../../libs/platform/clock.js";
 import {
   formatSummary,
@@ -29,7 +29,7 @@ export interface SourcePublisherOptions {
 }
 
 export type Stamp = Pick<Marker, "generation" | "server" | "keyId">;
-type EventFields = Pick<ObjectEvent, "type" | "object" | "listed" | "unselected" | "manager" | "applied">;
+type EventFields = Pick<ObjectEvent, "type" | "object" | "listed" | "unselected" | "managers" | "applied">;
 
 /**
  * One source's part of EVENTS. It publishes only what the log lacks, so the same change can be offered twice. Each
@@ -123,7 +123,7 @@ export class SourcePublisher {
 
   /** A deletion that the watch reported. */
   remove(object: KubeObject, stillExists: () => Promise<boolean>): Promise<void> {
-    takeManagedFields(object);
+    takeApplied(object);
     return this.#onSubject(this.subjectOf(object), async (subject, known) => {
       if (!known || known.state === "deleted") return;
       const { resourceVersion } = object.metadata;

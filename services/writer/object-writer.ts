@@ -1,6 +1,6 @@
 import type { Call, Cluster } from "../../libs/cluster/cluster.js";
 import { ApiError, hasStatus, UnreachableError } from "../../libs/cluster/errors.js";
-import { takeManagedFields } from "../../libs/cluster/managed-fields.js";
+import { takeApplied } from "../../libs/cluster/managed-fields.js";
 import { writableKind, type Plan } from "../../libs/core/controller/plan.js";
 import { contains, isApplied } from "../../libs/core/writes/applied.js";
 import type { Body } from "../../libs/core/writes/draft.js";
@@ -52,7 +52,7 @@ interface Found {
   readonly applied?: Applied;
 }
 
-const foundAs = (object: KubeObject): Found => ({ object, applied: takeManagedFields(object).applied });
+const foundAs = (object: KubeObject): Found => ({ object, applied: takeApplied(object) });
 
 /**
  * The object as it is now: `null` if there is none, `undefined` if the server will not say. With `insist`, any refusal
@@ -153,7 +153,9 @@ async function explainRefusal(
   const found = await current(access, write.target);
   const [object, saw] = [found && found.object, observedStateOf(write, guard.uid, found)];
   const replaced = guard.uid !== undefined && object !== undefined && object?.metadata.uid !== guard.uid;
-  if (write.verb === "delete" && (replaced || error.status === 404)) return { status: "applied", saw };
+  // The refusal stays in the result, so that history does not take another's deletion for this one.
+  if (write.verb === "delete" && (replaced || error.status === 404))
+    return { status: "applied", saw, ...(!mayBeRepeat && refusalIn(error)) };
   if (mayBeRepeat && found && alreadyDone(access.plan, write, guard, found))
     return { status: "applied", saw, repeat: true };
   const changed =

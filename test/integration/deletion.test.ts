@@ -1,7 +1,10 @@
 // Beside Kubernetes' own garbage collector.
 import { describe, expect, test } from "vitest";
+import { History } from "../../libs/inspect/history/history.js";
+import { findObject } from "../../libs/inspect/history/object-name.js";
+import { timelineOf } from "../../libs/inspect/history/timeline.js";
 import { useStack } from "../support/installation.js";
-import { configMap, PARENT_CRD, parentsOn } from "../support/parents.js";
+import { configMap, deployment, PARENT_CRD, parentsOn } from "../support/parents.js";
 
 const stack = useStack({ kube: { crds: [PARENT_CRD], controllerManager: true } });
 
@@ -108,4 +111,51 @@ test("the local stack's controller manager finishes the deletion of a namespace"
   await api.create(configMap("c", {}, { namespace: "brief" }));
   await api.delete(namespace);
   await expect.poll(() => api.get(namespace)).toBeUndefined();
+});
+
+test("history names who made each change, or nobody, and never the manager before", async () => {
+  const web = deployment("web", {}, {}, { finalizers: HOLD });
+  const parents = await withChildren({ owns: ["Deployment"] }, { apply: [web] });
+  const { namespace } = parents;
+  const history = History.ofBus(await parents.bus());
+  const object = await findObject(history, { object: "deploy/web", namespace });
+  const path = `/apis/apps/v1/namespaces/${namespace}/deployments/web`;
+  const patch = async (manager, body, subresource = "") => {
+    const url = `${path}${subresource}?fieldManager=${manager}`;
+    expect((await stack.kube.request("PATCH", url, body, "application/merge-patch+json")).status).toBe(200);
+  };
+
+  // The server notes who scales only once somebody owns the field.
+  await patch("scaler", { spec: { replicas: 5 } }, "/scale");
+  await patch("editor", { spec: { replicas: 2 } });
+  await patch("scaler", { spec: { replicas: 3 } }, "/scale");
+  await patch("scaler", { spec: { replicas: 4 } }, "/scale");
+  await patch("labeller", { metadata: { labels: { a: "1", b: "1" } } });
+  await patch("labeller", { metadata: { labels: { a: "2" } } });
+  await patch("remover", { metadata: { labels: { b: null } } });
+  await patch("reporter", { status: { replicas: 4 } }, "/status");
+  await patch("scaler", { spec: { replicas: 0 } }, "/scale");
+  await parents.delete("Background");
+  await expect.poll(async () => (await parents.get(web)).metadata.deletionTimestamp).toBeDefined();
+  await patch("releaser", { metadata: { finalizers: null } });
+
+  const actors = async () =>
+    (await timelineOf(history, object)).entries.flatMap(({ change }) =>
+      change ? `${change.fields[0]?.field ?? change.type} ${change.by?.controller ?? change.manager}` : [],
+    );
+  await expect.poll(async () => (await actors()).at(-1)).toMatch(/^delete/);
+  expect(await actors()).toEqual([
+    expect.stringMatching(/ parent$/),
+    "spec.replicas undefined",
+    "spec.replicas editor",
+    "spec.replicas scaler",
+    "spec.replicas scaler",
+    "metadata.labels.a labeller",
+    "metadata.labels.a labeller",
+    "metadata.labels.b undefined",
+    "status.replicas reporter",
+    "spec.replicas undefined",
+    "metadata.deletionTimestamp undefined",
+    "delete undefined",
+  ]);
 });

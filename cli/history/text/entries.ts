@@ -4,38 +4,56 @@ import { NOTHING_CONCEALED } from "../../../libs/inspect/history/mask.js";
 import type { Change } from "../../../libs/inspect/history/object-events.js";
 import { describeObject, type ObjectRef } from "../../../libs/inspect/history/object-name.js";
 import type { FetchSummary, RunSummary, WriteSummary } from "../../../libs/inspect/history/run-summary.js";
-import type { ExplainedChange } from "../../../libs/inspect/history/story.js";
+import type { ExplainedChange, RunLimit } from "../../../libs/inspect/history/story.js";
 import { diffWrite } from "../../../libs/inspect/replay/compare.js";
 import type { PendingTimer } from "../../../libs/inspect/history/timeline.js";
 import type { Cause, Folded, RunOutcome } from "../../../libs/protocol/decision.js";
 import { formatDuration } from "../../../libs/sdk/duration.js";
 import { fieldLines, firstOf, valueText, type Detail } from "./fields.js";
 import { bold, counted, cyan, dim, green, indent, magenta, red, yellow, type Line, type Span } from "./lines.js";
-import { relative, roughly } from "./times.js";
+import { fullTime, relative, roughly } from "./times.js";
 
 const VERBS = { create: "created", update: "updated", delete: "deleted", unselected: "left the watched selector" };
 const AFTER_CHANGE = "after a change";
 const MOST_WRITES = 10;
 
-export function changeLines(change: Change & Partial<ExplainedChange>, detail: Detail, object?: ObjectRef): Line[] {
-  const { type, listed, baseline, by, manager } = change;
-  const verb = baseline
-    ? "as the history begins, last written"
-    : listed && type === "create"
-      ? "first seen, last written"
-      : VERBS[type];
-  const author: Line = by ? [" by ", magenta(by.controller)] : manager ? [" by ", bold(manager)] : [];
+type ShownChange = Change & Partial<ExplainedChange>;
+
+export function actorOf({ by, manager }: ShownChange): Span {
+  return by ? magenta(by.controller) : manager === undefined ? dim("unknown") : bold(manager);
+}
+
+/** `updated by kubectl-edit`. With `namesUnknown` false, it leaves out an actor that is not known. */
+export function changeText(change: ShownChange, namesUnknown = true): Line {
+  const { type, listed, baseline, deleting, by, manager, finalizedBy } = change;
+  if (baseline || (listed && type === "create"))
+    return [baseline ? "as the history begins" : "first seen", ...(by ? [", last written by ", actorOf(change)] : [])];
+  const verb = deleting ? "marked for deletion" : VERBS[type];
+  if (listed && by && type === "update") return [verb, dim(" while no watch was open,"), " last by ", actorOf(change)];
+  return [
+    verb,
+    ...(namesUnknown || (by ?? manager) ? [" by ", actorOf(change)] : []),
+    listed && dim(" while no watch was open"),
+    finalizedBy && dim(`, once ${finalizedBy.controller} had removed the last finalizer`),
+  ];
+}
+
+export function changeLines(change: ShownChange, detail: Detail, object?: ObjectRef): Line[] {
   return [
     [
-      (type === "delete" ? red : cyan)("● "),
+      (change.type === "delete" ? red : cyan)("● "),
       ...(object ? [cyan(describeObject(object)), " "] : []),
-      author.length > 0 ? verb : verb.replace(", last written", ""),
-      ...author,
-      listed && type !== "create" && dim(" while no watch was open"),
+      // `tail` does not match changes with the runs that made them, so it cannot say that the actor is unknown.
+      ...changeText(change, change.caused !== undefined),
       dim(`  ${change.change}`),
     ],
     ...indent(4, fieldLines(change.fields, detail)),
   ];
+}
+
+export function runLimitText({ runs, earlier, sinceMs }: RunLimit): string {
+  const rest = `The log has ${earlier.toLocaleString("en")} more: use --until ${fullTime(sinceMs)}`;
+  return `Only the latest ${counted(runs, "run")} were read. ${rest}`;
 }
 
 export function noteLines({ notes, unnoted = [] }: ExplainedChange): Line[] {

@@ -1,6 +1,6 @@
 import { describeObject, sameObject } from "../../../libs/inspect/history/object-name.js";
 import type { PendingTimer, Timeline } from "../../../libs/inspect/history/timeline.js";
-import { causeText, changeLines, leftOutLines, noteLines, quarantineLines, runLines } from "./entries.js";
+import { causeText, changeLines, leftOutLines, noteLines, quarantineLines, runLimitText, runLines } from "./entries.js";
 import type { Detail } from "./fields.js";
 import { bold, counted, dim, indent, magenta, red, type Line } from "./lines.js";
 import { fullTime, relative, TimeMargin } from "./times.js";
@@ -31,12 +31,15 @@ export function timelineLines(
   nowMs: number,
   detail: Detail,
 ): Line[] {
-  const { object, entries, omitted, timers, historyBeginsMs, leftOut } = timeline;
+  const { object, entries, omitted, runLimit, timers, historyBeginsMs, leftOut } = timeline;
   const margin = new TimeMargin();
+  const overLimit = omitted - (runLimit?.earlier ?? 0);
   const remarks = [
     historyBeginsMs !== undefined && `History before ${fullTime(historyBeginsMs)} is no longer kept.`,
-    omitted > 0 && `${counted(omitted, "earlier entry")} not shown: use --limit or --until.`,
-    entries.length === 0 && "Nothing happened to it in that time.",
+    runLimit && runLimitText(runLimit),
+    overLimit > 0 && `${counted(overLimit, "earlier entry")} not shown: use --limit or --until.`,
+    entries.length === 0 &&
+      (leftOut.length > 0 ? "Nothing of it can be read." : "Nothing happened to it in that time."),
   ];
   return [
     [bold(describeObject(object))],

@@ -5,6 +5,7 @@ import type { ControllerDefinition } from "../../sdk/controller.js";
 import { delayMs, type Duration } from "../../sdk/duration.js";
 import { DefinitionError } from "../../sdk/errors.js";
 import type { FetchDeclaration, FromSettings, WatchInput, WriteDeclaration, WriteVerb } from "../../sdk/input.js";
+import type { DetailedKind } from "../../sdk/kind-details.js";
 import type { Kind } from "../../sdk/kind.js";
 import { formatSelector, parseSelector, type Requirement } from "../../sdk/selector.js";
 import type { Limit } from "../../sdk/setup.js";
@@ -141,13 +142,15 @@ function planInputs(role: Input["role"], given: Kind | WatchInput, cluster: stri
   const { apiVersion, kind, plural, namespaced } = declared.kind;
   const requirements = parseSelector(fromSettings(declared.labels, settings) ?? "");
   const fieldTerms = parseFields(fromSettings(declared.fields, settings) ?? "");
+  const { shortNames } = declared.kind as DetailedKind;
+  const names = { apiVersion, kind, plural, namespaced, ...(shortNames && { shortNames }) };
   const narrowing = {
     selector: formatSelector(requirements) || undefined,
     ...(fieldTerms.length > 0 && { fields: formatFields(fieldTerms) }),
     ...(declared.metadataOnly && { metadataOnly: true as const }),
   };
   return namespacesOf(declared, settings).map((namespace) => {
-    const source = defineSource({ cluster, apiVersion, kind, plural, namespaced, namespace, ...narrowing });
+    const source = defineSource({ cluster, ...names, namespace, ...narrowing });
     return { ...declared, role, source, requirements, fieldTerms };
   });
 }

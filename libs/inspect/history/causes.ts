@@ -1,27 +1,36 @@
+import { MANAGER_PREFIX } from "../../protocol/applied.js";
 import { isResync, type Cause } from "../../protocol/decision.js";
-import { objectEventSchema } from "../../protocol/event.js";
 import { keyOf, parseKey } from "../../protocol/key.js";
 import type { Source } from "../../protocol/source.js";
+import { STAMP_SKEW_MS } from "./authors.js";
+import type { FieldChange } from "./diff.js";
 import type { History } from "./history.js";
-import { refIn, type ObjectRef } from "./object-name.js";
+import { refIn, sameResource, type ObjectRef } from "./object-name.js";
 import type { RecordedRun } from "./recorded-run.js";
+import { carriedFields, inputsOf, type RunInput } from "./run-inputs.js";
 import { summarizeRun, type RunSummary } from "./run-summary.js";
-import { storyOf, type ExplainedChange, type Story } from "./story.js";
+import { storyOf, WRITE_DELAY_MS, type ExplainedChange, type RunLimit, type Story } from "./story.js";
 
-export type Link =
-  | { readonly type: "change"; readonly object: ObjectRef; readonly change: ExplainedChange }
-  | {
-      readonly type: "run";
-      readonly run: RunSummary;
-      /** The one that the chain follows. */
-      readonly cause?: Cause;
-      /** Earlier runs, left out of the chain, that only woke the next. */
-      readonly repeats: number;
-      /** How many of those were folded, and so have no record. */
-      readonly folded?: number;
-      /** There were more than `repeats`: a worker ended before it had stored its count of folded runs. */
-      readonly uncounted?: true;
-    };
+export interface RunLink {
+  readonly type: "run";
+  readonly run: RunSummary;
+  /** The one that the chain follows. If it follows a read that woke nothing, the run's first cause. */
+  readonly cause?: Cause;
+  /** The events that woke it, and the changes to what it read since its key's last recorded run. */
+  readonly inputs: readonly (RunInput & { readonly followed?: true })[];
+  /** There may be more of them. */
+  readonly moreInputs?: true;
+  /** Several things may have led to the write, and the chain goes on with only one. */
+  readonly undecided?: true;
+  /** Earlier runs, left out of the chain, that only woke the next. */
+  readonly repeats: number;
+  /** How many of those were folded, and so have no record. */
+  readonly folded?: number;
+  /** There were more than `repeats`: a worker ended before it had stored its count of folded runs. */
+  readonly uncounted?: true;
+}
+
+export type Link = { readonly type: "change"; readonly object: ObjectRef; readonly change: ExplainedChange } | RunLink;
 
 /** From an effect back to its cause. */
 export interface Chain {
@@ -33,21 +42,24 @@ export interface Chain {
    * `kind`: an optional kind came or went.
    */
   readonly origin: "outside" | "start" | "manual" | "lost" | "long" | "quarantine" | "enqueue" | "kind";
+  /**
+   * Why it ends early, if that is known. `encrypted`: the next link may be in a record that needs the key.
+   * `unanswered`: a write that may have made the change has no result. `limit`: see `runLimit`.
+   */
+  readonly gap?: "encrypted" | "unanswered" | "limit";
+  readonly runLimit?: RunLimit;
+}
+
+type Ending = Omit<Chain, "links">;
+type Gap = { folded?: number; uncounted?: true };
+
+/** A change to go on with, and those of its fields that matter to the link before. */
+interface Lead {
+  readonly input: RunInput;
+  readonly fields: readonly FieldChange[];
 }
 
 const MOST_LINKS = 24;
-
-/**
- * Picks the cause of a run that the chain follows: the latest change to the story's object that no run made, else the
- * latest event of any object, else the first cause, such as a timer.
- */
-function mainCause(causes: readonly Cause[], story: Story): Cause | undefined {
-  const events = causes.filter((cause) => cause.type === "event");
-  const outside = events.findLast(
-    (cause) => "seq" in cause && story.changes.some(({ seqs, by }) => !by && seqs.includes(cause.seq)),
-  );
-  return outside ?? events.at(-1) ?? causes[0];
-}
 
 /** A run that ends its worker has no ID to be named by. */
 const isQuarantine = (cause: Cause | undefined): boolean => cause?.type === "retry" && cause.run === "";
@@ -61,6 +73,43 @@ function mayBeginFold({ record, parts }: RecordedRun): boolean {
 
 const startOf = ({ record, atMs }: RecordedRun): number => record?.startedAtMs ?? atMs;
 
+function mainCause({ record }: RecordedRun): Cause | undefined {
+  return record?.causes.findLast(({ type }) => type === "event") ?? record?.causes[0];
+}
+
+/**
+ * Picks the input that the chain goes on with: one that has a written value, else the latest event that woke the run.
+ * The echoes of the key's own writes come last. Without a lead, the chain follows the run's timer.
+ */
+function choose(
+  { controller, key, record }: RecordedRun,
+  inputs: readonly RunInput[],
+  written: readonly FieldChange[],
+): { lead?: Lead; undecided: boolean } {
+  const others = inputs.filter(({ change: { by } }) => by?.controller !== controller || by.key !== key);
+  const carrying = others
+    .map((input) => ({ input, fields: carriedFields(input, written) }))
+    .filter(({ fields }) => fields.length > 0);
+  const likeliest = carrying.findLast(({ input }) => input.woke) ?? carrying.at(-1);
+  if (likeliest) return { lead: likeliest, undecided: carrying.length > 1 || likeliest.input.perhaps === true };
+
+  const input = others.findLast(({ woke }) => woke) ?? inputs.findLast(({ woke }) => woke);
+  // A timer that falls due beside an event, or work that was left over, is as good a reason as the event.
+  const rivals = (record?.causes ?? []).filter(
+    ({ type }) => type !== "event" && (type !== "requeue" || others.length > 0),
+  );
+  return {
+    lead: input && { input, fields: input.change.fields },
+    undecided: others.some((other) => other !== input) || (input !== undefined && rivals.length > 0),
+  };
+}
+
+function endingAt(cause: Cause | undefined): Ending | undefined {
+  if (isQuarantine(cause)) return { origin: "quarantine" };
+  if (cause?.type === "manual") return { origin: cause.outside ? "enqueue" : "manual" };
+  return cause?.type === "start" ? { origin: cause.served === undefined ? "start" : "kind" } : undefined;
+}
+
 /** Follows causes from object to object, and reads each object's story once. */
 export class CauseTracer {
   readonly #stories = new Map<string, Story>();
@@ -71,61 +120,78 @@ export class CauseTracer {
     private readonly untilMs?: number,
   ) {}
 
-  async story(object: ObjectRef): Promise<Story> {
-    const id = `${object.cluster} ${object.apiVersion} ${object.kind} ${keyOf(object)}`;
-    const story =
-      this.#stories.get(id) ?? (await storyOf(this.history, this.sources, object, { untilMs: this.untilMs }));
+  async story(object: ObjectRef, untilMs = this.untilMs): Promise<Story> {
+    const id = `${object.cluster} ${object.apiVersion} ${object.kind} ${keyOf(object)} ${untilMs}`;
+    const story = this.#stories.get(id) ?? (await storyOf(this.history, this.sources, object, { untilMs }));
     this.#stories.set(id, story);
     return story;
   }
 
-  /** `keptSinceMs`: who made a change before this time is not known. */
-  async trace(start: Story, first: ExplainedChange, keptSinceMs: number): Promise<Chain> {
+  /** `first` has the fields to explain. `keptSinceMs`: who made a change before this time is not known. */
+  async trace(object: ObjectRef, first: ExplainedChange, keptSinceMs: number): Promise<Chain> {
     const links: Link[] = [];
-    let [story, change] = [start, first];
+    let lead: Lead = { input: { object, change: first, woke: false }, fields: first.fields };
     while (links.length < MOST_LINKS) {
-      links.push({ type: "change", object: story.object, change });
+      const [seq = 0] = lead.input.change.seqs;
+      const story = await this.#storyAround(lead.input.object, lead.input.change.atMs);
+      const change = story.changes.find(({ seqs }) => seqs.includes(seq));
+      if (!change) return { links, ...this.#lost() };
+      const shown = links.length === 0 ? { ...change, fields: first.fields } : change;
+      links.push({ type: "change", object: story.object, change: shown });
       const run = story.runs.find(({ id }) => id === change.by?.id);
-      if (!run) {
-        const knownSinceMs = story.omittedRuns > 0 ? (story.runs[0]?.atMs ?? 0) : keptSinceMs;
-        return { links, origin: change.atMs < knownSinceMs ? "lost" : "outside" };
-      }
-      const cause = await this.#throughRuns(run, links);
-      if (!cause) return { links, origin: "lost" };
-      if (isQuarantine(cause)) return { links, origin: "quarantine" };
-      if (cause.type === "manual") return { links, origin: cause.outside ? "enqueue" : "manual" };
-      if (!("seq" in cause)) return { links, origin: "long" };
-      if (cause.type === "start") return { links, origin: cause.served === undefined ? "start" : "kind" };
-
-      const source = this.sources.get(cause.source);
-      const event = await this.history.one("events", cause.seq, objectEventSchema);
-      if (!source || !event) return { links, origin: "lost" };
-      story = await this.story(refIn(source, event.value.object.metadata));
-      const next = story.changes.find(({ seqs }) => seqs.includes(cause.seq));
-      if (!next) return { links, origin: "lost" };
-      change = next;
+      const next = run ? await this.#throughRuns(run, lead.fields, links) : this.#noRun(story, change, keptSinceMs);
+      if ("origin" in next) return { links, ...next };
+      lead = next;
     }
     return { links, origin: "long" };
   }
 
-  /** Adds the run, and the runs of its key that led to it. Returns the cause of the earliest. */
-  async #throughRuns(latest: RecordedRun, links: Link[]): Promise<Cause | undefined> {
+  /** A story has only the latest runs, so for an earlier moment it is read again, up to then. */
+  async #storyAround(object: ObjectRef, atMs: number): Promise<Story> {
+    const story = await this.story(object);
+    if (!story.runLimit || atMs > story.runLimit.sinceMs + WRITE_DELAY_MS) return story;
+    return this.story(object, Math.min(this.untilMs ?? Infinity, atMs + STAMP_SKEW_MS));
+  }
+
+  #lost(): Ending {
+    const encrypted = this.history.leftOut.some(({ why }) => why === "encrypted");
+    return { origin: "lost", ...(encrypted && { gap: "encrypted" }) };
+  }
+
+  /** A change came from outside only if no run can have made it. */
+  #noRun({ object, runs }: Story, change: ExplainedChange, keptSinceMs: number): Ending {
+    const { manager, atMs, type, listed, baseline } = change;
+    if (atMs < keptSinceMs || baseline || (listed && type === "create")) return { origin: "lost" };
+    if (manager !== undefined && !manager.startsWith(MANAGER_PREFIX)) return { origin: "outside" };
+    const unanswered = runs
+      .flatMap(({ parts }) => parts)
+      .filter((part) => !part.result && part.atMs <= atMs + STAMP_SKEW_MS && part.atMs > atMs - WRITE_DELAY_MS)
+      .flatMap(({ writes }) => writes)
+      .some(({ verb, target }) => verb !== "event" && keyOf(target) === keyOf(object) && sameResource(target, object));
+    const blind = this.history.leftOut.some(({ stream }) => stream === "decisions" || stream === "results");
+    if (unanswered && !blind) return { origin: "lost", gap: "unanswered" };
+    return blind || manager !== undefined ? this.#lost() : { origin: "outside" };
+  }
+
+  /** Adds the run, and the runs of its key that led to it. Returns what led to the earliest. */
+  async #throughRuns(latest: RecordedRun, written: readonly FieldChange[], links: Link[]): Promise<Lead | Ending> {
     const primary = this.sources.get(latest.primary);
-    const story = primary && (await this.story(refIn(primary, parseKey(latest.key))));
-    const earlier = new Map(story?.runs.map((run) => [run.id, run]));
-    const causeOf = ({ record }: RecordedRun): Cause | undefined =>
-      story ? mainCause(record?.causes ?? [], story) : record?.causes[0];
-    const own = [...earlier.values()]
+    if (!primary) return this.#lost();
+    const { runs, authors, runLimit } = await this.#storyAround(refIn(primary, parseKey(latest.key)), latest.atMs);
+    const earlier = new Map(runs.map((run) => [run.id, run]));
+    const own = runs
       .filter(({ controller, key }) => controller === latest.controller && key === latest.key)
       .sort((a, b) => startOf(a) - startOf(b));
+    const lastBefore = (run: RecordedRun): RecordedRun | undefined =>
+      own.findLast((one) => one.record && startOf(one) < startOf(run));
     /** The recorded run that led to this one. What lies between the two is added to `gap`. */
-    const before = (run: RecordedRun, gap: { folded?: number; uncounted?: true }): RecordedRun | undefined => {
-      const cause = causeOf(run);
+    const before = (run: RecordedRun, gap: Gap): RecordedRun | undefined => {
+      const cause = mainCause(run);
       if (!cause || !("run" in cause) || isQuarantine(cause)) return undefined;
       let found = earlier.get(run.folded?.after ?? cause.run);
       if (run.folded) gap.folded = (gap.folded ?? 0) + run.folded.runs;
       else if (!found && cause.type !== "conflict") {
-        const last = own.findLast((one) => startOf(one) < startOf(run));
+        const last = lastBefore(run);
         if (last && earlier.has(last.id) && mayBeginFold(last)) [found, gap.uncounted] = [last, true];
       }
       if (found) earlier.delete(found.id);
@@ -133,16 +199,30 @@ export class CauseTracer {
     };
 
     for (let run: RecordedRun | undefined = latest; run;) {
-      const cause = causeOf(run);
+      const { inputs, incomplete } = await inputsOf(this.history, this.sources, authors, run, lastBefore(run));
+      const { lead, undecided } = choose(run, inputs, written);
+      const causes = run.record?.causes ?? [];
+      const cause = causes.find((one) => "seq" in one && lead?.input.change.seqs.includes(one.seq)) ?? mainCause(run);
       const isRepeat = (other?: Cause): boolean => other?.type === cause?.type && !isQuarantine(other);
-      const gap: { folded?: number; uncounted?: true } = {};
-      let [previous, recorded]: [RecordedRun | undefined, number] = [before(run, gap), 0];
-      for (; previous && isRepeat(causeOf(previous)); recorded++) previous = before(previous, gap);
-      const repeats = recorded + (gap.folded ?? 0);
-      links.push({ type: "run", run: summarizeRun(run, this.sources), cause, repeats, ...gap });
-      if (!cause || !("run" in cause) || isQuarantine(cause) || links.length >= MOST_LINKS) return cause;
+      const gap: Gap = {};
+      let [previous, recorded]: [RecordedRun | undefined, number] = [lead ? undefined : before(run, gap), 0];
+      for (; previous && isRepeat(mainCause(previous)); recorded++) previous = before(previous, gap);
+      links.push({
+        type: "run",
+        run: summarizeRun(run, this.sources),
+        cause,
+        inputs: inputs.map((input) => (input === lead?.input ? { ...input, followed: true } : input)),
+        ...(incomplete && { moreInputs: true }),
+        ...((undecided || (incomplete && inputs.length > 0)) && { undecided: true }),
+        repeats: recorded + (gap.folded ?? 0),
+        ...gap,
+      });
+      const next = lead ?? endingAt(cause);
+      if (next) return next;
+      if (!cause || !("run" in cause)) return this.#lost();
+      if (links.length >= MOST_LINKS) return { origin: "long" };
       run = previous;
     }
-    return undefined;
+    return runLimit ? { origin: "long", gap: "limit", runLimit } : this.#lost();
   }
 }

@@ -1,10 +1,11 @@
 import { objectEventSchema, type ObjectEvent } from "../../protocol/event.js";
 import { changeId, isAtLeast, keyOf } from "../../protocol/key.js";
-import type { Source } from "../../protocol/source.js";
+import { isSelective, type Source } from "../../protocol/source.js";
 import { subjects } from "../../protocol/subjects.js";
 import type { KubeObject } from "../../sdk/object.js";
 import { recordedSources } from "./catalog.js";
 import { diffObjects, type FieldChange } from "./diff.js";
+import { creatorOf, updaterOf } from "./field-manager.js";
 import type { Step } from "./field-path.js";
 import type { Decoded, History } from "./history.js";
 import { maskObject } from "./mask.js";
@@ -21,7 +22,10 @@ export interface Change {
   readonly resourceVersion: string;
   /** As the services log it. */
   readonly change: string;
+  /** The field manager that made it. Absent if that is not known. */
   readonly manager?: string;
+  /** It asked for the object's deletion, which finalizers or a grace period hold up. */
+  readonly deleting?: true;
   /** Found by a list, so it happened at some earlier time. */
   readonly listed?: true;
   /** The state before it is no longer kept, so there is no diff. */
@@ -29,12 +33,19 @@ export interface Change {
   readonly fields: FieldChange[];
 }
 
-/** What the API server calls a client that gave no name. */
-const UNNAMED_CLIENT = "unknown";
+export type StoredEvent = Decoded<ObjectEvent>;
 
-export function changeOf(event: Decoded<ObjectEvent>, old: KubeObject | undefined, field?: readonly Step[]): Change {
-  const { type, object, unselected, manager, listed } = event.value;
+/** `previous` is the event before it on its subject. `selective`: its source has a selector. */
+export function changeOf(
+  event: StoredEvent,
+  previous: StoredEvent | undefined,
+  { field, selective }: { readonly field?: readonly Step[]; readonly selective: boolean },
+): Change {
+  const { type, object, unselected, listed, prev } = event.value;
+  const old = type === "update" && previous?.value.type !== "delete" ? previous?.value.object : undefined;
   const baseline = type === "update" && !old;
+  const deleting = old && !old.metadata.deletionTimestamp && object.metadata.deletionTimestamp !== undefined;
+  const updater = old && !deleting && previous?.seq === prev ? updaterOf(previous.value, event.value) : undefined;
   return {
     type: unselected ? "unselected" : type,
     atMs: event.atMs,
@@ -42,11 +53,11 @@ export function changeOf(event: Decoded<ObjectEvent>, old: KubeObject | undefine
     uid: object.metadata.uid,
     resourceVersion: object.metadata.resourceVersion,
     change: changeId(object),
-    // A delete carries the last state, whose manager is not the one who deleted it.
-    manager: type === "delete" || manager === UNNAMED_CLIENT ? undefined : manager,
+    manager: type === "create" ? creatorOf(event.value, selective) : updater,
+    ...(deleting && { deleting }),
     listed,
     ...(baseline && { baseline }),
-    fields: type === "delete" || baseline ? [] : diffObjects(type === "update" ? old : undefined, object, field),
+    fields: type === "delete" || baseline ? [] : diffObjects(old, object, field),
   };
 }
 
@@ -72,10 +83,11 @@ export async function changesOf(
   const merged = new Map<string, Change>();
   let hasField = false;
   for (const source of sources) {
-    let old: KubeObject | undefined;
+    let previous: StoredEvent | undefined;
     const options = { filter: subjects.event(source.id, keyOf(ref)), untilMs };
     for await (const event of history.read("events", objectEventSchema, options)) {
-      const change = changeOf(event, old, field);
+      const old = previous?.value.type === "delete" ? undefined : previous?.value.object;
+      const change = changeOf(event, previous, { field, selective: isSelective(source) });
       const { object, type } = event.value;
       hasField ||= change.fields.length > 0 || (!old && diffObjects(undefined, object, field).length > 0);
       // A deletion that a list found carries the resourceVersion of the change before it. `ends` keeps the two from
@@ -92,7 +104,7 @@ export async function changesOf(
         const seqs = [...known.seqs, event.seq].sort((a, b) => a - b);
         merged.set(id, { ...(better ? change : known), seqs, atMs: Math.min(known.atMs, change.atMs) });
       }
-      old = type === "delete" ? undefined : object;
+      previous = event;
     }
   }
   return { changes: [...merged.values()].sort((a, b) => (a.seqs[0] ?? 0) - (b.seqs[0] ?? 0)), hasField };
@@ -106,9 +118,9 @@ export type ObjectState =
 
 /** The object as it was at a time, masked. */
 export async function objectAt(history: History, ref: ObjectRef, atMs = Infinity): Promise<ObjectState> {
-  let newest: Decoded<ObjectEvent> | undefined;
+  let newest: StoredEvent | undefined;
   for (const source of sourcesOf(await recordedSources(history), ref)) {
-    let last: Decoded<ObjectEvent> | undefined;
+    let last: StoredEvent | undefined;
     const options = { filter: subjects.event(source.id, keyOf(ref)), untilMs: atMs };
     for await (const event of history.read("events", objectEventSchema, options)) last = event;
     if (last && (!newest || supersedes(last.value, newest.value))) newest = last;

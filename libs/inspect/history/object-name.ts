@@ -27,11 +27,12 @@ export interface ObjectQuery {
 
 const SHORT_NAMES = new Map(
   [
-    "cj=cronjobs cm=configmaps crd=customresourcedefinitions csr=certificatesigningrequests deploy=deployments",
-    "ds=daemonsets ep=endpoints ev=events hpa=horizontalpodautoscalers ing=ingresses limits=limitranges",
+    "cj=cronjobs cm=configmaps crd=customresourcedefinitions crds=customresourcedefinitions cs=componentstatuses",
+    "csr=certificatesigningrequests deploy=deployments",
+    "ds=daemonsets ep=endpoints ev=events hpa=horizontalpodautoscalers ing=ingresses ip=ipaddresses limits=limitranges",
     "netpol=networkpolicies no=nodes ns=namespaces pc=priorityclasses pdb=poddisruptionbudgets po=pods",
     "pv=persistentvolumes pvc=persistentvolumeclaims quota=resourcequotas rc=replicationcontrollers rs=replicasets",
-    "sa=serviceaccounts sc=storageclasses sts=statefulsets svc=services",
+    "sa=serviceaccounts sc=storageclasses sts=statefulsets svc=services vac=volumeattributesclasses",
   ]
     .flatMap((line) => line.split(" "))
     .map((pair) => pair.split("=") as [string, string]),
@@ -63,11 +64,13 @@ export function sourcesOf(sources: ReadonlyMap<string, Source>, ref: ObjectRef):
   );
 }
 
-function isCalled({ apiVersion, kind, plural }: Source, type: string): boolean {
+/** Whether kubectl would take `type` for this kind: `deploy`, `Deployment.apps` or `deployments.v1.apps`. */
+export function isCalled({ apiVersion, kind, plural, shortNames = [] }: Source, type: string): boolean {
   const [resource = "", ...rest] = type.toLowerCase().split(".");
-  const [group, version] = [groupOf(apiVersion), versionOf(apiVersion)];
-  const named = resource === kind.toLowerCase() || (SHORT_NAMES.get(resource) ?? resource) === plural;
-  return named && ["", group, version, `${version}.${group}`].includes(rest.join("."));
+  const [group, version, qualifier] = [groupOf(apiVersion), versionOf(apiVersion), rest.join(".")];
+  const named = [kind.toLowerCase(), plural, ...shortNames].includes(resource) || SHORT_NAMES.get(resource) === plural;
+  // The start of a group is enough, as in `storageclass.storage`.
+  return named && (group.startsWith(qualifier) || [version, `${version}.${group}`].includes(qualifier));
 }
 
 const distinct = (words: readonly string[]): string[] => [...new Set(words)].sort();
@@ -80,9 +83,10 @@ export function matchKind(all: Iterable<Source>, query: ObjectQuery): { sources:
   if (!type || !name || extra.length > 0)
     throw new UsageError(`"${query.object}" does not name an object. Write it like: deployment/web -n shop`);
   const recorded = [...all];
-  const [first, ...others] = recorded.filter(
-    (one) => isCalled(one, type) && (query.cluster ?? one.cluster) === one.cluster,
-  );
+  const called = recorded.filter((one) => isCalled(one, type) && (query.cluster ?? one.cluster) === one.cluster);
+  // A group that is given whole wins over those that begin with it.
+  const exact = called.filter(({ apiVersion }) => type.toLowerCase().endsWith(`.${groupOf(apiVersion)}`));
+  const [first, ...others] = exact.length > 0 ? exact : called;
   if (!first) {
     const kinds = distinct(recorded.map(({ plural, cluster }) => (query.cluster ? `${plural} (${cluster})` : plural)));
     throw new UsageError(

@@ -1,27 +1,31 @@
-import type { Result } from "../../protocol/result.js";
 import type { Source } from "../../protocol/source.js";
-import type { Write } from "../../protocol/write.js";
+import { Authors, refOf, type RunRef } from "./authors.js";
 import { findRuns, type ControllerNote } from "./find-runs.js";
 import type { History } from "./history.js";
 import { changesOf, type Change, type ChangeOptions } from "./object-events.js";
 import { sourcesOf, type ObjectRef } from "./object-name.js";
 import type { RecordedRun } from "./recorded-run.js";
 
-export interface RunRef {
-  readonly id: string;
-  readonly controller: string;
-  readonly key: string;
-}
-
 /** A change, with who made it and what came of it. */
 export interface ExplainedChange extends Change {
-  /** Absent for a change from outside. */
+  /** Absent if no run is known to have made it. For a deletion, the run that asked for it. */
   readonly by?: RunRef;
+  /** For a deletion: the run that removed the last finalizer. */
+  readonly finalizedBy?: RunRef;
   readonly caused: readonly RunRef[];
   /** The filters that dropped or delayed it. */
   readonly notes: readonly Pick<ControllerNote, "controller" | "verdict" | "detail">[];
   /** The controllers that have neither a run nor a note for it, and that were leaving out notes at the time. */
   readonly unnoted?: readonly string[];
+}
+
+/** Only the latest runs of an object were read. The log still has the others. */
+export interface RunLimit {
+  readonly runs: number;
+  /** How many earlier ones there are. The changes that they made have no `by`. */
+  readonly earlier: number;
+  /** When the first of those that were read was stored. */
+  readonly sinceMs: number;
 }
 
 /** Everything that the log has about one object. */
@@ -31,39 +35,13 @@ export interface Story {
   readonly hasField: boolean;
   /** Not masked. */
   readonly runs: readonly RecordedRun[];
-  /** How many earlier runs there are, beyond the limit. Changes from before the first kept run have no `by`. */
-  readonly omittedRuns: number;
+  readonly authors: Authors;
+  readonly runLimit?: RunLimit;
 }
 
 const MOST_RUNS = 5000;
-/** Streams on different servers stamp their messages by different clocks. */
-const STAMP_SKEW_MS = 250;
-
-const refOf = ({ id, controller, key }: RecordedRun): RunRef => ({ id, controller, key });
-
-/** The changes that an applied write made, as `<uid> <resourceVersion>` and `<uid> gone`. */
-function marksOf(write: Write, { status, saw }: Result["writes"][number]): string[] {
-  if (status !== "applied" || !saw || write.verb === "event") return [];
-  if ("goneUid" in saw) return [`${saw.goneUid} gone`];
-  const { uid, resourceVersion, deletionTimestamp, finalizers = [] } = saw.object.metadata;
-  const ends = finalizers.length === 0 && (write.verb === "delete" || deletionTimestamp !== undefined);
-  const changed = !("resourceVersion" in write) || write.resourceVersion !== resourceVersion;
-  return [...(changed ? [`${uid} ${resourceVersion}`] : []), ...(ends ? [`${uid} gone`] : [])];
-}
-
-function authorsOf(runs: readonly RecordedRun[]): Map<string, { run: RecordedRun; atMs: number }> {
-  const authors = new Map<string, { run: RecordedRun; atMs: number }>();
-  for (const run of runs) {
-    for (const { writes, result, atMs } of run.parts) {
-      for (const [index, write] of writes.entries()) {
-        const outcome = result?.writes[index];
-        for (const mark of outcome ? marksOf(write, outcome) : [])
-          if (atMs < (authors.get(mark)?.atMs ?? Infinity)) authors.set(mark, { run, atMs });
-      }
-    }
-  }
-  return authors;
-}
+/** A run is stored before the change that it makes, by up to about this long. */
+export const WRITE_DELAY_MS = 60_000;
 
 function groupBySeq<T>(items: Iterable<readonly [number, T]>): Map<number, T[]> {
   const groups = new Map<number, T[]>();
@@ -87,7 +65,8 @@ export async function storyOf(
     untilMs: options.untilMs,
     limit: MOST_RUNS,
   });
-  const authors = authorsOf(runs);
+  const authors = new Authors(runs);
+  const requests = new Map(changes.flatMap((change) => (change.deleting ? [[change.uid, change] as const] : [])));
   const noted = groupBySeq(notes.map((note) => [note.seq, note] as const));
   const missing = groupBySeq(missingNotes.map(({ seq, controller }) => [seq, controller] as const));
   const caused = groupBySeq(
@@ -97,12 +76,8 @@ export async function storyOf(
   );
 
   const explain = (change: Change): ExplainedChange => {
-    const { uid, resourceVersion, type, seqs, atMs } = change;
-    const author = authors.get(`${uid} ${type === "delete" ? "gone" : resourceVersion}`);
-    // A write that changes nothing is answered with the existing version, so its run can look like that version's
-    // author. A run that had already read the version as its own object cannot have made it.
-    const sawIt = author?.run.record?.reads.slice(0, 1).some(({ found }) => seqs.includes(found));
-    const made = author && author.atMs <= atMs + STAMP_SKEW_MS && !(sawIt && type !== "delete");
+    const { uid, type, seqs } = change;
+    const finalizedBy = type === "delete" ? authors.finalizerOf(change) : undefined;
     const reactions = seqs.flatMap((seq) => caused.get(seq) ?? []);
     const filters = seqs.flatMap((seq) => noted.get(seq) ?? []);
     const unnoted = [...new Set(seqs.flatMap((seq) => missing.get(seq) ?? []))].filter((name) =>
@@ -111,7 +86,8 @@ export async function storyOf(
     return {
       ...change,
       ...(unnoted.length > 0 && { unnoted }),
-      by: made && !reactions.includes(author.run) ? refOf(author.run) : undefined,
+      by: authors.of((type === "delete" && requests.get(uid)) || change),
+      ...(finalizedBy && { finalizedBy }),
       caused: [...new Set(reactions)].map(refOf),
       // Every worker reads all of a source other than the `for` kind's, and each records the same note, so repeats are
       // dropped.
@@ -122,5 +98,6 @@ export async function storyOf(
       ],
     };
   };
-  return { object, changes: changes.map(explain), hasField, runs, omittedRuns: omitted };
+  const runLimit = omitted > 0 ? { runs: MOST_RUNS, earlier: omitted, sinceMs: runs[0]?.atMs ?? 0 } : undefined;
+  return { object, changes: changes.map(explain), hasField, runs, authors, runLimit };
 }

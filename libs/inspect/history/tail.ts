@@ -4,13 +4,12 @@ import { decisionBatchSchema } from "../../protocol/decision.js";
 import { logEntrySchema, objectEventSchema } from "../../protocol/event.js";
 import { keyOf, objectId } from "../../protocol/key.js";
 import { partId, resultBatchSchema, type Result } from "../../protocol/result.js";
-import type { Source } from "../../protocol/source.js";
+import { isSelective, type Source } from "../../protocol/source.js";
 import { targetId } from "../../protocol/write.js";
-import type { KubeObject } from "../../sdk/object.js";
 import { recordedSources } from "./catalog.js";
 import { Cursor } from "./cursor.js";
 import { isChunk, startingAt, type History, type ScanOptions, type TimeRange } from "./history.js";
-import { changeOf, type Change } from "./object-events.js";
+import { changeOf, type Change, type StoredEvent } from "./object-events.js";
 import { refIn, type ObjectRef } from "./object-name.js";
 import { addPart, type RecordedRun } from "./recorded-run.js";
 import { summarizeRun, type RunSummary } from "./run-summary.js";
@@ -97,7 +96,7 @@ async function* messages({ log }: History, options: TailOptions): AsyncGenerator
 
 /** Turns messages into entries: it diffs each event against the one before, and pairs runs with their results. */
 class Narrator {
-  readonly #objects = new Map<number, KubeObject>();
+  readonly #events = new Map<number, StoredEvent>();
   readonly #told = new Map<string, string>();
   readonly #runs = new Map<string, RecordedRun>();
   readonly #results = new Map<string, Result>();
@@ -117,20 +116,21 @@ class Narrator {
     const { value } = decoded;
     if (value.type === "marker") return (this.sources.set(value.source.id, value.source), []);
     const { object, prev, type } = value;
-    remember(this.#objects, message.seq, object);
+    const event = { ...decoded, value };
+    remember(this.#events, message.seq, event);
     // Several sources can see one change, and encrypting a Secret anew repeats it.
     const id = `${object.metadata.uid} ${object.metadata.resourceVersion} ${type === "delete"}`;
     if (this.#told.has(id)) return [];
     remember(this.#told, id, value.source);
-    const old =
+    const previous =
       type === "update"
-        ? (this.#objects.get(prev) ?? (await this.history.one("events", prev, objectEventSchema))?.value.object)
+        ? (this.#events.get(prev) ?? (await this.history.one("events", prev, objectEventSchema)))
         : undefined;
-    this.#objects.delete(prev);
-    if (old?.metadata.resourceVersion === object.metadata.resourceVersion) return [];
+    this.#events.delete(prev);
+    if (previous?.value.object.metadata.resourceVersion === object.metadata.resourceVersion) return [];
     // A source's first list comes before the marker that describes it.
     const source = this.sources.get(value.source) ?? ({ ...object, cluster: "default" } as unknown as Source);
-    const change = changeOf({ ...decoded, value }, old);
+    const change = changeOf(event, previous, { selective: isSelective(source) });
     const entry: TailEntry = { type: "change", atMs: message.atMs, object: refIn(source, object.metadata), change };
     return this.#held.get(objectId(object, keyOf(object.metadata)))?.changes.push(entry) ? [] : [entry];
   }

@@ -1,13 +1,15 @@
+import { objectEventSchema } from "../../protocol/event.js";
 import { keyOf } from "../../protocol/key.js";
 import { primaryIds, type Source } from "../../protocol/source.js";
 import { subjects } from "../../protocol/subjects.js";
 import { timerSchema, type Timer } from "../../protocol/timer.js";
+import { STAMP_SKEW_MS } from "./authors.js";
 import { historyFloor, recordedMembers, recordedSources } from "./catalog.js";
 import type { History, LeftOut, TimeRange } from "./history.js";
 import { sourcesOf, type ObjectRef } from "./object-name.js";
 import type { RecordedRun } from "./recorded-run.js";
 import { summarizeRun, type RunSummary } from "./run-summary.js";
-import { storyOf, type ExplainedChange, type Story } from "./story.js";
+import { storyOf, WRITE_DELAY_MS, type ExplainedChange, type RunLimit, type Story } from "./story.js";
 
 export type TimelineEntry =
   | { readonly type: "change"; readonly atMs: number; readonly change: ExplainedChange }
@@ -25,14 +27,14 @@ export interface Timeline {
   readonly entries: readonly TimelineEntry[];
   /** How many earlier entries were over the limit. */
   readonly omitted: number;
+  /** Set if the entries end before the latest one, so as to include the change that was asked for. */
+  readonly endsEarly?: true;
+  readonly runLimit?: RunLimit;
   readonly timers: readonly PendingTimer[];
   /** Set if older history has been removed. */
   readonly historyBeginsMs?: number;
   readonly leftOut: readonly LeftOut[];
 }
-
-/** A run is stored before the change that it makes, so the search for runs starts a little early. */
-const WRITE_DELAY_MS = 60_000;
 
 /** The controllers whose `for` input is one of these sources, with that source. */
 export async function controllersFor(
@@ -70,13 +72,22 @@ export async function timersOf(
   return timers;
 }
 
-/** An object's changes, the runs that concern it, and its timers. `limit` keeps the latest entries. */
+export interface TimelineOptions extends TimeRange {
+  /** Keeps the latest entries. */
+  readonly limit?: number;
+  /** Ends just after the change at this position of EVENTS. */
+  readonly untilSeq?: number;
+}
+
+/** An object's changes, the runs that concern it, and its timers. */
 export async function timelineOf(
   history: History,
   object: ObjectRef,
-  { sinceMs = 0, untilMs, limit = Infinity }: TimeRange & { readonly limit?: number } = {},
+  { sinceMs = 0, limit = Infinity, untilSeq, ...range }: TimelineOptions = {},
 ): Promise<Timeline> {
   const sources = await recordedSources(history);
+  const last = untilSeq === undefined ? undefined : await history.one("events", untilSeq, objectEventSchema);
+  const untilMs = last ? last.atMs + STAMP_SKEW_MS : range.untilMs;
   const story = await storyOf(history, sources, object, { sinceMs: sinceMs - WRITE_DELAY_MS, untilMs });
 
   // Workers have clocks of their own, so a run is never put before a change that caused it.
@@ -93,11 +104,14 @@ export async function timelineOf(
     .sort((a, b) => a.atMs - b.atMs);
 
   const timers = await timersOf(history, sources, story);
-  const over = Math.max(0, entries.length - limit);
+  const asked = entries.findIndex((entry) => entry.type === "change" && entry.change.seqs.includes(untilSeq ?? 0));
+  const over = Math.max(0, Math.min(entries.length - limit, asked < 0 ? Infinity : asked - Math.floor(limit / 2)));
   return {
     object,
-    entries: entries.slice(over),
-    omitted: over + story.omittedRuns,
+    entries: entries.slice(over, over + limit),
+    omitted: over + (story.runLimit?.earlier ?? 0),
+    ...(last && { endsEarly: true }),
+    runLimit: story.runLimit,
     timers,
     historyBeginsMs: (await historyFloor(history))?.atMs,
     leftOut: history.leftOut,

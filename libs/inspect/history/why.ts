@@ -1,13 +1,15 @@
 import { UsageError } from "../../platform/usage-error.js";
+import { MANAGER_PREFIX } from "../../protocol/applied.js";
 import { historyFloor, recordedSources } from "./catalog.js";
 import { CauseTracer, type Chain } from "./causes.js";
 import { parseField } from "./field-path.js";
+import { findFights, type Fight } from "./fights.js";
 import type { History, LeftOut, TimeRange } from "./history.js";
+import { findLoops, type Loop } from "./loops.js";
 import { changesOf } from "./object-events.js";
 import { describeObject, sourcesOf, type ObjectRef } from "./object-name.js";
-import { findFights, findLoops, type Fight, type Loop } from "./patterns.js";
 import { summarizeRun } from "./run-summary.js";
-import type { ExplainedChange } from "./story.js";
+import type { ExplainedChange, RunLimit } from "./story.js";
 import { timersOf, type PendingTimer } from "./timeline.js";
 
 export interface Explanation {
@@ -25,6 +27,10 @@ export interface Explanation {
   readonly quarantined: readonly PendingTimer[];
   readonly fights: readonly Fight[];
   readonly loops: readonly Loop[];
+  /** Set if fights and loops were looked for among the latest runs only. */
+  readonly runLimit?: RunLimit;
+  /** Some of the object's own events cannot be read, so it may have changed since. */
+  readonly unreadable?: LeftOut["why"];
   readonly leftOut: readonly LeftOut[];
 }
 
@@ -44,6 +50,9 @@ export async function explain(history: History, object: ObjectRef, options: WhyO
   const tracer = new CauseTracer(history, sources, untilMs);
   const story = await tracer.story(object);
 
+  const own = new Set(sourcesOf(sources, object).map(({ id }) => id));
+  const unreadable = history.leftOut.find(({ stream, name }) => stream === "events" && own.has(name))?.why;
+
   let changes = story.changes.filter(({ atMs }) => atMs >= sinceMs);
   if (path) {
     const narrow = await changesOf(history, sourcesOf(sources, object), object, { untilMs, field: path });
@@ -60,20 +69,22 @@ export async function explain(history: History, object: ObjectRef, options: WhyO
 
   const keptSinceMs = (await historyFloor(history))?.atMs ?? 0;
   const last = seq === undefined ? changes.at(-1) : changes.find(({ seqs }) => seqs.includes(seq));
-  const byRun = last && !last.by && seq === undefined ? changes.findLast(({ by }) => by) : undefined;
-  const chain = last && (await tracer.trace(story, last, keptSinceMs));
-  const lastByRun = byRun && (await tracer.trace(story, byRun, keptSinceMs));
+  const chain = last && (await tracer.trace(object, last, keptSinceMs));
+  const isOurs = ({ by, manager }: ExplainedChange): boolean => Boolean(by ?? manager?.startsWith(MANAGER_PREFIX));
+  const byRun = seq === undefined && chain?.links.length === 1 ? changes.findLast(isOurs) : undefined;
+  const lastByRun = byRun && byRun !== last ? await tracer.trace(object, byRun, keptSinceMs) : undefined;
   // A timer tells of the present only.
   const timers = untilMs === undefined ? await timersOf(history, sources, story) : [];
-  // A run whose record is encrypted may well have made a change that looks as if it came from outside.
-  const blind = history.leftOut.some(({ stream }) => stream === "decisions" || stream === "results");
-  const hedged = (one: Chain | undefined): Chain | undefined =>
-    one?.origin === "outside" && blind ? { ...one, origin: "lost" } : one;
+  const { runLimit } = story;
+  const runs = story.runs.map((run) => summarizeRun(run, sources));
+  // A change whose run was not read would pass for one from outside.
+  const knownSinceMs = Math.max(runLimit?.sinceMs ?? 0, keptSinceMs);
+  const known = changes.filter((change) => change.by ?? (change.atMs >= knownSinceMs && !isOurs(change)));
   return {
     object,
     field,
-    chain: hedged(chain),
-    lastByRun: hedged(lastByRun),
+    chain,
+    lastByRun,
     dropped: changes
       .filter(
         ({ caused, notes, by }) =>
@@ -87,8 +98,13 @@ export async function explain(history: History, object: ObjectRef, options: WhyO
       .slice(-MOST_DROPPED)
       .reverse(),
     quarantined: timers.filter(({ quarantined }) => quarantined !== undefined),
-    fights: findFights(changes),
-    loops: findLoops(story.runs.filter(({ atMs }) => atMs >= sinceMs).map((run) => summarizeRun(run, sources))),
+    fights: findFights(known, runs).filter(({ existence }) => !(existence && path)),
+    loops: findLoops(
+      story.changes,
+      runs.filter(({ atMs }) => atMs >= sinceMs),
+    ),
+    runLimit,
+    unreadable,
     leftOut: history.leftOut,
   };
 }

@@ -58,14 +58,15 @@ describe("history and why", () => {
     expect(code).toBe(0);
   });
 
-  test("why names the filter that dropped a change, a fight and a loop, and sees none where there is none", async () => {
+  test("why names the filter that dropped a change and a fight, and sees none where there is none", async () => {
     expect(await why("website/home")).toMatchObject({
       dropped: [{ fields: [{ field: "metadata.labels.team" }], notes: [{ detail: "for.when (generationChanged)" }] }],
       fights: [],
       loops: [],
     });
     expect((await why("cm/blog")).fights).toMatchObject([{ field: 'data["index.html"]', reversals: 3 }]);
-    expect((await why("cm/count")).loops).toMatchObject([{ controller: "counter", runs: 6 }]);
+    // It counted to six on its own writes, and then came to rest.
+    expect((await why("cm/count")).loops).toEqual([]);
   });
 
   test("the times that history prints can be given to --at", async () => {

@@ -1,0 +1,134 @@
+// What was new to a run: the events that woke it, and the changes to what it read since its key last ran.
+import { z } from "zod";
+import type { Read } from "../../protocol/decision.js";
+import { objectEventSchema } from "../../protocol/event.js";
+import { isSelective, type Source } from "../../protocol/source.js";
+import { subjects } from "../../protocol/subjects.js";
+import { controllerOf, type KubeObject } from "../../sdk/object.js";
+import { meetsAll, parseSelector } from "../../sdk/selector.js";
+import type { Authors, RunRef } from "./authors.js";
+import type { FieldChange } from "./diff.js";
+import type { History } from "./history.js";
+import { changeOf, type Change, type StoredEvent } from "./object-events.js";
+import { refIn, type ObjectRef } from "./object-name.js";
+import type { RecordedRun } from "./recorded-run.js";
+
+export interface RunInput {
+  readonly object: ObjectRef;
+  readonly change: Change & { readonly by?: RunRef };
+  /** It is among the run's causes. Otherwise the run only read its outcome. */
+  readonly woke: boolean;
+  /** The run listed by an index, which only its code can compute, so this object may not have been in the list. */
+  readonly perhaps?: true;
+}
+
+export interface RunInputs {
+  /** Oldest first. */
+  readonly inputs: RunInput[];
+  /** There may be others: too many to look through, or ones that the log no longer has or cannot read. */
+  readonly incomplete: boolean;
+}
+
+/** For each run: the events that are looked at, and the changed reads that are kept. */
+const [MOST_EVENTS, MOST_READS] = [2000, 50];
+
+const querySchema = z.object({
+  namespace: z.string().optional(),
+  labels: z.string().nullish(),
+  owner: z.string().optional(),
+  index: z.unknown().optional(),
+});
+
+/** Where the events of a read are, and which of them it could see. */
+function scopeOf({ source, what }: Read): { filter: string; sees: (object: KubeObject) => boolean; perhaps?: true } {
+  if (what.startsWith("get ")) return { filter: subjects.event(source, what.slice("get ".length)), sees: () => true };
+  const { namespace, labels, owner, index } = querySchema.parse(JSON.parse(what.slice("list ".length)));
+  const requirements = parseSelector(labels ?? "");
+  return {
+    filter: `${source}.*.*.*`,
+    sees: (object) =>
+      labels !== null &&
+      [undefined, namespace ?? object.metadata.namespace].includes(object.metadata.namespace) &&
+      (owner === undefined || owner === controllerOf(object)?.uid) &&
+      meetsAll(requirements, object.metadata.labels),
+    ...(index !== undefined && { perhaps: true }),
+  };
+}
+
+/** The run's reads that may show something else than in the run before, each with the position which that one saw. */
+function staleReads({ record }: RecordedRun, { record: last }: RecordedRun): [Read, number][] {
+  const byWhat = (reads: readonly Read[] = []): Map<string, Read> =>
+    new Map(reads.map((read) => [`${read.source} ${read.what}`, read]));
+  const before = byWhat(last?.reads.toReversed());
+  return [...byWhat(record?.reads.toReversed())].flatMap(([id, read]): [Read, number][] => {
+    const old = before.get(id);
+    const afterSeq = old?.at ?? last?.positions[read.source] ?? Infinity;
+    const same = read.what.startsWith("get ") && read.found <= afterSeq && (read.found > 0 || !old?.found);
+    return same || afterSeq >= read.at ? [] : [[read, afterSeq]];
+  });
+}
+
+export async function inputsOf(
+  history: History,
+  sources: ReadonlyMap<string, Source>,
+  authors: Authors,
+  run: RecordedRun,
+  previous: RecordedRun | undefined,
+): Promise<RunInputs> {
+  const inputs = new Map<string, RunInput>();
+  let incomplete = false;
+  const add = async (
+    event: StoredEvent | undefined,
+    how: Pick<RunInput, "woke" | "perhaps">,
+    sees: (object: KubeObject) => boolean = () => true,
+  ): Promise<void> => {
+    const source = event && sources.get(event.value.source);
+    if (!source) return void (incomplete = true);
+    const { type, object, prev, id } = event.value;
+    const before = type === "update" ? await history.one("events", prev, objectEventSchema) : undefined;
+    const key = `${object.metadata.uid} ${id}`;
+    if (inputs.has(key) || !(sees(object) || (before && sees(before.value.object)))) return;
+    const change = changeOf(event, before, { selective: isSelective(source) });
+    inputs.set(key, { object: refIn(source, object.metadata), change: { ...change, by: authors.of(change) }, ...how });
+  };
+
+  for (const cause of run.record?.causes ?? [])
+    if (cause.type === "event") await add(await history.one("events", cause.seq, objectEventSchema), { woke: true });
+
+  const room = inputs.size + MOST_READS;
+  let eventsLeft = MOST_EVENTS;
+  for (const [read, afterSeq] of previous ? staleReads(run, previous) : []) {
+    const { filter, sees, perhaps } = scopeOf(read);
+    const options = { filter, from: { afterSeq }, untilSeq: read.at };
+    for await (const event of history.read("events", objectEventSchema, options)) {
+      if (eventsLeft-- <= 0 || inputs.size >= room) return { inputs: inOrder(inputs), incomplete: true };
+      await add(event, { woke: false, ...(perhaps && { perhaps }) }, sees);
+    }
+    incomplete ||= history.leftOut.some(({ stream, name }) => stream === "events" && name === read.source);
+  }
+  return { inputs: inOrder(inputs), incomplete };
+}
+
+function inOrder(inputs: ReadonlyMap<string, RunInput>): RunInput[] {
+  return [...inputs.values()].sort((a, b) => (a.change.seqs[0] ?? 0) - (b.change.seqs[0] ?? 0));
+}
+
+const textOf = (value: unknown): string | undefined => (typeof value === "string" ? value : JSON.stringify(value));
+/** Too common to tell anything by itself. */
+const isCommon = (text: string): boolean => text.length < 3 || /^(true|false|null)$/i.test(text);
+/** Every child has these of its owner, whatever changed. */
+const BOOKKEEPING = /^metadata\.(ownerReferences|finalizers)|(Time|Timestamp|Generation)$/;
+
+/** Whether one edit brought the value that the other wrote, or took away the one that the other removed. */
+function carries(input: FieldChange, output: FieldChange): boolean {
+  if (input.masked || output.masked || BOOKKEEPING.test(input.field) || BOOKKEEPING.test(output.field)) return false;
+  const [was, is, had, has] = [input.before, input.after, output.before, output.after].map(textOf);
+  if (is === undefined) return was !== undefined && !isCommon(was) && !!had?.includes(was) && !has?.includes(was);
+  if (isCommon(is)) return is === has && was === had;
+  return is === has || (!!has?.includes(is) && !had?.includes(is));
+}
+
+/** The fields of an input whose values show up in these written ones. */
+export function carriedFields({ change }: RunInput, written: readonly FieldChange[]): FieldChange[] {
+  return change.fields.filter((input) => written.some((output) => carries(input, output)));
+}
