@@ -1,8 +1,12 @@
 import { expect, test } from "vitest";
+import { Bus } from "../../libs/bus/bus.js";
+import { Keyring } from "../../libs/bus/keyring.js";
+import { watchForSilence } from "../../libs/bus/silence.js";
 import { HEARTBEAT_MS, LEASE_MS } from "../../libs/protocol/state.js";
 import { play } from "./scripted.js";
 import { membersOf } from "./side-controllers.js";
 import { add, remove } from "./stagehands.js";
+import { INSTALLATION } from "./world/world.js";
 
 const SERVICES = ["watcher", "reconciler", "writer"] as const;
 
@@ -60,4 +64,23 @@ test("services that all lose the bus for a while are ready again once it answers
     await stage.sleep(7000);
     for (const service of SERVICES) expect(changesOf(stage.first(service).probed)).toEqual([false, true, false, true]);
     expect(idsNow()).toEqual(ids);
+  }));
+
+test("a reader that is no member is told of a silent bus within 3 s, and of its return", () =>
+  play({}, async (stage) => {
+    const { networks, process } = add(stage, "writer");
+    const options = { installation: INSTALLATION, keyring: new Keyring(), clientName: "reader" };
+    const bus = await Bus.connect(stage.world.bus.endpoint(networks.bus), process, options);
+    const [told, done] = [[], new AbortController()];
+    const watching = watchForSilence(bus, done.signal, (problem) => told.push(problem));
+    await stage.sleep(5000);
+    expect(told).toEqual([]);
+    networks.bus.silence(8000);
+    await stage.sleep(3050);
+    expect(told).toEqual([expect.stringContaining("NATS has not answered since 2030-")]);
+    await stage.sleep(6000);
+    expect(told.slice(1)).toEqual([undefined]);
+    done.abort();
+    await watching;
+    bus.close();
   }));
