@@ -2,6 +2,7 @@ import { readFileSync } from "node:fs";
 import { Command } from "commander";
 import { addConsoleCommand } from "./console.js";
 import { addDevCommand } from "./dev.js";
+import { addForgetCommand } from "./forget.js";
 import { addHistoryCommands } from "./history/commands.js";
 import { addImportCommand } from "./import.js";
 import { addInitCommand } from "./init.js";
@@ -27,6 +28,7 @@ export function createProgram(): Command {
   addManifestsCommand(program);
   addHistoryCommands(program);
   addStatusCommand(program);
+  addForgetCommand(program);
   addConsoleCommand(program);
   addKeygenCommand(program);
   return program;

@@ -1,11 +1,11 @@
+import type { ControllerStatus } from "../libs/inspect/status/controllers.js";
 import type { EndedWorker } from "../libs/inspect/status/faults.js";
-import type { ControllerStatus } from "../libs/inspect/status/pipeline.js";
+import type { ServiceStatus } from "../libs/inspect/status/pipeline.js";
 import type { Status } from "../libs/inspect/status/status.js";
-import type { KeyList } from "../libs/inspect/status/timer-index.js";
-import { PARTITIONS } from "../libs/protocol/key.js";
+import type { KeyList, KeyStatus } from "../libs/inspect/status/timer-index.js";
 import { leftOutLines } from "./history/text/entries.js";
 import { bold, counted, dim, green, magenta, red, yellow, type Line, type Span } from "./history/text/lines.js";
-import { relative, roughly } from "./history/text/times.js";
+import { fullTime, relative, roughly } from "./history/text/times.js";
 
 type Cell = string | Span;
 
@@ -33,7 +33,8 @@ export function ranges(numbers: readonly number[]): string {
     .slice(1);
 }
 
-function ownerRows({ name, owners, workers }: ControllerStatus): Cell[][] {
+function ownerRows({ name, retired, owners, workers }: ControllerStatus): Cell[][] {
+  if (retired) return [];
   const held = (id: string | null): string => ranges(owners.flatMap((owner, at) => (owner === id ? [at] : [])));
   return [
     ...workers.map(({ id, revision }) => [magenta(name), id, dim(revision), held(id) || dim("none")]),
@@ -46,20 +47,6 @@ function rest({ total, keys }: KeyList): Line[] {
 }
 
 const shortened = (text = ""): string => (text.length > LONGEST_ERROR ? `${text.slice(0, LONGEST_ERROR)}…` : text);
-
-/** A halted rollout is among the problems instead, for as long as a worker runs its revision. */
-function rolloutLines({ name, rollout, workers }: ControllerStatus): Line[] {
-  if (!rollout) return [];
-  const { revision, partitions, halted } = rollout;
-  const running = workers.some((worker) => worker.revision === revision);
-  if (halted && running) return [];
-  const state = halted
-    ? `was halted, and no worker runs it now: ${halted.reason}`
-    : running
-      ? `is under way, on ${partitions} of ${PARTITIONS} partitions.`
-      : "has begun, and no worker runs it now.";
-  return [[yellow("~ "), magenta(name), `: the rollout of revision ${revision} ${state}`]];
-}
 
 function endedLine({ id, atMs, blame: { controller, key, seq, message } }: EndedWorker, nowMs: number): Line {
   const task = key !== undefined ? ` for ${key}` : seq !== undefined ? ` in its triggers for event ${seq}` : "";
@@ -87,57 +74,79 @@ function historyLines({ history: { sinceMs, windowMs, cutShort, users }, streams
   ];
 }
 
-export function statusLines(status: Status): Line[] {
-  const { installation, atMs, problems, services, sources, controllers, ended, failing, sleeping, leftOut } = status;
+function headline({ installation, problems, controllers, atMs }: Status): Line {
+  const sum = (field: "failing" | "unknown"): number => controllers.reduce((total, one) => total + one[field], 0);
+  const keys = (count: number): string => (count === 1 ? "key" : "keys");
+  const [failing, unknown] = [sum("failing"), sum("unknown")];
+  const counts = [
+    ...(failing > 0 ? [`${figure(failing)} failing ${keys(failing)}`] : []),
+    ...(unknown > 0 ? [`${figure(unknown)} ${keys(unknown)} that may be failing`] : []),
+  ];
   return [
-    [
-      bold(installation),
-      problems.length > 0 ? red(` has ${counted(problems.length, "problem")}`) : green(" is running"),
-      failing.total > 0 && yellow(`, with ${figure(failing.total)} failing ${failing.total === 1 ? "key" : "keys"}`),
-    ],
+    bold(installation),
+    problems.length > 0 ? red(` has ${counted(problems.length, "problem")}`) : green(" is running"),
+    counts.length > 0 && yellow(`, with ${counts.join(" and ")}`),
+    dim(` (${fullTime(atMs)})`),
+  ];
+}
+
+function serviceRow({ id, state, silentMs, problems, joinedAtMs, host, pid }: ServiceStatus, nowMs: number): Cell[] {
+  if (silentMs !== undefined) return [id, red(`silent for ${roughly(silentMs)}`), "", host, String(pid)];
+  const health = state !== "active" ? yellow(state) : problems.length > 0 ? yellow("not ready") : green(state);
+  return [id, health, roughly(Math.max(0, nowMs - joinedAtMs)), host, String(pid)];
+}
+
+function controllerRow(controller: ControllerStatus): Cell[] {
+  const { name, retired, workers, lag, queued, running, sleeping, failing, unattended, unknown } = controller;
+  const reported = (value: number): Cell => (workers.length > 0 ? figure(value) : dim("unknown"));
+  const stored = (value: number): Cell =>
+    unknown === 0 ? figure(value) : yellow(value > 0 ? `${figure(value)} or more` : "unknown");
+  const note = retired ? yellow("retired") : unattended > 0 ? red(`${figure(unattended)} unattended`) : "";
+  return [magenta(name), reported(lag), reported(queued), figure(running), stored(sleeping), stored(failing), note];
+}
+
+/** When a key runs next, and what stands in the way. */
+function nextRun(key: KeyStatus, nowMs: number): Cell {
+  const { dueAtMs, terminal, activity, quarantined, unattended, retired } = key;
+  const due = dueAtMs === undefined ? "" : `${dueAtMs > nowMs ? "" : "due "}${relative(dueAtMs, nowMs)}`;
+  const when = terminal ? `terminal${due && `, resync ${due}`}` : due;
+  const marks = [quarantined !== undefined && "quarantined", retired ? "retired" : unattended && "unattended"];
+  const text = [activity ?? when, ...marks].filter(Boolean).join(", ");
+  return marks.some(Boolean) ? red(text) : text;
+}
+
+export function statusLines(status: Status): Line[] {
+  const { atMs, problems, notices, services, sources, controllers, ended, failing, sleeping, leftOut } = status;
+  return [
+    headline(status),
     ...problems.map((problem) => [red("! "), problem]),
-    ...controllers.flatMap(rolloutLines),
+    ...notices.map((notice) => [yellow("~ "), notice]),
     ...ended.map((one) => endedLine(one, atMs)),
     ...leftOutLines(leftOut),
     ...table(
       ["SERVICE", "STATE", "UP", "HOST", "PID"],
-      services.map(({ id, state, problems: own, joinedAtMs, host, pid }) => [
-        id,
-        state !== "active" ? yellow(state) : own.length > 0 ? yellow("not ready") : green(state),
-        roughly(Math.max(0, atMs - joinedAtMs)),
-        host,
-        String(pid),
-      ]),
+      services.map((one) => serviceRow(one, atMs)),
     ),
     ...table(
       ["SOURCE", "STATE", "OBJECTS", "WATCHER"],
-      sources.map(({ description, state, objects, watcher = "" }) => [
+      sources.map(({ description, state, absent, objects, watcher = "" }) => [
         description,
-        (state === "watching" ? green : yellow)(state),
-        objects === undefined ? "" : figure(objects),
+        absent ? dim("absent") : (state === "watching" ? green : yellow)(state),
+        objects === undefined ? dim("unknown") : figure(objects),
         watcher,
       ]),
     ),
-    ...table(
-      ["CONTROLLER", "LAG", "QUEUED", "RUNNING", "SLEEPING", "FAILING"],
-      controllers.map((one) => [
-        magenta(one.name),
-        ...[one.lag, one.queued, one.running, one.sleeping, one.failing].map(figure),
-      ]),
-    ),
+    ...table(["CONTROLLER", "LAG", "QUEUED", "RUNNING", "SLEEPING", "FAILING", ""], controllers.map(controllerRow)),
     ...table(["CONTROLLER", "WORKER", "REVISION", "PARTITIONS"], controllers.flatMap(ownerRows)),
     ...table(
-      ["FAILING KEY", "CONTROLLER", "ATTEMPTS", "NEXT TRY", "ERROR"],
-      failing.keys.map(({ key, controller, attempt, dueAtMs, error, quarantined }) => [
-        key,
-        magenta(controller),
-        figure(attempt),
-        dueAtMs === undefined
-          ? "terminal"
-          : quarantined === undefined
-            ? relative(dueAtMs, atMs)
-            : red(`${relative(dueAtMs, atMs)}, quarantined`),
-        red(shortened(error)),
+      ["FAILING KEY", "CONTROLLER", "LAST FAILED", "ATTEMPTS", "NEXT TRY", "ERROR"],
+      failing.keys.map((one) => [
+        one.key,
+        magenta(one.controller),
+        one.failedAtMs === undefined ? dim("unknown") : relative(Math.min(one.failedAtMs, atMs), atMs),
+        one.attempt > 0 ? figure(one.attempt) : "",
+        nextRun(one, atMs),
+        red(shortened(one.error)),
       ]),
     ),
     ...rest(failing),
@@ -146,7 +155,7 @@ export function statusLines(status: Status): Line[] {
       : []),
     ...table(
       ["SLEEPING KEY", "CONTROLLER", "DUE"],
-      sleeping.keys.map(({ key, controller, dueAtMs = atMs }) => [key, magenta(controller), relative(dueAtMs, atMs)]),
+      sleeping.keys.map((one) => [one.key, magenta(one.controller), nextRun(one, atMs)]),
     ),
     ...rest(sleeping),
     ...historyLines(status),

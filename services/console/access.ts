@@ -40,7 +40,21 @@ export function namesLoopback(hostHeader: string | undefined): boolean {
   return isLoopback(bracketed ?? plain ?? "");
 }
 
+function decoded(text: string): string {
+  try {
+    return decodeURIComponent(text);
+  } catch {
+    return text;
+  }
+}
+
+/**
+ * The page passes on a link's fragment as it is, since it cannot tell whether `%41` is an escape or a part of the token.
+ * So the token counts as it is, percent-encoded, and with the four characters that a browser escapes in a fragment.
+ */
 export function carriesToken(authorization: string | undefined, token: string): boolean {
   const digest = (text: string): Buffer => createHash("sha256").update(text).digest();
-  return timingSafeEqual(digest(/^Bearer +(\S+)$/i.exec(authorization ?? "")?.[1] ?? ""), digest(token));
+  const same = (a: string, b: string): boolean => timingSafeEqual(digest(a), digest(b));
+  const given = /^Bearer +(\S+)$/i.exec(authorization ?? "")?.[1] ?? "";
+  return same(given, token) || same(decoded(given), token) || same(given, token.replace(/["<>`]/g, encodeURIComponent));
 }

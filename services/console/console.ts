@@ -1,3 +1,4 @@
+import { setMaxListeners } from "node:events";
 import { isIPv6 } from "node:net";
 import { collectDefaultMetrics, Registry } from "prom-client";
 import type { Keyring } from "../../libs/bus/keyring.js";
@@ -23,6 +24,13 @@ export interface ConsoleOptions {
 
 const TOPIC = "the bus";
 
+/** Every request under way listens to it. */
+function newLoss(): AbortController {
+  const controller = new AbortController();
+  setMaxListeners(0, controller.signal);
+  return controller;
+}
+
 /** Serves the console until SIGTERM or SIGINT. It is no member of the installation, and stores nothing on the bus. */
 export async function runConsole({ from, host, port: wanted, token, log }: ConsoleOptions): Promise<void> {
   const { installation } = from;
@@ -30,6 +38,7 @@ export async function runConsole({ from, host, port: wanted, token, log }: Conso
   collectDefaultMetrics({ register: metrics, eventLoopMonitoringPrecision: 500 });
   const readiness = new Readiness(log, systemClock);
   let session: Session | undefined;
+  let lost = newLoss();
   if ("address" in from) readiness.pending(TOPIC, "Connecting to the bus.");
   else session = sessionOn(from);
 
@@ -38,7 +47,7 @@ export async function runConsole({ from, host, port: wanted, token, log }: Conso
     log,
     metrics,
     problems: () => readiness.problems,
-    session: () => session,
+    session: () => session && { session, lost: lost.signal },
   });
   const port = await listen(server, host, wanted);
   const stop = new AbortController();
@@ -52,6 +61,8 @@ export async function runConsole({ from, host, port: wanted, token, log }: Conso
       session = typeof state === "string" ? undefined : state;
       if (typeof state === "string") readiness.fail(TOPIC, `Waiting for the bus. ${state}`);
       else readiness.clear(TOPIC);
+      lost.abort();
+      lost = newLoss();
     });
   }
   await aborted(stop.signal);

@@ -3,6 +3,7 @@ import { createServer, type IncomingMessage, type Server } from "node:http";
 import { extname } from "node:path";
 import type { Registry } from "prom-client";
 import { BusError } from "../../libs/bus/errors.js";
+import { aborted, linkedAbort } from "../../libs/platform/abort.js";
 import { messageOf } from "../../libs/platform/error-message.js";
 import { UsageError } from "../../libs/platform/usage-error.js";
 import { type Logger } from "../../libs/runtime/host/logger.js";
@@ -16,8 +17,8 @@ export interface ServerOptions {
   readonly log: Logger;
   readonly metrics: Registry;
   readonly problems: () => readonly string[];
-  /** `undefined` while there is no bus or no installation. */
-  readonly session: () => Session | undefined;
+  /** `undefined` while there is no bus or no installation. `lost` aborts when the session stops answering. */
+  readonly session: () => { readonly session: Session; readonly lost: AbortSignal } | undefined;
 }
 
 type Answer = readonly [status: number, type: string, body: string | Buffer];
@@ -59,14 +60,19 @@ const refusal = (status: number, error: string): Answer => json(status, { error 
 async function answerApi(path: string, query: URLSearchParams, options: ServerOptions): Promise<Answer> {
   const name = path.slice("/api/".length);
   if (!Object.hasOwn(ROUTES, name)) return refusal(404, `There is no ${path}.`);
-  const session = options.session();
-  if (!session) return refusal(503, options.problems().join(" "));
+  const outage = (): Answer => refusal(503, options.problems().join(" "));
+  const current = options.session();
+  if (!current) return outage();
+  const over = linkedAbort(current.lost);
   try {
-    return json(200, await ROUTES[name as keyof typeof ROUTES](session, query));
+    const answering = ROUTES[name as keyof typeof ROUTES](current.session, query).then((value) => json(200, value));
+    return await Promise.race([answering, aborted(over.signal).then(outage)]);
   } catch (error) {
     if (error instanceof UsageError) return refusal(400, error.message);
     if (error instanceof BusError) return refusal(503, error.message);
     throw error;
+  } finally {
+    over.abort();
   }
 }
 

@@ -2,6 +2,7 @@ import { Bus } from "../../libs/bus/bus.js";
 import { BusError } from "../../libs/bus/errors.js";
 import { requireInstallation } from "../../libs/bus/provision.js";
 import { keepConnected } from "../../libs/bus/reconnect.js";
+import { watchForSilence } from "../../libs/bus/silence.js";
 import { History, type RecordedStreams } from "../../libs/inspect/history/history.js";
 import { followLiveState } from "../../libs/inspect/status/live-view.js";
 import { pipelineStatus, type PipelineStatus } from "../../libs/inspect/status/pipeline.js";
@@ -44,25 +45,35 @@ export function sessionOn(log: RecordedStreams, storedTimers?: () => Promise<num
   return { log, objects: () => refreshObjects().then(() => objects), timers: () => refreshTimers().then(() => timers) };
 }
 
-async function holdSession(bus: Bus, until: AbortSignal, onOpen: (session: Session) => void): Promise<void> {
+/** A session, or the reason why there is none. */
+type OnChange = (state: Session | string) => void;
+
+async function holdSession(bus: Bus, until: AbortSignal, onChange: OnChange): Promise<void> {
   await requireInstallation(bus);
   const view = await followLiveState(bus);
   const rates = new Rates();
-  let users: { readonly atMs: number; readonly value: Promise<HistoryReach["users"]> } | undefined;
-  const recentUsers = (): Promise<HistoryReach["users"]> => {
-    const atMs = performance.now();
-    if (!users || atMs - users.atMs > USERS_KEPT_MS) users = { atMs, value: historyUsers(bus).catch(() => []) };
-    return users.value;
+  let users: HistoryReach["users"] = [];
+  const renewUsers = throttled(
+    async () => void (users = await historyUsers(bus).catch(() => users)),
+    undefined,
+    USERS_KEPT_MS,
+  );
+  const indexes = sessionOn(History.ofBus(bus).log, async () => (await bus.timers.info()).messages);
+  const session: Session = {
+    ...indexes,
+    async pipeline() {
+      const [timers, streams, reach] = await Promise.all([
+        indexes.timers(),
+        streamStatus(bus),
+        historyReach(bus, Date.now()),
+        renewUsers(),
+      ]);
+      const status = pipelineStatus(view.live, view.nowMs(), timers.tallies());
+      return { ...status, streams, history: { ...reach, users }, rates: rates.samples };
+    },
   };
-  onOpen({
-    ...sessionOn(History.ofBus(bus).log, async () => (await bus.timers.info()).messages),
-    pipeline: async () => ({
-      streams: await streamStatus(bus),
-      history: { ...(await historyReach(bus, Date.now())), users: await recentUsers() },
-      ...pipelineStatus(view.live, view.nowMs()),
-      rates: rates.samples,
-    }),
-  });
+  onChange(session);
+  watchForSilence(bus, until, (problem) => onChange(problem ?? session)).catch((error: unknown) => bus.close(error));
   let generation: string | undefined;
   while (!until.aborted) {
     const current = view.live.installation.value?.generation;
@@ -73,11 +84,11 @@ async function holdSession(bus: Bus, until: AbortSignal, onOpen: (session: Sessi
   bus.signal.throwIfAborted();
 }
 
-/** Keeps a session open until `stopping`. `onChange` gets each new one, and in between the reason why there is none. */
+/** Keeps a session open until `stopping`. While the bus is silent, `onChange` is told that there is none. */
 export function keepSession(
   options: Parameters<typeof Bus.open>[0],
   stopping: AbortSignal,
-  onChange: (state: Session | string) => void,
+  onChange: OnChange,
 ): Promise<void> {
   const onFailure = (error: unknown): void => onChange(messageOf(error));
   return keepConnected({ open: () => Bus.open(options), clock: systemClock, stopping, onFailure }, async (bus) => {

@@ -1,8 +1,13 @@
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { generateKey } from "../../libs/bus/keyring.js";
+import { provision } from "../../libs/bus/provision.js";
+import { subjects } from "../../libs/protocol/subjects.js";
+import { startProxy } from "../../libs/tooling/stack/index.js";
 import { CHROMIUM, NO_CHROMIUM, launchBrowser } from "../support/browser.js";
-import { useStack } from "../support/installation.js";
+import { installationOn, useStack } from "../support/installation.js";
 import { mirrorOn } from "../support/mirror.js";
 import { plantFaults } from "../support/planted-faults.js";
+import { startTlsProxy } from "../support/tls-proxy.js";
 
 const MARKUP = '<img id="planted" src="/x"><b>bold</b>';
 
@@ -14,8 +19,9 @@ describe.runIf(CHROMIUM)("the console in Chromium", () => {
   beforeAll(async () => void (browser = await launchBrowser()));
   afterAll(() => browser?.close());
 
-  async function open(url) {
-    const page = await browser.newPage({ colorScheme: "light" });
+  async function open(url, { fakeClock = false, ...options } = {}) {
+    const page = await browser.newPage({ colorScheme: "light", ignoreHTTPSErrors: true, ...options });
+    if (fakeClock) await page.clock.install();
     page.setDefaultTimeout(45_000);
     const errors = [];
     page.on("pageerror", (error) => errors.push(error.message));
@@ -76,6 +82,9 @@ describe.runIf(CHROMIUM)("the console in Chromium", () => {
     await pipeline.kill();
     await shows(main, "No service is running");
     expect(await page.locator(".partitions .free").count()).toBe(32);
+    await shows(region("Controllers"), /mirror 2 unattended\s+unknown\s+unknown\s+0\s+2\s+0/);
+    await shows(region("Services"), /reconciler-\w+\s+silent for/);
+    await shows(region("Failing"), "None is on record");
 
     for (const [path, text] of [
       ["/objects/unicorn/a", 'The log has no kind "unicorn"'],
@@ -120,16 +129,97 @@ describe.runIf(CHROMIUM)("the console in Chromium", () => {
     expect(errors).toEqual([]);
   });
 
-  test("asks for the token, takes it from a link too, and remembers the theme", async () => {
-    const token = "a+token/that=is-long-enough";
+  test("on a phone, shows every column, keeps the focus, and never passes off what it does not know", async () => {
+    const installation = installationOn({ env: { ...stack.env, RECKON_KEY: generateKey() } });
+    installation.configure({ controllers: [{ use: "./never-loaded.ts" }] });
+    const bus = await installation.bus();
+    await provision(bus, { replicas: 1, maxBytes: 1 << 20 });
+    const source = { id: "cm", cluster: "default", apiVersion: "v1", kind: "ConfigMap", plural: "configmaps" };
+    const described = { v: 1, id: "w", service: "reconciler", host: "node-1", pid: 7, joinedAtMs: 0, beat: 1 };
+    const controllers = { one: { revision: "r1", primary: "cm" } };
+    await bus.state.publish(subjects.member("w"), {
+      ...described,
+      state: "left",
+      problems: [],
+      controllers,
+      sources: [],
+    });
+    const marker = { v: 1, type: "marker", source: { ...source, namespaced: true }, generation: "g" };
+    await bus.events.publish(subjects.marker("cm"), {
+      ...marker,
+      atMs: 0,
+      epoch: 1,
+      prev: 0,
+      listed: true,
+      resourceVersion: "1",
+      server: "s",
+    });
+    const plant = (controller, name, fields, options?) => {
+      const timer = { v: 1, key: `shop/${name}`, attempt: 0, dueAtMs: Date.now() + 600_000, cause: { type: "manual" } };
+      return bus.timers.publish(subjects.timer(controller, timer.key), { ...timer, ...fields }, options);
+    };
+    const fail = (name, attempt) => plant("one", name, { attempt, error: "no", failedAtMs: Date.now() - 7_200_000 });
+    await Promise.all([fail("a", 3), fail("b", 2), fail("c", 1), plant("two", "d", {})]);
+    await plant("sealed", "e", { error: "no" }, { encrypt: true });
+
+    const link = await startProxy(Number(new URL(stack.env.NATS_URL).port));
+    onTestFinished(() => link.stop());
+    const env = { NATS_URL: `nats://127.0.0.1:${link.port}`, RECKON_KEY: undefined };
+    const service = installation.launch("console", { env });
+    const url = await service.url();
+    const phone = { viewport: { width: 360, height: 700 }, timezoneId: "Asia/Kolkata" };
+    const { page, errors, shows, main } = await open(`${url}/failing?controller=sealed`, phone);
+    await shows(main, "Failing keys cannot be listed");
+    for (const [path, text] of [
+      ["/failing?controller=typo", 'No controller named "typo" is known. These are: one, sealed, two.'],
+      ["/timers", /\d\d:\d\d:\d\d\.\d+ UTC\+5:30/],
+      ["/", /sealed 1 unattended(\s+unknown){2}\s+0(\s+unknown){2}/],
+      ["/failing?controller=one", /configmap\/a -n shop unattended\s+no\s+one\s+3\s+2h.* ago/],
+    ]) {
+      await page.goto(url + path);
+      await shows(main, text);
+      const rightEdges = await page
+        .locator("td")
+        .evaluateAll((all) => all.map((td) => td.getBoundingClientRect().right));
+      expect(Math.max(0, ...rightEdges)).toBeLessThanOrEqual(360);
+    }
+
+    const focused = page.locator(":focus");
+    for (const key of "jjj") await page.keyboard.press(key);
+    const seq = await fail("c", 9);
+    await shows(main, /configmap\/c[^]*configmap\/a/);
+    expect(await focused.allInnerTexts()).toEqual(["configmap/c -n shop"]);
+    await bus.timers.remove(seq);
+    await shows(focused, "configmap/a");
+
+    link.pause();
+    await shows(page.locator(".outage"), /last known state, of [\d:. -]+UTC\+5:30.*NATS has not answered since/);
+    await shows(page.locator(".health"), "stale");
+    expect(await focused.allInnerTexts()).toEqual(["configmap/a -n shop"]);
+    expect(await service.problems()).toEqual([expect.stringContaining("NATS has not answered")]);
+    await page.getByRole("link", { name: /^two/ }).click();
+    expect(await main.innerText()).not.toContain("configmap/a");
+    await shows(main, /This cannot be shown\s+Waiting for the bus/);
+    link.resume();
+    await shows(main, "None is on record");
+    await shows(page.locator(".health"), "degraded");
+    expect(errors).toEqual([]);
+  });
+
+  test("behind a TLS proxy, takes the token from the form or a link, and tells when the console is gone", async () => {
+    const token = 'a+token/that=has&%41%"<#`odd>';
     const mirror = await mirrorOn(stack);
-    const url = await mirror.launch("console", { env: { RECKON_CONSOLE_TOKEN: token } }).url();
-    const { page, errors, shows, main } = await open(url);
+    const service = mirror.launch("console", { env: { RECKON_CONSOLE_TOKEN: token } });
+    const link = await startProxy(Number(new URL(await service.url()).port));
+    onTestFinished(() => link.stop());
+    const url = await startTlsProxy(link.port);
+    const { page, errors, shows, main } = await open(url, { fakeClock: true });
     for (const [typed, text] of [
-      ["wrong", "That is not the token"],
+      ["wröng", "That is not the token"],
       [token, "Nothing to show yet"],
     ]) {
-      await page.getByLabel("Token").fill(typed);
+      await page.locator("input[name=token]:focus").waitFor();
+      await page.keyboard.type(typed);
       await page.keyboard.press("Enter");
       await shows(main, text);
     }
@@ -142,9 +232,26 @@ describe.runIf(CHROMIUM)("the console in Chromium", () => {
     await page.keyboard.press("?");
     await shows(page.getByRole("dialog"), "Find an object");
 
-    const linked = await open(`${url}/timers#token=${token}`);
-    await shows(linked.main, "Nothing to show yet");
-    expect(linked.page.url()).toBe(`${url}/timers`);
-    expect([...errors, ...linked.errors]).toEqual([]);
+    await page.keyboard.press("Escape");
+
+    await provision(await mirror.bus(), { replicas: 1, maxBytes: 1 << 20 });
+    // The first link loads a new page. The second changes only the fragment of the one that is open.
+    for (const spelling of [token, encodeURIComponent(token)]) {
+      await page.evaluate('localStorage.setItem("reckon-token", "an öld\\ntoken €")');
+      await page.reload();
+      await shows(main, "Sign in");
+      await page.goto(`${url}/timers#token=${spelling}`);
+      await shows(main, "None is on record");
+      expect(page.url()).toBe(`${url}/timers`);
+    }
+
+    link.pause();
+    await page.clock.runFor(4500);
+    await shows(page.locator(".outage"), /last known state.*The console does not answer/);
+    link.refuse();
+    await shows(page.locator(".outage"), "A proxy answered in place of the console, with status 502");
+    link.resume();
+    await shows(page.locator(".health"), "degraded");
+    expect(errors).toEqual([]);
   });
 });

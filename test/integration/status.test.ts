@@ -34,11 +34,18 @@ test("status shows who does what, then that everything died", async () => {
   expect(stdout).toMatch(/broken +mirror .* boom \\u001b\[2J\nand 1 more/);
   expect(stdout).toMatch(/fine +mirror +in (59m|1h)/);
 
+  expect(await mirror.run("forget", "mirror")).toMatchObject({ code: 1, stderr: expect.stringContaining("in use") });
+
   await Promise.all(services.map((service) => service.kill()));
-  const dead = await mirror.run("status");
+  const [dead, asked] = await Promise.all([mirror.run("status"), mirror.run("requeue", "cm/fine", "-n", namespace)]);
+  expect(asked.stdout).toContain("No worker of mirror has configmap/fine");
+  expect(dead.stdout).toMatch(/mirror +unknown +unknown +0 +1 +2 +3 unattended/);
   expect(dead.code).toBe(1);
   expect(dead.stdout).toContain("No service is running");
   expect(dead.stdout).toMatch(/no owner +0-31/);
+
+  expect((await mirror.run("forget", "mirror")).stdout).toContain("removed 3 timers, 32 checkpoints, 1 lease table.");
+  expect(await mirror.recorded.timer("mirror", `${namespace}/fine`)).toBeUndefined();
 });
 
 test("a key that asks for requeueAfter(0) leaves few records, and status and why name each kind of fault", async () => {
@@ -67,7 +74,7 @@ test("a key that asks for requeueAfter(0) leaves few records, and status and why
     "! mirror: the rollout of revision r2 is halted: 3 keys fail \\u001b[2J",
     "website: the rollout of revision r2 is under way, on 4 of 32 partitions.",
     `by mirror for ${key}: It called process.exit \\u001b[2J`,
-    /hot +mirror +1 +in \w+, quarantined +It called/,
+    /hot +mirror +2h ago +1 +in \w+, quarantined +It called/,
     /History goes back 2\dm\w*; the window is 1d. It was cut short/,
   ])
     expect(status.stdout).toMatch(text);

@@ -1,7 +1,8 @@
 // What a log says about itself: its sources, its members, and where its history begins.
+import { decisionBatchSchema } from "../../protocol/decision.js";
 import { markerSchema } from "../../protocol/event.js";
 import { retentionSchema, type Horizon } from "../../protocol/retention.js";
-import type { Source } from "../../protocol/source.js";
+import type { Primaries, Source } from "../../protocol/source.js";
 import { installationSchema, memberSchema, type Member } from "../../protocol/state.js";
 import { subjects } from "../../protocol/subjects.js";
 import type { Decoded, History } from "./history.js";
@@ -21,6 +22,17 @@ export async function recordedMembers(history: History): Promise<Decoded<Member>
   for await (const member of history.read("state", memberSchema, { filter: subjects.member("*") }))
     members.set(member.value.id, member);
   return [...members.values()];
+}
+
+/** Each controller's `for` sources: as a worker advertises them, else as its latest decision had them. */
+export async function recordedPrimaries(history: History): Promise<Map<string, Primaries>> {
+  const found = new Map<string, Primaries>();
+  for await (const { value } of history.read("decisions", decisionBatchSchema, { from: "last-per-subject" }))
+    found.set(value.controller, { primary: value.primary, primaries: value.primaries });
+  for (const { value } of (await recordedMembers(history)).sort((a, b) => a.seq - b.seq))
+    for (const [name, { primary, primaries }] of Object.entries(value.controllers))
+      if (primary) found.set(name, { primary, primaries });
+  return found;
 }
 
 /** `undefined` if nothing has been removed. */

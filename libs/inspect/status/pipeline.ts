@@ -1,9 +1,11 @@
 import { PARTITIONS } from "../../protocol/key.js";
 import { describeSource, type Source } from "../../protocol/source.js";
-import { LEASE_MS, type ControllerState, type Member, type Rollout, type SourceState } from "../../protocol/state.js";
+import { LEASE_MS, type Member, type SourceState } from "../../protocol/state.js";
 import type { LiveState } from "../../runtime/membership/live-state.js";
 import { canWrite } from "../../runtime/membership/writers.js";
-import { endedWorkers, stuckOf, type EndedWorker, type Stuck } from "./faults.js";
+import { controllersIn, controllerStatus, noticesOf, type ControllerStatus } from "./controllers.js";
+import { endedWorkers, type EndedWorker } from "./faults.js";
+import type { Tallies } from "./timer-index.js";
 
 /** A member that nobody evicts is no longer listed after this long a silence. */
 export const FORGOTTEN_AFTER_MS = 10 * LEASE_MS;
@@ -11,6 +13,8 @@ export const FORGOTTEN_AFTER_MS = 10 * LEASE_MS;
 export interface ServiceStatus extends Pick<Member, "id" | "service" | "host" | "pid" | "joinedAtMs" | "problems"> {
   /** `silent`: its heartbeats have stopped, and nobody has evicted it yet. It is not counted as running. */
   readonly state: "active" | "draining" | "silent";
+  /** If it is `silent`: the time since its last heartbeat. */
+  readonly silentMs?: number;
 }
 
 export interface SourceStatus {
@@ -22,32 +26,15 @@ export interface SourceStatus {
   readonly watcher?: string;
   readonly objects?: number;
   readonly problem?: string;
-}
-
-export interface ControllerStatus {
-  readonly name: string;
-  /** The ID of the source of its `for` kind. */
-  readonly primary?: string;
-  /** For each partition: the worker that holds it, or null. */
-  readonly owners: readonly (string | null)[];
-  readonly workers: readonly { readonly id: string; readonly revision: string; readonly partitions: number }[];
-  /** Events that the slowest worker has not yet taken into its view. The counts below are sums over the workers. */
-  readonly lag: number;
-  readonly queued: number;
-  readonly running: number;
-  readonly sleeping: number;
-  readonly failing: number;
-  /** Of the failing keys, those that ended a worker. */
-  readonly quarantined: number;
-  /** Why it cannot do its work on some members. */
-  readonly stuck: readonly Stuck[];
-  /** A gradual rollout that is under way or halted. `partitions` is how many the new revision holds. */
-  readonly rollout?: Rollout & { readonly partitions: number };
+  /** It waits for an optional kind that the cluster lacks, which is no problem. */
+  readonly absent?: true;
 }
 
 export interface PipelineStatus {
   /** What keeps the installation from doing all of its job. A failing key is not among them. */
   readonly problems: readonly string[];
+  /** Rollouts and retired controllers, in words. */
+  readonly notices: readonly string[];
   readonly services: readonly ServiceStatus[];
   readonly sources: readonly SourceStatus[];
   readonly controllers: readonly ControllerStatus[];
@@ -69,48 +56,6 @@ function sourcesOf(state: State, known: readonly Member[], living: readonly Memb
     return { ...held, description, state: held.state, watcher: holder?.id };
   });
   return statuses.sort((a, b) => a.description.localeCompare(b.description));
-}
-
-function controllerOf(
-  name: string,
-  state: State,
-  known: readonly Member[],
-  living: readonly Member[],
-): ControllerStatus {
-  const workers = living.flatMap(({ id, service, controllers }) => {
-    const own = service === "reconciler" ? new Map(Object.entries(controllers)).get(name) : undefined;
-    return own ? [{ id, ...own }] : [];
-  });
-  const { partitions: leases = [], rollout } = state.partitions.get(name)?.value ?? {};
-  const owners = Array.from({ length: PARTITIONS }, (_, partition) => {
-    const holder = leases[partition]?.holder;
-    return living.find(({ id }) => id === holder)?.id ?? null;
-  });
-  const sum = (field: keyof ControllerState & keyof ControllerStatus): number =>
-    workers.reduce((total, worker) => total + Number(worker[field] ?? 0), 0);
-  return {
-    name,
-    primary: [...living, ...known].map(({ controllers }) => controllers[name]?.primary).find(Boolean),
-    owners,
-    workers: workers.map(({ id, revision }) => ({
-      id,
-      revision,
-      partitions: owners.filter((owner) => owner === id).length,
-    })),
-    lag: Math.max(0, ...workers.map(({ lag = 0 }) => lag)),
-    queued: sum("queued"),
-    running: sum("running"),
-    sleeping: sum("sleeping"),
-    failing: sum("failing"),
-    quarantined: sum("quarantined"),
-    stuck: stuckOf(name, living),
-    rollout: rollout && {
-      ...rollout,
-      partitions: owners.filter((owner) =>
-        workers.some(({ id, revision }) => id === owner && revision === rollout.revision),
-      ).length,
-    },
-  };
 }
 
 function faultsOf({ name, stuck, rollout, workers }: ControllerStatus): string[] {
@@ -142,7 +87,8 @@ function problemsOf({ sources, controllers }: Omit<PipelineStatus, "problems">, 
   for (const { state, description } of missing.includes("watcher") ? [] : sources)
     if (state === "unwatched") problems.push(`No watcher holds ${description}.`);
   const writers = living.filter(({ service }) => service === "writer");
-  for (const { name, owners, workers } of missing.includes("reconciler") ? [] : controllers) {
+  for (const { name, retired, owners, workers } of missing.includes("reconciler") ? [] : controllers) {
+    if (retired) continue;
     const free = owners.filter((owner) => owner === null).length;
     if (free > 0) problems.push(`${name}: ${free} of ${PARTITIONS} partitions have no owner.`);
     for (const revision of new Set(workers.filter(({ partitions }) => partitions > 0).map((one) => one.revision))) {
@@ -153,42 +99,56 @@ function problemsOf({ sources, controllers }: Omit<PipelineStatus, "problems">, 
   return problems;
 }
 
-/** What the heartbeats and leases say at `nowMs`, which is by the bus's clock. */
-export function pipelineStatus(state: State, nowMs: number): PipelineStatus {
-  const present = [...state.members.values()]
-    .flatMap(({ value, atMs }) => {
-      if (!value || value.state === "left") return [];
-      return [
-        {
-          member: value,
-          forgotten: nowMs - atMs > FORGOTTEN_AFTER_MS,
-          state: nowMs - atMs > LEASE_MS ? ("silent" as const) : value.state,
-        },
-      ];
-    })
+interface Present {
+  readonly member: Member;
+  readonly silentMs: number;
+}
+
+function presentIn({ members }: Pick<State, "members">, nowMs: number): Present[] {
+  return [...members.values()]
+    .flatMap(({ value, atMs }) => (value && value.state !== "left" ? [{ member: value, silentMs: nowMs - atMs }] : []))
     .sort(
       ({ member: a }, { member: b }) =>
         SERVICES.indexOf(a.service) - SERVICES.indexOf(b.service) || a.joinedAtMs - b.joinedAtMs,
     );
-  const listed = present.filter(({ forgotten }) => !forgotten);
+}
+
+/** The members that have neither left nor fallen silent. */
+export function livingIn(state: Pick<State, "members">, nowMs: number): Member[] {
+  return presentIn(state, nowMs).flatMap(({ member, silentMs }) => (silentMs > LEASE_MS ? [] : [member]));
+}
+
+function serviceStatus({ member, silentMs }: Present): ServiceStatus {
+  const { id, service, host, pid, joinedAtMs, state, problems } = member;
+  const life =
+    silentMs > LEASE_MS || state === "left" ? { state: "silent" as const, silentMs: Math.round(silentMs) } : { state };
+  return { id, service, host, pid, joinedAtMs, ...life, problems };
+}
+
+/**
+ * What the heartbeats and leases say at `nowMs`, which is by the bus's clock. Without `timers`, only the keys of living
+ * workers are counted.
+ */
+export function pipelineStatus(state: State, nowMs: number, timers?: Tallies): PipelineStatus {
+  const present = presentIn(state, nowMs);
+  const listed = present.filter(({ silentMs }) => silentMs <= FORGOTTEN_AFTER_MS);
   // When everything has died, the last heartbeats still say which sources and controllers are left unserved.
   const known = (listed.length > 0 ? listed : present).map(({ member }) => member);
-  const living = present.filter(({ state }) => state !== "silent").map(({ member }) => member);
-  const names = [
-    ...new Set(known.flatMap(({ controllers, stuck }) => Object.keys({ ...controllers, ...stuck }))),
-  ].sort();
+  const living = livingIn(state, nowMs);
+  const names = [...new Set([...known.flatMap(controllersIn), ...(timers?.keys() ?? [])])].sort();
+  const controllers = names.map((name) =>
+    controllerStatus(name, {
+      leases: state.partitions.get(name)?.value,
+      timers: timers && (timers.get(name) ?? new Map()),
+      living,
+      known,
+    }),
+  );
   const parts = {
-    services: listed.map(({ member: { id, service, host, pid, joinedAtMs, problems }, state }) => ({
-      id,
-      service,
-      host,
-      pid,
-      joinedAtMs,
-      state,
-      problems,
-    })),
+    notices: controllers.flatMap(noticesOf),
+    services: listed.map(serviceStatus),
     sources: sourcesOf(state, known, living),
-    controllers: names.map((name) => controllerOf(name, state, known, living)),
+    controllers,
     ended: endedWorkers(state.members, nowMs),
   };
   return { problems: problemsOf(parts, living), ...parts };

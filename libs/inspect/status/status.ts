@@ -2,7 +2,8 @@ import type { Bus } from "../../bus/bus.js";
 import type { StreamInfo } from "../../bus/stream.js";
 import { STREAMS, type StreamName } from "../../protocol/subjects.js";
 import { History, type LeftOut } from "../history/history.js";
-import { followLiveState } from "./live-view.js";
+import { withAttendance } from "./attendance.js";
+import { settledLiveState } from "./live-view.js";
 import { pipelineStatus, type PipelineStatus } from "./pipeline.js";
 import { historyReach, historyUsers, type HistoryReach } from "./reach.js";
 import { TimerIndex, type KeyList } from "./timer-index.js";
@@ -28,22 +29,33 @@ export function streamStatus(bus: Bus): Promise<StreamStatus[]> {
 
 /** One look at an installation, with up to `limit` keys in each list. */
 export async function gatherStatus(bus: Bus, limit: number): Promise<Status> {
-  const timers = new TimerIndex(History.ofBus(bus).log);
+  const { clock } = bus.platform;
+  const history = History.ofBus(bus);
+  const timers = new TimerIndex(history.log);
   const [view, streams, reach, users] = await Promise.all([
-    followLiveState(bus),
+    settledLiveState(bus),
     streamStatus(bus),
-    historyReach(bus, Date.now()),
+    historyReach(bus, clock.nowMs()),
     historyUsers(bus),
     timers.refresh(),
   ]);
+  // Finding out who is alive takes up to 3 s, and the timers have moved on meanwhile.
+  await timers.refresh(async () => (await bus.timers.info()).messages);
+  const atMs = Math.floor(clock.nowMs());
+  const pipeline = pipelineStatus(view.live, view.nowMs(), timers.tallies());
+  const marked = (list: KeyList): Promise<KeyList> => withAttendance(history, list, pipeline.controllers, atMs);
+  const [failing, sleeping] = await Promise.all([
+    marked(timers.failing({ limit })),
+    marked(timers.sleeping({ limit })),
+  ]);
   return {
     installation: bus.options.installation,
-    atMs: Date.now(),
-    ...pipelineStatus(view.live, view.nowMs()),
+    atMs,
+    ...pipeline,
     streams,
     history: { ...reach, users },
-    failing: timers.failing({ limit }),
-    sleeping: timers.sleeping({ limit }),
+    failing,
+    sleeping,
     leftOut: timers.leftOut,
   };
 }

@@ -1,22 +1,23 @@
 // Renders the whole page again after each API answer and each change of address, and handles clicks, typing and forms.
 import type { Overview } from "../status-routes.js";
 import { go, here, objectInAddress, withQuery } from "./address.js";
-import { dropUnused, setToken, updates, use, type Loaded } from "./data.js";
+import { dropUnused, outage, setToken, updates, use, type Loaded } from "./data.js";
 import { h, morph } from "./dom.js";
+import { keepingFocus } from "./focus.js";
 import { setClock } from "./format.js";
 import { applyTheme, onKey, switchHelp, switchTheme } from "./keyboard.js";
 import { keysPage } from "./keys.js";
 import { objectPage } from "./object.js";
 import { overviewPage } from "./overview.js";
-import { notice, type Page } from "./parts.js";
+import type { Page } from "./parts.js";
 import { searchPage } from "./search.js";
-import { helpDialog, missingPage, signInPage, topBar, waitingPage } from "./shell.js";
+import { helpDialog, missingPage, outageNotice, signInPage, topBar, waitingPage } from "./shell.js";
 
 function pageFor(overview: Loaded<Overview>): Page {
   const { value, failure } = overview;
   if (failure?.status === 401) return signInPage();
   if (!value) return waitingPage(overview);
-  setClock(value.nowMs, value.pipeline !== undefined);
+  setClock(value.nowMs, value.pipeline !== undefined && !failure);
   const { pathname } = location;
   if (pathname === "/") return overviewPage(value);
   if (pathname === "/failing") return keysPage("failing", value);
@@ -29,16 +30,16 @@ function pageFor(overview: Loaded<Overview>): Page {
 function render(): void {
   const overview = use("overview");
   const { title, content } = pageFor(overview);
-  const outage = overview.value && overview.failure;
+  const stale = outage();
   document.title = `${title} · Reckon`;
   const wanted = h(
     "div",
-    topBar(overview),
-    outage && h("aside.outage", notice("bad", h("strong", "This is the last known state. "), outage.message)),
-    h(outage ? "main.stale" : "main", { "data-key": location.pathname }, content),
+    topBar(overview, stale),
+    stale && outageNotice(stale),
+    h(stale ? "main.stale" : "main", { "data-key": location.pathname }, content),
     helpDialog(),
   );
-  morph(document.querySelector("#app") ?? document.body, wanted);
+  keepingFocus(() => morph(document.querySelector("#app") ?? document.body, wanted));
   dropUnused();
 }
 
@@ -67,10 +68,10 @@ function onSubmit(event: SubmitEvent): void {
 
 /** A fragment is never sent to a server, so a link can carry the token without putting it in any log. */
 function takeToken(): void {
-  if (!location.hash.startsWith("#token=")) return;
-  const token = new URLSearchParams(location.hash.slice(1).replaceAll("+", "%2B")).get("token");
+  const [, token] = /^#token=(.+)/.exec(location.hash) ?? [];
+  if (token === undefined) return;
   history.replaceState(null, "", here({}));
-  setToken(token ?? undefined);
+  setToken(token);
 }
 
 applyTheme();

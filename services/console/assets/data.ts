@@ -2,17 +2,29 @@
 import type { Answers } from "../api.js";
 import { withQuery, type Query } from "./address.js";
 
+export interface Failure {
+  /** 0 if the console itself did not answer. */
+  readonly status: number;
+  readonly message: string;
+}
+
 export interface Loaded<T> {
   /** The last answer, which stays while the console cannot be reached. */
   value?: T;
-  /** `status` is 0 if nothing answered. */
-  failure?: { readonly status: number; readonly message: string };
+  failure?: Failure;
+}
+
+/** Why the page shows old answers, and when the oldest came, by the browser's clock. */
+export interface Outage extends Failure {
+  readonly answeredAtMs: number;
 }
 
 interface Subscription extends Loaded<unknown> {
-  readonly route: string;
+  readonly route: keyof Answers;
   readonly stop: AbortController;
   used: boolean;
+  /** Absent while `value` is the answer to another query. */
+  answeredAtMs?: number;
 }
 
 const TOKEN = "reckon-token";
@@ -20,21 +32,72 @@ const POLL_MS = 1000;
 /** The pause between polls is this many times a request's duration, so that an open tab puts little load on the bus. */
 const REST_FACTOR = 10;
 const LONGEST_REST_MS = 60_000;
+/** Every page asks for this route, which is quick. So its silence means an outage, where another may just be slow. */
+const PULSE = "overview";
+/** With `POLL_MS`, this is under 5 s. It is longer than the console takes to notice and name a silent bus. */
+const OVERDUE_MS = 3500;
+const GIVE_UP_MS = 10_000;
+const NO_ANSWER = { status: 0, message: "The console does not answer. Check that it runs and can be reached." };
 
 const subscriptions = new Map<string, Subscription>();
 export const updates = new EventTarget();
+/** Ends all requests under way. When one has hung on a dead connection, so have the others. */
+let underWay = new AbortController();
+
+const announce = (): void => void updates.dispatchEvent(new Event("change"));
+
+/** No token has other characters, and `fetch` throws on some of them. */
+const printable = (token: string): string => token.replace(/[^!-~]/g, "%00");
+
+function giveUp(): void {
+  underWay.abort();
+  underWay = new AbortController();
+}
+
+async function request(url: string, stop: AbortSignal): Promise<Loaded<unknown>> {
+  const token = localStorage.getItem(TOKEN);
+  const headers: HeadersInit = token ? { authorization: `Bearer ${printable(token)}` } : {};
+  const response = await fetch(url, { headers, signal: AbortSignal.any([stop, underWay.signal]) });
+  const { ok, status } = response;
+  const isJson = response.headers.get("content-type")?.startsWith("application/json");
+  const body = isJson ? ((await response.json()) as { error?: unknown }) : undefined;
+  if (ok && body) return { value: body };
+  if (typeof body?.error === "string") return { failure: { status, message: body.error } };
+  return { failure: { status: 0, message: `A proxy answered in place of the console, with status ${status}.` } };
+}
+
+function fail(subscription: Subscription, failure: Failure): void {
+  subscription.failure = failure;
+  const isRefusal = failure.status > 0 && failure.status < 500;
+  if (isRefusal || subscription.answeredAtMs === undefined) subscription.value = undefined;
+}
 
 async function ask(url: string, subscription: Subscription): Promise<void> {
-  const token = localStorage.getItem(TOKEN);
-  try {
-    const headers: HeadersInit = token ? { authorization: `Bearer ${token}` } : {};
-    const response = await fetch(url, { headers, signal: subscription.stop.signal });
-    const body = (await response.json()) as { error: string };
-    subscription.failure = response.ok ? undefined : { status: response.status, message: body.error };
-    if (response.status < 500) subscription.value = response.ok ? body : undefined;
-  } catch {
-    subscription.failure = { status: 0, message: "The console does not answer. Is reckon console still running?" };
-  }
+  const isPulse = subscription.route === PULSE;
+  const onOverdue = (): void => {
+    if (isPulse) fail(subscription, subscription.failure ?? NO_ANSWER);
+    else if (subscription.answeredAtMs === undefined) subscription.value = undefined;
+    announce();
+  };
+  const timers = [setTimeout(onOverdue, OVERDUE_MS), isPulse ? setTimeout(giveUp, GIVE_UP_MS) : undefined];
+  const answer = await request(url, subscription.stop.signal).catch((): Loaded<unknown> => ({ failure: NO_ANSWER }));
+  for (const timer of timers) clearTimeout(timer);
+  if (answer.failure) fail(subscription, answer.failure);
+  else Object.assign(subscription, { value: answer.value, failure: undefined, answeredAtMs: Date.now() });
+  announce();
+}
+
+/** A tab that is shown again asks at once. */
+function rest(delayMs: number): Promise<void> {
+  return new Promise((resolve) => {
+    const end = (): void => {
+      clearTimeout(timer);
+      document.removeEventListener("visibilitychange", end);
+      resolve();
+    };
+    const timer = setTimeout(end, delayMs);
+    document.addEventListener("visibilitychange", end);
+  });
 }
 
 async function poll(url: string, subscription: Subscription): Promise<void> {
@@ -42,18 +105,14 @@ async function poll(url: string, subscription: Subscription): Promise<void> {
   let tookMs = 0;
   for (let first = true; !subscription.stop.signal.aborted; first = false) {
     const startedAtMs = performance.now();
-    if (first || !document.hidden) {
-      await ask(url, subscription);
-      updates.dispatchEvent(new Event("change"));
-    }
+    if (first || !document.hidden) await ask(url, subscription);
     const beforeMs = tookMs;
-    tookMs = subscription.failure ? 0 : performance.now() - startedAtMs;
-    const restMs = Math.min(REST_FACTOR * Math.min(beforeMs, tookMs), LONGEST_REST_MS);
-    await new Promise((resolve) => setTimeout(resolve, Math.max(POLL_MS, restMs)));
+    tookMs = subscription.failure || subscription.route === PULSE ? 0 : performance.now() - startedAtMs;
+    await rest(Math.max(POLL_MS, Math.min(REST_FACTOR * Math.min(beforeMs, tookMs), LONGEST_REST_MS)));
   }
 }
 
-/** With `keep`, the answer to the route's previous query stays until the new one is there. */
+/** With `keep`, the answer to the route's previous query stays for a moment, unless the new one fails. */
 export function use<Route extends keyof Answers>(
   route: Route,
   query: Query = {},
@@ -62,12 +121,20 @@ export function use<Route extends keyof Answers>(
   const url = withQuery(`/api/${route}`, query);
   let subscription = subscriptions.get(url);
   if (!subscription) {
-    const value = keep ? [...subscriptions.values()].find((one) => one.route === route)?.value : undefined;
+    const value = keep && !outage() ? [...subscriptions.values()].find((one) => one.route === route)?.value : undefined;
     subscriptions.set(url, (subscription = { route, value, stop: new AbortController(), used: true }));
     void poll(url, subscription);
   }
   subscription.used = true;
   return subscription as Loaded<Answers[Route]>;
+}
+
+/** Of what this render has asked for so far. */
+export function outage(): Outage | undefined {
+  const stale = [...subscriptions.values()].flatMap(({ used, value, failure, answeredAtMs }) =>
+    used && value !== undefined && failure && answeredAtMs !== undefined ? [{ ...failure, answeredAtMs }] : [],
+  );
+  return stale[0] && { ...stale[0], answeredAtMs: Math.min(...stale.map(({ answeredAtMs }) => answeredAtMs)) };
 }
 
 /** Ends what nobody has asked for since the last call. */
@@ -87,9 +154,9 @@ export function hasToken(): boolean {
 
 /** Keeps the token in localStorage. A cookie would also be sent to every other port of the same host. */
 export function setToken(token: string | undefined): void {
-  if (token) localStorage.setItem(TOKEN, token.trim().replace(/[^!-~]/g, "?"));
+  if (token) localStorage.setItem(TOKEN, token.trim());
   else localStorage.removeItem(TOKEN);
   for (const { stop } of subscriptions.values()) stop.abort();
   subscriptions.clear();
-  updates.dispatchEvent(new Event("change"));
+  announce();
 }

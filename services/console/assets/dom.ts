@@ -34,8 +34,10 @@ export function h(selector: string, first?: Attributes | Child, ...children: Chi
   return element;
 }
 
-const keyOf = (node: Node): string =>
-  `${node.nodeName} ${node instanceof Element ? (node.getAttribute("data-key") ?? "") : ""}`;
+/** Without a `data-key`, the first class tells a notice that has just appeared from the element that was in its place. */
+function keyOf(node: Node): string {
+  return `${node.nodeName} ${node instanceof Element ? (node.getAttribute("data-key") ?? node.classList[0]) : ""}`;
+}
 
 function copyAttributes(shown: Element, wanted: Element): void {
   // The `open` attribute is kept, so that a render does not close a `<details>` or a dialog that the reader opened.
@@ -66,7 +68,8 @@ export function morph(shown: Element, wanted: Element): void {
   for (const node of [...spare.values()].flat()) node.remove();
   let next = shown.firstChild;
   for (const node of nodes) {
-    if (node === next) next = node.nextSibling;
+    // Moving an element takes the focus from it, so those before it are left behind, and are moved in their turn.
+    if (node === next || (node.parentNode === shown && node.contains(document.activeElement))) next = node.nextSibling;
     else shown.insertBefore(node, next);
   }
 }

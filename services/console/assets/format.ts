@@ -9,9 +9,9 @@ const UNITS = [
 
 let clock = { nowMs: Date.now(), setAtMs: performance.now(), runs: true };
 
-/** The console's clock counts, not the browser's. For a history file it stands at the file's end. */
+/** The console's clock counts, not the browser's. It stands at the end of a history file, and in an outage. */
 export function setClock(nowMs: number, runs: boolean): void {
-  if (nowMs !== clock.nowMs) clock = { nowMs, setAtMs: performance.now(), runs };
+  clock = { nowMs, setAtMs: nowMs === clock.nowMs ? clock.setAtMs : performance.now(), runs };
 }
 
 export function now(): number {
@@ -54,9 +54,17 @@ export function due(atMs: number): Element {
   return time(atMs, leftMs >= 1000 ? `in ${duration(leftMs)}` : leftMs > -2000 ? "now" : `${duration(-leftMs)} ago`);
 }
 
-/** Local time to the millisecond, with the date unless it is today. */
+/** `UTC`, `UTC-8` or `UTC+5:30`. */
+function zoneOf(date: Date): string {
+  const minutes = Math.abs(date.getTimezoneOffset());
+  const rest = minutes % 60 > 0 ? `:${String(minutes % 60).padStart(2, "0")}` : "";
+  return minutes === 0 ? "UTC" : `UTC${date.getTimezoneOffset() > 0 ? "-" : "+"}${Math.floor(minutes / 60)}${rest}`;
+}
+
+/** Local time to the millisecond, with its zone, and with the date unless it is today. */
 export function moment(atMs: number): Element {
   const date = new Date(atMs);
   const day = date.toDateString() === new Date().toDateString() ? "" : `${date.toLocaleDateString("sv")} `;
-  return time(atMs, `${day}${date.toLocaleTimeString("sv")}.${String(date.getMilliseconds()).padStart(3, "0")}`);
+  const fraction = String(date.getMilliseconds()).padStart(3, "0");
+  return time(atMs, `${day}${date.toLocaleTimeString("sv")}.${fraction} ${zoneOf(date)}`);
 }

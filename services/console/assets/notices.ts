@@ -1,24 +1,9 @@
-// What the overview puts first: problems, rollouts, ended workers and lost history.
+// What the overview puts first: problems, rollouts, retired controllers, ended workers and lost history.
 import type { EndedWorker } from "../../../libs/inspect/status/faults.js";
-import type { ControllerStatus } from "../../../libs/inspect/status/pipeline.js";
 import type { LivePipeline } from "../session.js";
 import { h, type Child } from "./dom.js";
 import { ago, duration, now } from "./format.js";
 import { notice } from "./parts.js";
-
-/** A halted rollout is among the problems instead, for as long as a worker runs its revision. */
-function rolloutLine({ name, rollout, workers, owners }: ControllerStatus): Element[] {
-  if (!rollout) return [];
-  const { revision, partitions, halted } = rollout;
-  const running = workers.some((worker) => worker.revision === revision);
-  if (halted && running) return [];
-  const state = halted
-    ? `was halted, and no worker runs it now: ${halted.reason}`
-    : running
-      ? `is under way, on ${partitions} of ${owners.length} partitions.`
-      : "has begun, and no worker runs it now.";
-  return [h("p", `${name}: the rollout of revision ${revision} ${state}`)];
-}
 
 function endedLine({ id, atMs, blame: { controller, key, seq, message } }: EndedWorker): Element {
   const task = key !== undefined ? ` for ${key}` : seq !== undefined ? ` in its triggers for event ${seq}` : "";
@@ -30,11 +15,11 @@ function historyLine({ cutShort, sinceMs = 0, windowMs = 0 }: LivePipeline["hist
   return cutShort ? [h("p", text, "Raise ", h("code", "bus.maxBytes"), " to keep more.")] : [];
 }
 
-export function pipelineNotices({ problems, controllers, ended, history }: LivePipeline): Child {
+export function pipelineNotices({ problems, notices, ended, history }: LivePipeline): Child {
   const groups = [
     ["warn", problems.map((problem) => h("p", problem))],
     ["plain", [...ended.map(endedLine), ...historyLine(history)]],
-    ["info", controllers.flatMap(rolloutLine)],
+    ["info", notices.map((text) => h("p", text))],
   ] as const;
   return groups.map(([tone, lines]) => lines.length > 0 && notice(tone, lines));
 }

@@ -2,10 +2,10 @@ import type { KeyRows, Overview } from "../status-routes.js";
 import type { LivePipeline } from "../session.js";
 import { use } from "./data.js";
 import { h, type Child } from "./dom.js";
-import { ago, bytes, due, duration, moment, now, number } from "./format.js";
-import { keyLink, NO_FAILURES, NO_TIMERS, quarantineBadge } from "./keys.js";
+import { ago, bytes, duration, moment, now, number } from "./format.js";
+import { keyBadges, keyLink, nextRun, noKeys } from "./keys.js";
 import { pipelineNotices } from "./notices.js";
-import { badge, card, empty, loaded, notice, objectLink, table, type Page } from "./parts.js";
+import { badge, card, empty, leftOutNotice, loaded, notice, objectLink, table, type Page } from "./parts.js";
 import { controllersCard, stages, swatch } from "./pipeline.js";
 import { NO_OBJECTS } from "./search.js";
 
@@ -15,31 +15,31 @@ function digest<T extends { total: number }>(
   title: string,
   href: string,
   data: Parameters<typeof loaded<T>>[0],
-  nothing: readonly [string, string],
+  nothing: (value: T) => Element,
   items: (value: T) => Element[],
 ): Element {
   const total = data.value?.total ?? 0;
   return card(
     title,
     total > 0 && h("a", { href }, `All ${number(total)}`),
-    loaded(data, (value) => (total === 0 ? empty(...nothing) : h("ul.digest", items(value)))),
+    loaded(data, (value) => (total === 0 ? nothing(value) : h("ul.digest", items(value)))),
   );
 }
 
 function keyItem(key: KeyRows["keys"][number]): Element {
-  const { controller, error, attempt, dueAtMs } = key;
-  const when = dueAtMs === undefined ? "terminal" : error === undefined ? due(dueAtMs) : `${attempt}×`;
+  const { controller, error, attempt } = key;
+  const when = error === undefined || attempt === 0 ? nextRun(key) : `${attempt}×`;
   return h(
     "li",
     { "data-key": `${controller} ${key.key}` },
     keyLink(key),
-    h("span.dim", when, quarantineBadge(key)),
+    h("span.dim", when, keyBadges(key)),
     error !== undefined && h("p.error", { title: error }, error),
   );
 }
 
 function servicesCard(pipeline: LivePipeline): Element {
-  const rows = pipeline.services.map(({ id, service, state, host, pid, joinedAtMs, problems }) =>
+  const rows = pipeline.services.map(({ id, service, state, host, pid, joinedAtMs, silentMs, problems }) =>
     h(
       "tr",
       { "data-key": id },
@@ -48,10 +48,13 @@ function servicesCard(pipeline: LivePipeline): Element {
         "td",
         state === "active" && problems.length > 0
           ? badge("warn", "not ready")
-          : badge(({ active: "good", draining: "info", silent: "bad" } as const)[state], state),
+          : badge(
+              ({ active: "good", draining: "info", silent: "bad" } as const)[state],
+              silentMs === undefined ? state : `silent for ${duration(silentMs)}`,
+            ),
       ),
       h("td.dim", `${host}, pid ${pid}`),
-      h("td.number.dim", duration(Math.max(1000, now() - joinedAtMs))),
+      h("td.number.dim", silentMs === undefined && duration(Math.max(1000, now() - joinedAtMs))),
     ),
   );
   const nothing = empty("No service is running", "Start them with ", h("code", "reckon run"), ".");
@@ -60,13 +63,13 @@ function servicesCard(pipeline: LivePipeline): Element {
 
 function sourcesCard({ sources }: LivePipeline): Element {
   const tones = { watching: "good", listing: "info", waiting: "warn", unwatched: "bad" } as const;
-  const rows = sources.map(({ source, description, state, watcher, objects, problem }) =>
+  const rows = sources.map(({ source, description, state, absent, watcher, objects, problem }) =>
     h(
       "tr",
       { "data-key": source.id },
-      h("td", description, problem && h("p.error", problem)),
-      h("td", { title: watcher }, badge(tones[state], state)),
-      h("td.number", objects === undefined ? "–" : number(objects)),
+      h("td", description, problem && h(absent ? "p.dim" : "p.error", problem)),
+      h("td", { title: watcher }, absent ? badge("plain", "absent") : badge(tones[state], state)),
+      objects === undefined ? h("td.number.dim", "unknown") : h("td.number", number(objects)),
     ),
   );
   const nothing = empty("No source is watched", "They appear here once a watcher is running.");
@@ -98,24 +101,36 @@ function storageCard({ streams, history }: LivePipeline): Element {
   return card("Storage", undefined, historyFigure(history), h(".storage", figures));
 }
 
-export function overviewPage({ pipeline, nowMs }: Overview): Page {
+export function overviewPage(overview: Overview): Page {
+  const { pipeline, nowMs } = overview;
   const top: Child = pipeline
     ? [pipelineNotices(pipeline), stages(pipeline), controllersCard(pipeline)]
     : notice("info", "This is a history file that ends at ", moment(nowMs), ". Times count from then.");
   const query = { limit: SHORT };
+  const failing = use("failing", { limit: SHORT / 2 + 1 });
+  const keyItems = ({ keys }: KeyRows): Element[] => keys.map(keyItem);
   const content = [
     h("h1.unseen", "Overview"),
     top,
+    leftOutNotice(failing.value?.leftOut ?? []),
     h(
       ".columns.three",
-      digest("Failing", "/failing", use("failing", { limit: SHORT / 2 + 1 }), NO_FAILURES, ({ keys }) =>
-        keys.map(keyItem),
-      ),
-      digest("Next timers", "/timers", use("timers", query), NO_TIMERS, ({ keys }) => keys.map(keyItem)),
-      digest("Latest changes", "/objects", use("objects", query), NO_OBJECTS, ({ rows }) =>
-        rows.map(({ object, atMs }) =>
-          h("li", { "data-key": JSON.stringify(object) }, objectLink(object, { stop: true }), h("span.dim", ago(atMs))),
-        ),
+      digest("Failing", "/failing", failing, (rows) => noKeys("failing", rows, overview), keyItems),
+      digest("Next timers", "/timers", use("timers", query), (rows) => noKeys("timers", rows, overview), keyItems),
+      digest(
+        "Latest changes",
+        "/objects",
+        use("objects", query),
+        () => empty(...NO_OBJECTS),
+        ({ rows }) =>
+          rows.map(({ object, atMs }) =>
+            h(
+              "li",
+              { "data-key": JSON.stringify(object) },
+              objectLink(object, { stop: true }),
+              h("span.dim", ago(atMs)),
+            ),
+          ),
       ),
     ),
     pipeline && [h(".columns", servicesCard(pipeline), sourcesCard(pipeline)), storageCard(pipeline)],

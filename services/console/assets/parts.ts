@@ -28,12 +28,19 @@ export function empty(title: string, ...hint: Child[]): Element {
 }
 
 export function card(title: string, aside: Child, ...content: Child[]): Element {
-  return h("section.card", { "aria-label": title }, h("header", h("h2", title), h(".aside", aside)), content);
+  return h(
+    "section.card",
+    { "aria-label": title, "data-key": title },
+    h("header", h("h2", title), h(".aside", aside)),
+    content,
+  );
 }
 
-/** A heading that begins with `#` is for a column of numbers. */
+/** A heading that begins with `#` is for a column of numbers. On a phone, each cell shows its heading. */
 export function table(headings: readonly string[], rows: readonly Element[]): Element {
   const cells = headings.map((text) => h(text.startsWith("#") ? "th.number" : "th", text.replace("#", "")));
+  for (const row of rows)
+    for (const [at, cell] of [...row.children].entries()) cell.setAttribute("data-label", cells[at]?.textContent ?? "");
   return h(".scroll", h("table", h("thead", h("tr", cells)), h("tbody", rows)));
 }
 
@@ -62,7 +69,11 @@ export function more(shown: number, total: number): Child {
 
 export function chips(label: string, name: string, chosen: string | undefined, choices: [string, Child][]): Element {
   const chip = (value: string | undefined, text: Child): Element =>
-    h("a.chip", { href: here({ [name]: value, limit: undefined }), "aria-current": value === chosen }, text);
+    h(
+      "a.chip",
+      { href: here({ [name]: value, limit: undefined }), "aria-current": value === chosen, "data-key": value },
+      text,
+    );
   return h(
     "nav.chips",
     { "aria-label": label },

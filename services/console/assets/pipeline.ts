@@ -1,10 +1,12 @@
 // The three stages, and the controllers that run on them.
-import type { ControllerStatus, ServiceStatus } from "../../../libs/inspect/status/pipeline.js";
+import type { ControllerStatus } from "../../../libs/inspect/status/controllers.js";
+import type { ServiceStatus } from "../../../libs/inspect/status/pipeline.js";
 import type { Rate } from "../rates.js";
 import type { LivePipeline } from "../session.js";
 import { withQuery } from "./address.js";
-import { h, type Child } from "./dom.js";
+import { h } from "./dom.js";
 import { count, number } from "./format.js";
+import { keyCount, type KeyListName } from "./keys.js";
 import { badge, card, empty, table } from "./parts.js";
 
 const [CHART_SECONDS, AVERAGED_SECONDS, COLOURS] = [60, 5, 8];
@@ -48,16 +50,18 @@ export function stages(pipeline: LivePipeline): Element {
   const objects = sources.reduce((sum, one) => sum + (one.objects ?? 0), 0);
   const lag = Math.max(0, ...controllers.map((one) => one.lag));
   const written = Math.round(rates.slice(-CHART_SECONDS).reduce((sum, { writes }) => sum + writes, 0));
+  const isCounted = sources.length > 0 && sources.every((one) => one.objects !== undefined);
+  const work = [`lag ${number(lag)}`, `${total("queued")} queued`, `${total("running")} running`];
+  const hasWorkers = controllers.some(({ workers }) => workers.length > 0);
   const arrow = (stream: string): Element => h(".arrow", { "aria-hidden": true }, stream);
   return h(
     ".stages",
-    stage(pipeline, "watcher", "events", [count(objects, "object"), count(sources.length, "source")]),
-    arrow("events"),
-    stage(pipeline, "reconciler", "runs", [
-      `lag ${number(lag)}`,
-      `${total("queued")} queued`,
-      `${total("running")} running`,
+    stage(pipeline, "watcher", "events", [
+      isCounted ? count(objects, "object") : "objects unknown",
+      count(sources.length, "source"),
     ]),
+    arrow("events"),
+    stage(pipeline, "reconciler", "runs", hasWorkers ? work : ["lag and queue unknown"]),
     arrow("decisions"),
     stage(pipeline, "writer", "writes", [`${count(written, "write")} in the last minute`]),
   );
@@ -70,18 +74,18 @@ export function swatch({ services }: LivePipeline, id: string | null, title?: st
 }
 
 function controllerRow(pipeline: LivePipeline, controller: ControllerStatus): Element {
-  const { name, owners, workers, lag, queued, running, sleeping, failing, quarantined, stuck, rollout } = controller;
+  const { name, owners, workers, lag, queued, running, quarantined, unattended, retired, stuck, rollout } = controller;
   const shares = workers.map(({ id, partitions }) => `${id} has ${partitions}`).join(", ") || "No worker has any";
-  const figure = (value: number, page?: string): Child =>
-    h(
-      value > 0 ? "td.number" : "td.number.dim",
-      value > 0 && page
-        ? h(`a.${page}`, { href: withQuery(`/${page}`, { controller: name }) }, number(value))
-        : number(value),
-    );
+  const figure = (text: string): Element => h(["0", "unknown"].includes(text) ? "td.number.dim" : "td.number", text);
+  const reported = (value: number): Element => figure(workers.length > 0 ? number(value) : "unknown");
+  const keys = (list: KeyListName): Element => {
+    const [text, href] = [keyCount(controller, list), withQuery(`/${list}`, { controller: name })];
+    return text === "0" ? figure(text) : h("td.number", h(`a.${list}`, { href }, text));
+  };
   const revisions = new Set(workers.map(({ revision }) => revision));
   const rolling = rollout && revisions.has(rollout.revision);
   const badges = [
+    retired ? badge("warn", "retired") : unattended > 0 && badge("bad", `${number(unattended)} unattended`),
     stuck.length > 0 && badge("bad", "stuck"),
     rolling
       ? badge(rollout.halted ? "bad" : "info", rollout.halted ? "rollout halted" : "rolling out")
@@ -97,14 +101,14 @@ function controllerRow(pipeline: LivePipeline, controller: ControllerStatus): El
       badges.map((one) => one && [" ", one]),
     ),
     h(
-      "td",
+      "td.owners",
       h(
         ".partitions",
         { role: "img", "aria-label": shares },
         owners.map((owner, partition) => swatch(pipeline, owner, `Partition ${partition}: ${owner ?? "no owner"}`)),
       ),
     ),
-    [figure(lag), figure(queued), figure(running), figure(sleeping, "timers"), figure(failing, "failing")],
+    [reported(lag), reported(queued), figure(number(running)), keys("timers"), keys("failing")],
   );
 }
 

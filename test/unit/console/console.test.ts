@@ -1,5 +1,6 @@
+import fc from "fast-check";
 import { expect, test } from "vitest";
-import { namesLoopback, tokenFor } from "../../../services/console/access.js";
+import { carriesToken, namesLoopback, tokenFor } from "../../../services/console/access.js";
 import { Rates } from "../../../services/console/rates.js";
 import { throttled } from "../../../services/console/throttle.js";
 
@@ -22,6 +23,18 @@ test("an address beyond loopback needs a token, and a refusal does not quote it"
   expect(tokenFor("0.0.0.0", "0123456789abcdef\n")).toBe("0123456789abcdef");
   for (const host of ["0.0.0.0", "::", "", "example.com"]) expect(() => tokenFor(host, " ")).toThrow("needs a token");
   expect(() => tokenFor("127.0.0.1", "hunter2")).toThrow(/^(?!.*hunter2).*at least 16/);
+});
+
+test("any token is accepted as a link's fragment spells it, encoded or not, and no other is", () => {
+  const piece = fc.constantFrom(..."a%&#+=?\\\"<>`'", "%22", "%41", "%zz");
+  const property = fc.property(fc.string({ unit: piece, minLength: 16 }), (token) => {
+    const inLink = (text) => new URL(`http://localhost/#${text}`).hash.slice(1);
+    for (const given of [token, inLink(token), inLink(encodeURIComponent(token))]) {
+      expect(carriesToken(`Bearer ${given}`, token)).toBe(true);
+      expect(carriesToken(`Bearer ${given}`, `${token}b`)).toBe(false);
+    }
+  });
+  fc.assert(property, { seed: 1 });
 });
 
 test("a worker that leaves or joins does not distort the rates", () => {
