@@ -28,7 +28,7 @@ async function play(script) {
     const joined: Membership[] = [];
     const context = {
       ...{ log, platform: process, keyring: new Keyring(), metrics: new Registry() },
-      config: { name: "sim", bus: { replicas: 1, maxBytes: 1024 * 1024 } },
+      config: { name: "sim", plans: [], bus: { replicas: 1, maxBytes: 1024 * 1024 } },
       busEndpoint: bus.endpoint(network),
       readiness: new Readiness(log, process),
       stopping: new AbortController().signal,
