@@ -15,6 +15,8 @@ export interface FinishedRun {
   /** In all of its parts. */
   readonly writes: number;
   readonly step: NextStep;
+  /** Takes a Secret's values out of a text. */
+  readonly redact: (text: string) => string;
   readonly waitedMs: number;
   /** Until its writes were answered. */
   readonly tookMs: number;
@@ -73,7 +75,7 @@ export function runReporter({ name: controller }: Plan, log: Logger, metrics: Re
 
   return {
     queued: () => adds.inc(queue),
-    finished({ run, key, change, report, writes, step, waitedMs, tookMs }) {
+    finished({ run, key, change, report, writes, step, redact, waitedMs, tookMs }) {
       total.inc({ controller, result: RESULTS[step.type] });
       took.observe(own, tookMs / 1000);
       waited.observe(queue, waitedMs / 1000);
@@ -85,7 +87,7 @@ export function runReporter({ name: controller }: Plan, log: Logger, metrics: Re
       switch (step.type) {
         case "retry": {
           const errors = [report.error, ...causesOf(report.error)].filter((one) => one instanceof Error);
-          const stack = errors.map((one) => one.stack).join("\nCaused by: ") || undefined;
+          const stack = redact(errors.map((one) => one.stack).join("\nCaused by: ")) || undefined;
           return log.error({ ...fields, retryIn: formatDuration(step.delayMs), stack }, `Run failed: ${step.error}`);
         }
         case "give-up":

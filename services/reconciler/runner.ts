@@ -141,7 +141,10 @@ export class Runner {
     const { key, partition, work, id: run } = live;
     const report = await live.ended();
     if (trial) worker.trials.end(trial);
-    const result = (await live.commit(report)) ?? report.stopped;
+    const answer = (await live.commit(report)) ?? report.stopped;
+    // The API server quotes the values that it refuses, and its message goes into the timer and the log.
+    const redact = (message: string): string => live.run.redact(message);
+    const result = answer?.message === undefined ? answer : { ...answer, message: redact(answer.message) };
 
     const nowMs = clock.nowMs();
     const { change, writes, startedAtMs } = live;
@@ -150,7 +153,7 @@ export class Runner {
     const end: RunEnd = { run, outcome, phase, result, idle: writes === 0, onTrial: probation?.revision };
     const step = keys.finish(work, end, nowMs);
     const times = { waitedMs: startedAtMs - work.queuedAtMs, tookMs: nowMs - startedAtMs };
-    reporter.finished({ run, key, change, report, writes, step, ...times });
+    reporter.finished({ run, key, change, report, writes, step, redact, ...times });
     if (keys.phase === "closed") partition.onLateEnd?.(live, end);
     else if (result?.status === "fenced")
       throw new ControllerFault(`This worker has lost a partition of ${plan.name}.`);

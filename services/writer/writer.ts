@@ -1,6 +1,7 @@
 import type { Cluster } from "../../libs/cluster/cluster.js";
 import { hasStatus } from "../../libs/cluster/errors.js";
 import type { Plan } from "../../libs/core/controller/plan.js";
+import { redactWritten } from "../../libs/core/run/redact.js";
 import { aborted, linkedAbort } from "../../libs/platform/abort.js";
 import { messageOf } from "../../libs/platform/error-message.js";
 import { counter, sampledGauge } from "../../libs/platform/metrics.js";
@@ -17,22 +18,25 @@ const [PROBE_WHILE_UP_MS, PROBE_WHILE_DOWN_MS] = [5000, 500];
 
 function resultReporter(
   { log, metrics }: ServiceContext,
-  { name: controller }: Plan,
+  { name: controller, sensitive }: Plan,
   tally: { writes: number },
   isFirst: (warning: string) => boolean,
 ): (decision: Decision, result: Result) => void {
   const total = counter(metrics, "reckon_writes_total", "Writes, by how they ended.", ["controller", "verb", "result"]);
   return ({ change, key, run, writes }, result) => {
+    const skipped = `Skipped: ${sensitive ? redactWritten(result.message ?? "", writes) : result.message}`;
     for (const [index, write] of writes.entries()) {
       const { status = "skipped", message, warnings = [] } = result.writes[index] ?? {};
+      // Only the run knew which of its values came from a Secret, so any that the server quotes is masked.
+      const shown = (text = ""): string => (sensitive ? redactWritten(text, [write]) : text);
       total.inc({ controller, verb: write.verb, result: status });
       if (status === "applied") tally.writes++;
       const fields = { change, controller, key, run, write: describeWrite(write) };
       if (status === "applied") log.info(fields, "Wrote");
-      else if (status === "failed") log.warn(fields, message);
-      else log[write.verb === "event" ? "debug" : "info"](fields, message ?? `Skipped: ${result.message}`);
+      else if (status === "failed") log.warn(fields, shown(message));
+      else log[write.verb === "event" ? "debug" : "info"](fields, message === undefined ? skipped : shown(message));
       for (const warning of warnings)
-        if (isFirst(`${controller} ${write.target.kind} ${warning}`)) log.warn(fields, `Warning: ${warning}`);
+        if (isFirst(`${controller} ${write.target.kind} ${warning}`)) log.warn(fields, `Warning: ${shown(warning)}`);
     }
   };
 }

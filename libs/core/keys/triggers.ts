@@ -7,6 +7,7 @@ import { controllerOf, type KubeObject, type ObjectKey } from "../../sdk/object.
 import type { WatchEvent } from "../../sdk/predicate.js";
 import { describeError } from "../controller/errors.js";
 import type { Input, Plan } from "../controller/plan.js";
+import { redactFor } from "../run/redact.js";
 import { shownBy } from "../view/partial.js";
 import { StateReader, type ViewProvider } from "../view/reader.js";
 import { InvalidObjectError } from "../view/typed.js";
@@ -139,7 +140,7 @@ export function route(plan: Plan, host: TriggerHost, sourceId: string, event: Wa
     try {
       filters.push(consult(plan, host, input, event, requests));
     } catch (error) {
-      const message = describeError(error);
+      const message = redactFor([event.object, "old" in event && event.old], describeError(error));
       filters.push(`${input.role} (${message})`);
       // A needless run is harmless and a missed one is not. The run also reports a `for` object that is invalid.
       mustRun = input.role === "for";

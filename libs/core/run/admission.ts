@@ -9,6 +9,7 @@ import { describeError } from "../controller/errors.js";
 import type { Plan } from "../controller/plan.js";
 import { freeze, InvalidObjectError, typed } from "../view/typed.js";
 import { inexactIn, lossInJson } from "../writes/values.js";
+import { redactFor } from "./redact.js";
 
 /** The parts of an AdmissionReview's `request` that a webhook needs. */
 export interface AdmissionRequest {
@@ -146,8 +147,10 @@ export async function admit(
     });
     return verdictOf(webhook, request, object, answer);
   } catch (error) {
-    const message = `${webhook.name} failed: ${describeError(error)}`;
-    log.error({ err: error }, message);
+    const told = describeError(error);
+    const masked = redactFor([request.object, request.oldObject], told);
+    const message = `${webhook.name} failed: ${masked}`;
+    log.error(masked === told ? { err: error } : {}, message);
     return refused(500, message);
   }
 }

@@ -40,6 +40,7 @@ export async function handleFailure(
   ending: Ending,
 ): Promise<Handled> {
   const { ctx, outbox } = context;
+  const logError = (message: string): void => ctx.log.error(context.secrecy?.redact(message) ?? message);
   const send = async (): Promise<Result | undefined> => (context.closed ? undefined : outbox.close());
   const stopped = await send();
   const thrown = "error" in ending && !(ending.error instanceof ConflictError) ? ending : undefined;
@@ -53,13 +54,13 @@ export async function handleFailure(
       await plan.definition.onError?.(error, object, ctx);
     } catch (verdict) {
       if (verdict instanceof TerminalError || verdict instanceof RetryError) handled = { ending: { error: verdict } };
-      else if (verdict !== error) ctx.log.error(`onError threw: ${describeError(verdict)}`);
+      else if (verdict !== error) logError(`onError threw: ${describeError(verdict)}`);
     }
     const lost = await send();
     if (!lost) break;
     object = lost.status === "conflict" && calls < MOST_CALLS ? refreshed(plan, context, own) : undefined;
     if (object) continue;
-    if (lost.status === "failed") ctx.log.error(`A write of onError failed: ${lost.message}`);
+    if (lost.status === "failed") logError(`A write of onError failed: ${lost.message}`);
     // Without a retry, what `onError` had to say would be lost for good.
     const isFinal = "error" in handled.ending && handled.ending.error instanceof TerminalError && !handled.stopped;
     if (isFinal || lost.status === "fenced") handled = { ...handled, stopped: lost };

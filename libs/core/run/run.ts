@@ -12,7 +12,6 @@ import { describeError, UndeclaredError } from "../controller/errors.js";
 import { primaryFor, type Plan } from "../controller/plan.js";
 import { shownBy, typedUnlessPartial } from "../view/partial.js";
 import { InvalidObjectError } from "../view/typed.js";
-import type { WriteRules } from "../writes/write-rules.js";
 import { reportInvalid } from "./invalid-object.js";
 import { handleFailure, type Ending } from "./on-error.js";
 import { RunContext } from "./run-context.js";
@@ -41,8 +40,10 @@ function outcomeOfValue(value: unknown): RunOutcome {
   throw new TypeError(`The run returned a value of type ${typeof value}. Return nothing, or requeueAfter("10m").`);
 }
 
-function outcomeOfError(error: unknown, { strict }: WriteRules): RunOutcome {
-  const message = describeError(error).slice(0, LONGEST_MESSAGE);
+function outcomeOfError(error: unknown, { rules: { strict }, secrecy }: RunContext): RunOutcome {
+  // It is masked before it is cut, since the cut could leave too little of a value to know it by.
+  const text = describeError(error).slice(0, 2 * LONGEST_MESSAGE);
+  const message = (secrecy?.redact(text) ?? text).slice(0, LONGEST_MESSAGE);
   if (error instanceof ConflictError) return { type: "conflict", message };
   const terminal = error instanceof TerminalError && (strict || !(error instanceof UndeclaredError));
   const afterMs = error instanceof RetryError ? error.afterMs : undefined;
@@ -77,7 +78,7 @@ export class Run {
 
   /** Calls the controller. A synchronous controller has ended when this returns. */
   start(): this {
-    const fail = (error: unknown): void => this.#end(outcomeOfError(error, this.#context.rules), error);
+    const fail = (error: unknown): void => this.#end(outcomeOfError(error, this.#context), error);
     const finish = (value: unknown): void => this.#end(outcomeOfValue(value));
     try {
       const value = this.#call();
@@ -92,6 +93,11 @@ export class Run {
   /** Ends the run now, and drops its unsent writes. The controller's code may go on, but its `ctx` is closed. */
   abort(reason: AbortReason, message: string): void {
     this.#end({ type: "aborted", reason, message });
+  }
+
+  /** A message about this run, without the values of the Secrets that it has seen or written. */
+  redact(message: string): string {
+    return this.#context.secrecy?.redact(message) ?? message;
   }
 
   /** Takes in the result of the report's writes. */

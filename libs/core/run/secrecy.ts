@@ -6,27 +6,16 @@ import type { Write } from "../../protocol/write.js";
 import { fieldOf } from "../../sdk/merge-patch.js";
 import type { KubeObject } from "../../sdk/object.js";
 import type { Plan } from "../controller/plan.js";
-import { isPartial, metadataOf } from "../view/partial.js";
+import { isPartial } from "../view/partial.js";
 import { digestOf } from "../writes/digest.js";
+import { leavesOf, MOST_SECRET_LENGTH, quotableIn, redact, valuesIn } from "./redact.js";
 
 /** Words that only later objects have count as unknown. */
 const MOST_OBJECTS = 200;
-/** A run that has seen more of Secrets than this is masked whole. */
-const MOST_SECRET_LENGTH = 4 * 2 ** 20;
 const TIME = /\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?Z/g;
 const COUNT = /^\d{1,3}$/;
 
 const wordsOf = (text: string): string[] => text.replace(TIME, "0").match(/[\p{L}\p{N}]+/gu) ?? [];
-
-function leavesOf(value: unknown): (string | number)[] {
-  if (typeof value === "string" || typeof value === "number") return [value];
-  return typeof value === "object" && value !== null ? Object.values(value).flatMap(leavesOf) : [];
-}
-
-function valuesIn(secret: unknown): string[] {
-  const encoded = leavesOf(fieldOf(secret, "data")).map((one) => Buffer.from(String(one), "base64").toString());
-  return [...encoded, ...leavesOf(fieldOf(secret, "stringData")).map(String)];
-}
 
 const ownWords = new WeakMap<Plan, ReadonlySet<string>>();
 
@@ -55,11 +44,23 @@ export class Secrecy {
     this.#writes.push(...writes);
   }
 
+  /** An error message without the values of the Secrets that the run has seen or written. */
+  redact(message: string): string {
+    const own = wordsOfController(this.plan);
+    let seen: ReadonlySet<string> | undefined;
+    const values = [...this.#secrets, ...this.#bodies()].flatMap(quotableIn);
+    return redact(message, values, (word) => own.has(word) || (seen ??= this.#wordsSeen([])).has(word));
+  }
+
   /** For the record's `hidden`. */
   hidden(effects: readonly EffectRecord[]): string[] | undefined {
-    const bodies = this.#writes.flatMap((write) => ("body" in write && isSecret(write.target) ? [write.body] : []));
+    const bodies = this.#bodies();
     if (this.#secrets.size + bodies.length === 0 && !this.drewLots && effects.every((one) => one.public)) return [];
     const published = effects.flatMap(({ input, ended, public: shown }) => (shown ? leavesOf([input, ended]) : []));
+    // What a public effect threw may quote a piece of a value, which must not become a public word by that.
+    const thrown = effects.flatMap(({ ended, public: shown }) => (shown && ended?.type === "threw" ? ended : []));
+    const quoting = new Set(leavesOf(thrown).filter((one) => this.redact(String(one)) !== String(one)));
+    const harmless = published.filter((one) => !quoting.has(one));
     const written = this.#writes.flatMap((write) => {
       if (write.verb === "delete") return [];
       if (write.verb === "event") return write.message;
@@ -75,11 +76,18 @@ export class Secrecy {
     const own = wordsOfController(this.plan);
     let seen: ReadonlySet<string> | undefined;
     const isPublic = (word: string): boolean =>
-      !secret.has(word) && (COUNT.test(word) || own.has(word) || (seen ??= this.#wordsSeen(published)).has(word));
+      !secret.has(word) && (COUNT.test(word) || own.has(word) || (seen ??= this.#wordsSeen(harmless)).has(word));
     const mayHold = (leaf: string | number): boolean =>
       leaf !== "" &&
-      (values.has(String(leaf)) || !wordsOf(String(leaf)).every(isPublic) || this.#encodes(leaf, values));
+      (quoting.has(leaf) ||
+        values.has(String(leaf)) ||
+        !wordsOf(String(leaf)).every(isPublic) ||
+        this.#encodes(leaf, values));
     return [...new Set([...written, ...published])].filter(mayHold).map(digestOf);
+  }
+
+  #bodies(): unknown[] {
+    return this.#writes.flatMap((write) => ("body" in write && isSecret(write.target) ? [write.body] : []));
   }
 
   /** A public effect's own words are public, unless they are a Secret's value as it is stored. */
@@ -90,7 +98,14 @@ export class Secrecy {
 
   #wordsSeen(published: readonly (string | number)[]): Set<string> {
     const objects = [...this.#others].map((one) =>
-      isSecret(one) ? [metadataOf(one), fieldOf(one, "type"), Object.keys(fieldOf(one, "data") ?? {})] : one,
+      isSecret(one)
+        ? [
+            { ...one.metadata, annotations: null },
+            one.kind,
+            fieldOf(one, "type"),
+            Object.keys(fieldOf(one, "data") ?? {}),
+          ]
+        : one,
     );
     const texts = leavesOf([objects, this.#writes.map(({ target }) => target), published]);
     return new Set(wordsOf(texts.join(" ")));

@@ -4,16 +4,22 @@ import type { KubeObject } from "../../sdk/object.js";
 import type { Input } from "../controller/plan.js";
 import { freeze, typed, type InvalidObjectError } from "./typed.js";
 
-/** kubectl keeps a copy of the whole object in an annotation, and other tools do likewise under other names. */
-const COPY = /\/last-applied(-configuration)?$|^kapp\.k14s\.io\/original$|^objectset\.rio\.cattle\.io\/applied$/;
+/**
+ * kubectl keeps a copy of the whole object in an annotation, and other tools do likewise under other names. OpenShift
+ * keeps a copy of a Secret's token.
+ */
+const COPY =
+  /\/last-applied(-configuration)?$|^(kapp\.k14s\.io\/original|objectset\.rio\.cattle\.io\/applied|openshift\.io\/token-secret\.value)$/;
+
+export const isCopy = (annotation: string): boolean => COPY.test(annotation);
 
 const partOf = new WeakMap<KubeObject, KubeObject>();
 
 /** An object's type and metadata, without the annotations that hold a copy of the rest. */
 export function metadataOf({ apiVersion, kind, metadata }: KubeObject): KubeObject {
   const { annotations = {}, ...rest } = metadata;
-  if (!Object.keys(annotations).some((name) => COPY.test(name))) return { apiVersion, kind, metadata };
-  const kept = Object.entries(annotations).filter(([name]) => !COPY.test(name));
+  if (!Object.keys(annotations).some(isCopy)) return { apiVersion, kind, metadata };
+  const kept = Object.entries(annotations).filter(([name]) => !isCopy(name));
   return { apiVersion, kind, metadata: kept.length > 0 ? { ...rest, annotations: Object.fromEntries(kept) } : rest };
 }
 

@@ -1,3 +1,4 @@
+import { MASK } from "../../core/run/redact.js";
 import { digestOf } from "../../core/writes/digest.js";
 import { isSecret } from "../../protocol/source.js";
 import type { Write } from "../../protocol/write.js";
@@ -5,19 +6,16 @@ import { isJsonObject } from "../../sdk/merge-patch.js";
 import type { KubeObject } from "../../sdk/object.js";
 import type { Step } from "./field-path.js";
 
-export const MASK = "(masked)";
+export { MASK };
 
 export type Hides = (path: readonly Step[], value: unknown) => boolean;
 
-/** kubectl keeps a copy of the whole Secret here, and other tools do likewise under other names. */
-const COPIES = /last-applied|kapp\.k14s\.io\/original|objectset\.rio\.cattle\.io\/applied/;
-
-/** Whether the value at this path is, or could hold, one of a Secret's values. */
+/** Whether the value at this path is, or could hold, one of a Secret's values. Tools copy those into annotations. */
 export function isSecretField(type: Pick<KubeObject, "apiVersion" | "kind">, path: readonly Step[]): boolean {
   if (!isSecret(type)) return false;
-  const [first, second, third] = path;
+  const [first, second] = path;
   if (first === "data" || first === "stringData") return true;
-  return first === "metadata" && second === "annotations" && typeof third === "string" && COPIES.test(third);
+  return first === "metadata" && second === "annotations";
 }
 
 /** The same shape, with every value hidden that `hides` names. `null` stays, since in a patch it means removal. */

@@ -1,9 +1,10 @@
+import { redactWritten, withoutJsonQuotes } from "../../core/run/redact.js";
 import type { Cause, Folded, Read, RunOutcome, RunRecord } from "../../protocol/decision.js";
 import { changeId, parseKey } from "../../protocol/key.js";
 import type { WriteResult } from "../../protocol/result.js";
 import { describeSource, type Source } from "../../protocol/source.js";
 import { describeWrite, type Write } from "../../protocol/write.js";
-import { concealedIn, hidesInEffect, maskValues, maskWrite, type Concealed } from "./mask.js";
+import { concealedIn, hidesInEffect, maskValues, maskWrite, NOTHING_CONCEALED, type Concealed } from "./mask.js";
 import { refIn, type ObjectRef } from "./object-name.js";
 import type { RecordedRun } from "./recorded-run.js";
 
@@ -81,20 +82,29 @@ function fetchesOf({ parts, cluster }: RecordedRun): FetchSummary[] {
   });
 }
 
-function writesOf({ parts }: RecordedRun, concealed: Concealed): WriteSummary[] {
+function writesOf({ parts, sealed }: RecordedRun, concealed: Concealed): WriteSummary[] {
   return parts.flatMap(({ writes, result }) =>
     writes.map((write, index): WriteSummary => {
       const { status = "pending", message, saw, warnings } = result?.writes[index] ?? {};
+      const shown = (text: string): string => (sealed ? redactWritten(text, [write], concealed) : text);
       return {
         description: describeWrite(write),
         write: maskWrite(write, concealed),
         status: result?.status === "fenced" ? "fenced" : status,
-        message,
-        warnings,
+        message: message && shown(message),
+        warnings: warnings?.map(shown),
         change: status === "applied" && saw && "object" in saw ? changeId(saw.object) : undefined,
       };
     }),
   );
+}
+
+/** A run masks its own error. One that an earlier release recorded is masked as far as its record allows. */
+function outcomeOf({ record, parts, sealed }: RecordedRun): RunOutcome | undefined {
+  const outcome = record?.outcome;
+  if (!sealed || !outcome || !("message" in outcome)) return outcome;
+  const writes = parts.flatMap((part) => part.writes);
+  return { ...outcome, message: redactWritten(withoutJsonQuotes(outcome.message), writes, NOTHING_CONCEALED) };
 }
 
 export function summarizeRun(run: RecordedRun, sources: ReadonlyMap<string, Source>): RunSummary {
@@ -113,7 +123,7 @@ export function summarizeRun(run: RecordedRun, sources: ReadonlyMap<string, Sour
     durationMs: record?.durationMs,
     phase: record?.phase,
     attempt: record?.attempt,
-    outcome: record?.outcome,
+    outcome: outcomeOf(run),
     causes: record?.causes ?? [],
     reads: (record?.reads ?? []).map((read) => {
       const source = sources.get(read.source);

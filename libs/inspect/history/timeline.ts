@@ -1,3 +1,4 @@
+import { withoutJsonQuotes } from "../../core/run/redact.js";
 import { objectEventSchema } from "../../protocol/event.js";
 import { keyOf } from "../../protocol/key.js";
 import { primaryIds, type Source } from "../../protocol/source.js";
@@ -67,6 +68,7 @@ export async function timersOf(
     const { v, ...pending } = timer.value;
     const { cause } = pending;
     const unrecorded = "run" in cause && cause.run !== "" && runs.every(({ id }) => id !== cause.run);
+    if (timer.sealed && pending.error) pending.error = withoutJsonQuotes(pending.error);
     timers.push({ controller, ...pending, ...(unrecorded && { unrecorded }) });
   }
   return timers;
