@@ -1,10 +1,10 @@
-import { stringify } from "yaml";
 import { historyFloor } from "../../libs/inspect/history/catalog.js";
 import { objectAt } from "../../libs/inspect/history/object-events.js";
 import { describeObject, findObject, sameObject, type ObjectRef } from "../../libs/inspect/history/object-name.js";
 import { parseTime } from "../../libs/inspect/history/time.js";
 import { timelineOf } from "../../libs/inspect/history/timeline.js";
 import { triggersOf } from "../../libs/inspect/history/triggers.js";
+import { toYaml } from "../../libs/platform/yaml.js";
 import { printable } from "../../libs/runtime/host/logger.js";
 import type { ViewFlags } from "./flags.js";
 import { withLog, type OpenLog } from "./open-log.js";
@@ -33,10 +33,7 @@ async function showState({ history }: OpenLog, object: ObjectRef, atMs: number, 
     );
   }
   if (json) printJson(found.object);
-  else
-    process.stdout.write(
-      printable(`# As it was from ${fullTime(found.sinceMs)}\n${stringify(found.object, { lineWidth: 0 })}`),
-    );
+  else process.stdout.write(printable(`# As it was from ${fullTime(found.sinceMs)}\n${toYaml(found.object)}`));
 }
 
 export function showHistory(name: string, flags: HistoryFlags): Promise<void> {

@@ -1,5 +1,5 @@
 import { createHash } from "node:crypto";
-import { stringify } from "yaml";
+import { toYaml } from "../../platform/yaml.js";
 import { installationLabels } from "./labels.js";
 
 export interface Manifest {
@@ -36,8 +36,6 @@ export function contentConfigMap(site: Site, component: string, data: Readonly<R
   };
 }
 
-/** Kubernetes reads YAML 1.1, where an unquoted `on` or `no` is a boolean. */
 export function formatYaml(manifests: readonly Manifest[]): string {
-  const options = { compat: "yaml-1.1", lineWidth: 0, aliasDuplicateObjects: false };
-  return manifests.map((manifest) => `---\n${stringify(manifest, options)}`).join("");
+  return manifests.map((manifest) => `---\n${toYaml(manifest)}`).join("");
 }
