@@ -1,7 +1,7 @@
 import type { RawMessage } from "../../libs/bus/message.js";
 import { recordedSources } from "../../libs/inspect/history/catalog.js";
-import { History, type RecordedStreams } from "../../libs/inspect/history/history.js";
-import { refIn, type ObjectRef } from "../../libs/inspect/history/object-name.js";
+import { History, type LeftOut, type RecordedStreams } from "../../libs/inspect/history/history.js";
+import { isCalled, refIn, type ObjectRef } from "../../libs/inspect/history/object-name.js";
 import { logEntrySchema, objectEventSchema, parseSummary } from "../../libs/protocol/event.js";
 import { keyOf, parseKey } from "../../libs/protocol/key.js";
 import type { Source } from "../../libs/protocol/source.js";
@@ -20,6 +20,8 @@ export interface SearchResult {
   readonly rows: readonly ObjectRow[];
   /** How many objects of each kind match the text. */
   readonly kinds: readonly { readonly kind: string; readonly count: number }[];
+  /** The sources whose objects are missing, since a file has only their encrypted events. */
+  readonly leftOut: readonly LeftOut[];
 }
 
 export interface SearchQuery {
@@ -55,6 +57,7 @@ export class ObjectIndex {
   #entries = new Map<string, Entry>();
   /** Sources whose events were skipped, because no marker had yet said what kind their objects are. */
   readonly #unlisted = new Set<string>();
+  #leftOut = new Map<string, LeftOut>();
   #seq = 0;
   #builtAtMs = -Infinity;
 
@@ -86,6 +89,10 @@ export class ObjectIndex {
     // A source's first marker follows its objects, and only the marker says what kind they are.
     const stale = [...this.#unlisted].some((id) => this.#sources.has(id));
     [this.#entries, this.#seq] = [entries, stale ? 0 : seq];
+    this.#leftOut = new Map([
+      ...(anew ? [] : this.#leftOut),
+      ...history.leftOut.map((one) => [one.name, one] as const),
+    ]);
     if (anew) this.#builtAtMs = performance.now();
     if (!stale) return;
     this.#unlisted.clear();
@@ -96,12 +103,14 @@ export class ObjectIndex {
     const words = text
       .toLowerCase()
       .split(/\s+/)
-      .filter((word) => word !== "" && word !== "-n");
+      .map((word) => word.replace(/^(--namespace|-n)(=|$)/, ""))
+      .filter((word) => word !== "");
+    const tests = words.map((word) => this.#testFor(word));
     const names = words.map((word) => word.slice(word.lastIndexOf("/") + 1));
     const counts = new Map<string, number>();
     const [exact, others]: [Entry[], Entry[]] = [[], []];
     for (const entry of this.#entries.values()) {
-      if (!words.every((word) => entry.text.includes(word))) continue;
+      if (!tests.every((matches) => matches(entry))) continue;
       counts.set(entry.source.kind, (counts.get(entry.source.kind) ?? 0) + 1);
       if ((kind ?? entry.source.kind) !== entry.source.kind) continue;
       (names.length > 0 && names.includes(entry.key.slice(entry.key.indexOf("/") + 1)) ? exact : others).push(entry);
@@ -111,7 +120,16 @@ export class ObjectIndex {
       total: exact.length + others.length,
       rows: first.map(({ source, key, type, atMs }) => ({ object: refIn(source, parseKey(key)), type, atMs })),
       kinds: [...counts].map(([name, count]) => ({ kind: name, count })).sort((a, b) => a.kind.localeCompare(b.kind)),
+      leftOut: [...this.#leftOut.values()],
     };
+  }
+
+  /** A word is a part of a name, or names a kind as kubectl does, alone or before a slash. */
+  #testFor(word: string): (entry: Entry) => boolean {
+    const [type = "", name = ""] = word.split("/", 2);
+    const called = new Set([...this.#sources.values()].filter((one) => isCalled(one, type)).map(({ id }) => id));
+    return ({ source, key, text }) =>
+      text.includes(word) || (called.has(source.id) && key.toLowerCase().startsWith(name, key.indexOf("/") + 1));
   }
 
   async #add(entries: Map<string, Entry>, source: Source, message: RawMessage, type: Entry["type"]): Promise<void> {

@@ -1,12 +1,12 @@
 // The routes behind the search, and an object's page.
-import { stringify } from "yaml";
 import { recordedSources } from "../../libs/inspect/history/catalog.js";
-import { History } from "../../libs/inspect/history/history.js";
+import { History, type LeftOut } from "../../libs/inspect/history/history.js";
 import { maskObject } from "../../libs/inspect/history/mask.js";
 import { objectAt } from "../../libs/inspect/history/object-events.js";
 import { findObject, matchKind, refIn, sameResource, type ObjectRef } from "../../libs/inspect/history/object-name.js";
 import { timelineOf, type Timeline } from "../../libs/inspect/history/timeline.js";
 import { explain, type Explanation } from "../../libs/inspect/history/why.js";
+import { toYaml } from "../../libs/platform/yaml.js";
 import { objectEventSchema } from "../../libs/protocol/event.js";
 import { keyOf } from "../../libs/protocol/key.js";
 import type { SearchResult } from "./object-index.js";
@@ -16,6 +16,7 @@ import type { Session } from "./session.js";
 export interface Manifest {
   /** Masked. Absent if the log has no such state. */
   readonly yaml?: string;
+  readonly leftOut: readonly LeftOut[];
 }
 
 /**
@@ -44,8 +45,9 @@ async function manifestOf(history: History, ref: ObjectRef, query: URLSearchPara
   const found =
     seq === undefined ? await objectAt(history, ref) : (await history.one("events", seq, objectEventSchema))?.value;
   const object = found && "object" in found ? found.object : undefined;
-  if (!object || !sameResource(object, ref) || keyOf(object.metadata) !== keyOf(ref)) return {};
-  return { yaml: stringify(maskObject(object), { lineWidth: 0 }) };
+  if (!object || !sameResource(object, ref) || keyOf(object.metadata) !== keyOf(ref))
+    return { leftOut: history.leftOut };
+  return { yaml: toYaml(maskObject(object)), leftOut: history.leftOut };
 }
 
 function aboutObject<T>(
@@ -65,7 +67,7 @@ export const OBJECT_ROUTES = {
       limit: limitIn(query),
     }),
   timeline: aboutObject((history, object, query): Promise<Timeline> =>
-    timelineOf(history, object, { limit: limitIn(query) }),
+    timelineOf(history, object, { limit: limitIn(query), untilSeq: numberIn(query, "until") }),
   ),
   why: aboutObject((history, object, query): Promise<Explanation> =>
     explain(history, object, { seq: numberIn(query, "seq"), field: query.get("field") || undefined }),

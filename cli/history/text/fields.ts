@@ -38,17 +38,27 @@ function textLines(field: string, before: string, after: string, detail: Detail)
   const [old, now] = [before.split("\n"), after.split("\n")];
   const start = sharedStart(old, now);
   const end = sharedStart(old.slice(start).reverse(), now.slice(start).reverse());
-  const from = Math.max(0, sharedStart(old[start] ?? "", now[start] ?? "") - CONTEXT);
-  const side = (lines: string[], sign: string, paint: typeof red): Line[] =>
-    firstOf(
-      lines
-        .slice(start, lines.length - end)
-        .map((one, at) => [[paint(`${sign} ${shorten(one, detail, at ? 0 : from)}`)]]),
-      MOST_TEXT_LINES,
-      "line",
-      detail,
-    ).map((line) => ["    ", ...line]);
-  return [[yellow("~ "), field, dim(`, from line ${start + 1}`)], ...side(old, "-", red), ...side(now, "+", green)];
+  const [removed = [], added = []] = [old, now].map((lines) => lines.slice(start, lines.length - end));
+  const side = (lines: string[], others: string[], sign: string, paint: typeof red): Line[] => {
+    const [own, theirs] = [new Set(lines), new Set(others)];
+    // Of a long stretch, the lines that only this side has, so that an edit at its end is not left out for the others.
+    const isLong = !detail.full && lines.length > MOST_TEXT_LINES + 1 && lines.some((one) => !theirs.has(one));
+    const shown = isLong ? lines.filter((one) => !theirs.has(one)) : lines;
+    const counterparts = isLong ? others.filter((one) => !own.has(one)) : others;
+    const items = shown.map((one, at): Line[] => {
+      const other = counterparts[at] ?? "";
+      const from = other === one ? 0 : Math.max(0, sharedStart(one, other) - CONTEXT);
+      return [[paint(`${sign} ${shorten(one, detail, from)}`)]];
+    });
+    const unchanged = lines.length - shown.length;
+    const note = unchanged > 0 ? [[dim(`… among ${counted(unchanged, "line")} that both have (--full)`)]] : [];
+    return [...firstOf(items, MOST_TEXT_LINES, "line", detail), ...note].map((line) => ["    ", ...line]);
+  };
+  return [
+    [yellow("~ "), field, dim(`, from line ${start + 1}`)],
+    ...side(removed, added, "-", red),
+    ...side(added, removed, "+", green),
+  ];
 }
 
 function linesOf({ field: path, before, after, masked }: FieldChange, detail: Detail): Line[] {

@@ -112,7 +112,7 @@ export function overviewPage(overview: Overview): Page {
   const content = [
     h("h1.unseen", "Overview"),
     top,
-    leftOutNotice(failing.value?.leftOut ?? []),
+    leftOutNotice([failing, use("objects", query)].flatMap(({ value }) => value?.leftOut ?? [])),
     h(
       ".columns.three",
       digest("Failing", "/failing", failing, (rows) => noKeys("failing", rows, overview), keyItems),

@@ -3,7 +3,7 @@ import { param } from "./address.js";
 import { use } from "./data.js";
 import { h, type Child } from "./dom.js";
 import { ago, count, number } from "./format.js";
-import { badge, chips, empty, loaded, more, objectLink, table, type Page } from "./parts.js";
+import { badge, chips, empty, leftOutNotice, loaded, more, objectLink, table, type Page } from "./parts.js";
 
 export const NO_OBJECTS = ["The log has no objects yet", "They appear once a watcher has listed their kind."] as const;
 
@@ -28,7 +28,7 @@ export function searchPage(): Page {
     [one.kind, h("span.dim", number(one.count))],
   ]);
   const nothing =
-    (q ?? kind)
+    (q ?? kind ?? data.value?.leftOut[0])
       ? empty(
           "No object matches",
           "Search looks at the kind, namespace and name of the objects that a controller watches.",
@@ -36,6 +36,7 @@ export function searchPage(): Page {
       : empty(...NO_OBJECTS);
   const content = [
     h("h1", "Objects", data.value && h("small", count(data.value.total, q ? "result" : "object"))),
+    h(".notices", leftOutNotice(data.value?.leftOut ?? [])),
     chips("Kind", "kind", kind, kinds),
     h(
       "section.card.results",

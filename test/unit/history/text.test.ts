@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
 import { runBody } from "../../../cli/history/text/entries.js";
+import { fieldLines } from "../../../cli/history/text/fields.js";
 import { render } from "../../../cli/history/text/lines.js";
 
 const write = { description: "apply configmap/a -n shop", write: { verb: "apply" } };
@@ -15,4 +16,11 @@ test.each([
 ])("the history says what became of a write with %j", (result, expected) => {
   const lines = runBody({ effects: [], writes: [{ ...write, ...result }], outcome: { type: "done" } }, {});
   expect(render(lines.slice(0, -1), false).trimEnd()).toBe(expected);
+});
+
+test("a shortened diff shows an edit far down a text, and far along its line", () => {
+  const text = (first, last) =>
+    [first, ...Array.from({ length: 50 }, (_, at) => `line ${at}`), "x".repeat(3000) + last].join("\n");
+  const shown = render(fieldLines([{ field: "f", before: text("a", "old"), after: text("b", "new") }], {}), false);
+  expect(shown).toMatch(/- a\n +- …x+old\n.*among 50 lines[^]*\+ b\n +\+ …x+new\n/);
 });
