@@ -16,8 +16,9 @@ async function report(error: unknown): Promise<number> {
   return error instanceof UsageError ? 2 : 1;
 }
 
-// A reader such as `head` may close the pipe early.
-process.stdout.on("error", (error: NodeJS.ErrnoException) => process.exit(error.code === "EPIPE" ? 0 : 1));
+// A reader such as `head` may close the pipe early. A verdict that has been reached still stands.
+const exit = process.exit.bind(process);
+process.stdout.on("error", (error: NodeJS.ErrnoException) => exit(error.code === "EPIPE" ? process.exitCode : 1));
 
 try {
   await createProgram().parseAsync();

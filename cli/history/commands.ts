@@ -1,7 +1,9 @@
 import { Option, type Command } from "commander";
 import { withInstallationFlags } from "../flags.js";
-import { parseCount, withLogFlags, withObjectFlags, withViewFlags, type LogFlags, type ViewFlags } from "./flags.js";
+import type { ExportFlags } from "./export.js";
+import { parseCount, withLogFlags, withObjectFlags, withViewFlags, type ViewFlags } from "./flags.js";
 import type { HistoryFlags } from "./history.js";
+import type { PlanFlags } from "./plan/plan.js";
 import type { ReplayFlags } from "./replay.js";
 import type { RequeueFlags } from "./requeue.js";
 import type { TailFlags } from "./tail.js";
@@ -49,12 +51,25 @@ export function addHistoryCommands(program: Command): void {
     (await import("./replay.js")).runReplay(object, flags),
   );
 
+  withInstallationFlags(
+    program
+      .command("plan")
+      .description("show what deploying the configuration's code would write now")
+      .option("--base <file>", "the old configuration, to compare triggers, effects, webhooks, rights and CRDs")
+      .option("--from <file>", "read a file that `reckon export` wrote, and not the bus")
+      .option("--controller <name>", "only this controller; can be repeated", collect)
+      .option("--json", "print JSON")
+      .addOption(new Option("--markdown", "print Markdown, for a pull request").conflicts("json"))
+      .option("--full", "shorten nothing"),
+  ).action(async (flags: PlanFlags) => (await import("./plan/plan.js")).runPlan(flags));
+
   withLogFlags(
     program
       .command("export")
       .description("write the history to a file, for use with --from")
-      .argument("<file>", "the file to write"),
-  ).action(async (file: string, flags: LogFlags) => (await import("./export.js")).writeExport(file, flags));
+      .argument("<file>", "the file to write")
+      .option("--stand-ins", "replace Secrets' values with stand-ins, so that reading the file needs no key"),
+  ).action(async (file: string, flags: ExportFlags) => (await import("./export.js")).writeExport(file, flags));
 
   withInstallationFlags(
     withObjectFlags(

@@ -12,20 +12,12 @@ import { Progress } from "./progress.js";
 import { replayEvents, type Selection } from "./replay-events.js";
 import { counted, print, printJson } from "./text/lines.js";
 import { reportLines } from "./text/replay-report.js";
+import { containing, plansNamed } from "./user-code.js";
 
 export interface ReplayFlags extends ViewFlags {
   readonly controller?: string[];
   readonly revision?: string;
   readonly events?: boolean;
-}
-
-function plansNamed(plans: readonly Plan[], names: readonly string[] | undefined, file: string): readonly Plan[] {
-  const unknown = names?.find((name) => plans.every((plan) => plan.name !== name));
-  if (unknown !== undefined)
-    throw new UsageError(
-      `${file} has no controller "${unknown}". It has: ${plans.map(({ name }) => name).join(", ")}.`,
-    );
-  return plans.filter(({ name }) => names?.includes(name) !== false);
 }
 
 async function select(
@@ -54,21 +46,21 @@ async function select(
 export async function runReplay(name: string | undefined, flags: ReplayFlags): Promise<void> {
   const file = flags.config ?? DEFAULT_CONFIG;
   const named = plansNamed((await loadConfig(file)).plans, flags.controller, file);
-  // A run that the record cannot answer is cut off, and the promises that it leaves behind may reject.
-  process.on("unhandledRejection", () => undefined);
   await withLog(flags, async (log) => {
     const selection = await select(log.history, named, name, flags);
-    if (flags.events) return replayEvents(log, selection, flags);
+    if (flags.events) return containing(() => replayEvents(log, selection, flags));
     const progress = new Progress();
-    const report = await replay(log.history, selection.plans, {
-      ...log.range,
-      wantsKey: selection.wantsKey,
-      revision: flags.revision,
-      onProgress: ({ runs, different, fraction }) =>
-        progress.update(fraction, () => `${counted(runs, "run")} replayed, ${different} different`),
-    }).finally(() => progress.clear());
+    const report = await containing(() =>
+      replay(log.history, selection.plans, {
+        ...log.range,
+        wantsKey: selection.wantsKey,
+        revision: flags.revision,
+        onProgress: ({ runs, different, fraction }) =>
+          progress.update(fraction, () => `${counted(runs, "run")} replayed, ${different} different`),
+      }),
+    ).finally(() => progress.clear());
+    if (!report.ok) process.exitCode = 1;
     if (flags.json) printJson(report);
     else print(reportLines(report, flags));
-    if (!report.ok) process.exitCode = 1;
   });
 }

@@ -51,7 +51,7 @@ const readSchema = z.object({
 });
 export type Read = z.infer<typeof readSchema>;
 
-const effectSchema = z.object({
+export const effectSchema = z.object({
   name: z.string(),
   input: z.unknown().optional(),
   /** Its author has said that it holds no secret. */
@@ -112,6 +112,8 @@ export const runRecordSchema = z.object({
    * If it is absent, any of them could.
    */
   hidden: z.array(z.string()).optional(),
+  /** In an export with stand-ins: some of what the run took in is left out, so a replay may well differ. */
+  redacted: z.literal(true).optional(),
   outcome: outcomeSchema,
 });
 export type RunRecord = z.infer<typeof runRecordSchema>;

@@ -58,6 +58,9 @@ export const subjects = {
   checkpoint: (controller: string, partition: number | "*"): string => `checkpoint.${controller}.${partition}`,
   allCheckpoints: "checkpoint.>",
   retention: "retention",
+  memo: (controller: string, key: string): string => `effects.${controller}.${keyTokens(key)}`,
+  memos: (controller: string): string => `effects.${controller}.>`,
+  allMemos: "effects.>",
   limit: (controller: string, name: string): string => `limit.${controller}.${token(name)}`,
 
   /** In any stream: the pieces of a message too large for the server. */

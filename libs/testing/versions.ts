@@ -26,7 +26,7 @@ const nameOf = ({ kind, metadata: { name = "", namespace } }: TestObject): strin
   `${kind} ${keyOf({ name, namespace })}`;
 
 /** What the API server would keep of the object: the fields that its version has, and their defaults. */
-function asServed(kind: Kind, object: TestObject): KubeObject {
+export function asServed(kind: Kind, object: TestObject): KubeObject {
   const version = versionNamed(kind, object.apiVersion);
   const kept = pruned(servedSchema(kind, version), JSON.parse(JSON.stringify(object)), true) as KubeObject;
   return defaulted(version, kept);

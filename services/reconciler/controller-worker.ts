@@ -10,6 +10,7 @@ import type { ControllerScope } from "./controller-scope.js";
 import { DecisionChannel } from "./decision-channel.js";
 import { Dispatcher, type PartitionLookup } from "./dispatcher.js";
 import { ControllerView } from "./feeds/controller-view.js";
+import { MemoStore } from "./memo-store.js";
 import { Balancer, type Claim, type PartitionHolder } from "./partitions/balancer.js";
 import { Checkpoints } from "./partitions/checkpoints.js";
 import { Handover } from "./partitions/handover.js";
@@ -35,6 +36,7 @@ export class ControllerWorker implements PartitionHolder {
   readonly #parts: TakeoverParts;
   readonly #runner: Runner;
   readonly #decisions: DecisionChannel;
+  readonly #memos: MemoStore;
   readonly #rollout: Rollout;
   readonly #balancer: Balancer;
   #loaded = false;
@@ -75,11 +77,12 @@ export class ControllerWorker implements PartitionHolder {
     });
     const decisions = new DecisionChannel(scope, plan, worker.results, readiness, () => this.#runner.startSoon());
     const dispatcher = new Dispatcher({ plan, decisions, view: view.provider, blames: worker.blames, log, platform });
-    const memory = { receipts: new ReceiptStore(), events: new EventCorrelator() };
+    const memos = (this.#memos = new MemoStore(scope, plan, view, partitions));
+    const memory = { receipts: new ReceiptStore(), events: new EventCorrelator(), memos };
     const surroundings = { scope, worker, platform, log, reporter, deps };
     this.#runner = new Runner({ plan, partitions, view, decisions, ...memory, ...surroundings });
     this.#decisions = decisions;
-    const checkpoints = new Checkpoints(scope, plan, decisions, view);
+    const checkpoints = new Checkpoints(scope, plan, decisions, view, memos);
     const table = new LeaseTable(scope, plan.name);
     const handover = new Handover({ scope, plan, table, partitions, view, checkpoints, context });
     this.#rollout = new Rollout(scope, plan, table, partitions, context);
@@ -142,8 +145,9 @@ export class ControllerWorker implements PartitionHolder {
     this.#eligible = !stopping.aborted;
     scope.membership.announce();
     scope.spawn(this.#keepCheckpointing());
+    scope.spawn(this.#memos.keepSweeping());
     await this.#balancer.run(stopping);
-    await this.#decisions.recorder.recorded(true);
+    await Promise.all([this.#decisions.recorder.recorded(true), this.#memos.saved()]);
   }
 
   async take(claims: readonly Claim[]): Promise<void> {

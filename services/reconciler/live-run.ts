@@ -1,6 +1,7 @@
 import { setMaxListeners } from "node:events";
 import { isPrimary, type Plan } from "../../libs/core/controller/plan.js";
 import type { Work } from "../../libs/core/keys/run-queue.js";
+import { unwatchedIn } from "../../libs/core/run/memo.js";
 import type { FlushMode } from "../../libs/core/run/outbox.js";
 import type { RunHost } from "../../libs/core/run/run-host.js";
 import { Run, type AbortReason, type RunReport } from "../../libs/core/run/run.js";
@@ -11,9 +12,10 @@ import { linkedAbort, onAbort } from "../../libs/platform/abort.js";
 import type { Platform } from "../../libs/platform/platform.js";
 import type { Cause, Decision, Fetch, ResultRef } from "../../libs/protocol/decision.js";
 import type { ObjectEvent } from "../../libs/protocol/event.js";
+import type { KeptObject } from "../../libs/protocol/memo.js";
 import type { Result, ObservedState } from "../../libs/protocol/result.js";
 import type { Source } from "../../libs/protocol/source.js";
-import type { Write } from "../../libs/protocol/write.js";
+import { targetId, type Write } from "../../libs/protocol/write.js";
 import type { Logger } from "../../libs/runtime/host/logger.js";
 import type { Log } from "../../libs/sdk/context.js";
 import { formatDuration } from "../../libs/sdk/duration.js";
@@ -75,6 +77,8 @@ export class LiveRun implements RunHost {
   writes = 0;
   /** Names the state of the object that its last conflict met. */
   met: string | undefined;
+  /** What its fetches and writes showed that the log will not, in order. */
+  readonly unwatched: KeptObject[] = [];
   readonly #overlayRefs: ResultRef[];
   readonly #absent: string[] | undefined;
   #wideSeed: string | undefined;
@@ -187,8 +191,12 @@ export class LiveRun implements RunHost {
     return this.#decide({ ...this.#part(writes), ...(mode === "settle" && { settle: true }) });
   }
 
-  fetch(fetch: Fetch): Promise<Result> {
-    return this.environment.decisions.decide(this.partition, { ...this.#part([]), fetch });
+  async fetch(fetch: Fetch): Promise<Result> {
+    const result = await this.environment.decisions.decide(this.partition, { ...this.#part([]), fetch });
+    const { object, applied } = result.fetched ?? {};
+    if (result.status === "applied" && !fetch.inEffect)
+      this.unwatched.push({ id: targetId(fetch.target), atMs: this.nowMs(), object, applied });
+    return result;
   }
 
   abort(reason: AbortReason, message: string): void {
@@ -235,6 +243,7 @@ export class LiveRun implements RunHost {
     if (this.work.causes.every(isOwn)) decision.ownEventsOnly = true;
     const result = await decisions.decide(this.partition, decision);
     events.answered(plans, result);
+    this.unwatched.push(...unwatchedIn(plan, decision.writes, result, this.nowMs()));
     const saw = result.writes.find(({ status }) => status === "conflict")?.saw;
     if (saw) this.met = `${saw.id} ${"object" in saw ? saw.object.metadata.resourceVersion : saw.goneUid}`;
     return result;

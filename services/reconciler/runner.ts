@@ -9,6 +9,7 @@ import { subjects } from "../../libs/protocol/subjects.js";
 import { ControllerFault, type ControllerScope } from "./controller-scope.js";
 import { decodeOrSetAside } from "./feeds/sealed.js";
 import { LiveRun, type RunEnvironment, type Tombstone } from "./live-run.js";
+import type { MemoStore } from "./memo-store.js";
 import type { Partition } from "./partitions/partition.js";
 import type { RunReporter } from "./run-reporter.js";
 import { TimeSlice } from "./time-slice.js";
@@ -17,6 +18,7 @@ export interface RunnerOptions extends RunEnvironment {
   readonly scope: ControllerScope;
   readonly partitions: ReadonlyMap<number, Partition>;
   readonly reporter: RunReporter;
+  readonly memos: MemoStore;
 }
 
 /** Work that has a slot, with what it has had to wait for. */
@@ -136,7 +138,7 @@ export class Runner {
   }
 
   async #finish(live: LiveRun, trial: Trial | undefined): Promise<void> {
-    const { plan, reporter, scope, worker } = this.options;
+    const { plan, reporter, memos, scope, worker } = this.options;
     const { clock } = scope;
     const { key, partition, work, id: run } = live;
     const report = await live.ended();
@@ -152,6 +154,7 @@ export class Runner {
     const { outcome, phase } = report;
     const end: RunEnd = { run, outcome, phase, result, idle: writes === 0, onTrial: probation?.revision };
     const step = keys.finish(work, end, nowMs);
+    memos.note(live, report, step.type === "again" ? 0 : "delayMs" in step ? step.delayMs : undefined);
     const times = { waitedMs: startedAtMs - work.queuedAtMs, tookMs: nowMs - startedAtMs };
     reporter.finished({ run, key, change, report, writes, step, redact, ...times });
     if (keys.phase === "closed") partition.onLateEnd?.(live, end);

@@ -1,6 +1,7 @@
 // The API server's record of which manager owns which field, and what an apply and an update do to it.
 import type { FieldRules } from "../../core/writes/built-in-fields.js";
 import { MANAGER_PREFIX, type Applied } from "../../protocol/applied.js";
+import { isJsonObject, type JsonObject } from "../../sdk/merge-patch.js";
 import { alike, merged, nodesIn, REPEAT, treeOf, valueOf, type FieldNode, type FieldPath } from "./field-tree.js";
 
 /** By operation and manager, such as `Apply reckon/website`. A manager's applies and its updates own apart. */
@@ -82,6 +83,37 @@ export function sameOwners(a: FieldOwners, b: FieldOwners): boolean {
   const within = (some: FieldOwners, all: FieldOwners): boolean =>
     [...some].every(([name, paths]) => [...paths].every((path) => all.get(name)?.has(path)));
   return within(a, b) && within(b, a);
+}
+
+/**
+ * The owners of an object of which only the controllers' entries are known. Every other value counts as someone else's,
+ * unless the server may have filled it in.
+ */
+export function ownersFrom(
+  applied: Applied,
+  object: object,
+  rules: FieldRules,
+  isDefault: (name: string, value: unknown) => boolean,
+): FieldOwners {
+  const pathsIn = (fields: JsonObject, path: FieldPath): FieldPath[] =>
+    Object.entries(fields).flatMap(([name, inner]) => {
+      if (name === ".") return path;
+      // Go escapes other characters than JavaScript does.
+      const at = `${path}\n${name.startsWith("f:") ? name : name.slice(0, 2) + JSON.stringify(JSON.parse(name.slice(2)))}`;
+      return isJsonObject(inner) && Object.keys(inner).length > 0 ? pathsIn(inner, at) : at;
+    });
+  const owners = new Map(
+    Object.entries(applied).map(([name, { fields }]) => [
+      `Apply ${MANAGER_PREFIX}${name}`,
+      new Set(pathsIn(fields, "")),
+    ]),
+  );
+  const others = [...nodesIn(treeOf(object, rules))].flatMap(([path, { value, children }]) => {
+    const isOurs = [...owners.values()].some((paths) => paths.has(path));
+    const name = path.slice(path.lastIndexOf("\n") + "\nf:".length);
+    return children || isOurs || UNOWNED.test(path) || isDefault(name, value) ? [] : path;
+  });
+  return owners.set("Update others", new Set(others));
 }
 
 /** What a watcher would keep of them. */

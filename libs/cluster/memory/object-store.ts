@@ -4,8 +4,16 @@ import { keyOf, objectId } from "../../protocol/key.js";
 import type { Kind } from "../../sdk/kind.js";
 import { fieldOf, jsonEqual } from "../../sdk/merge-patch.js";
 import { timestamp, type KubeObject, type ObjectMeta } from "../../sdk/object.js";
-import { appliedIn, ownersAfterUpdate, sameOwners, serverSideApply, type FieldOwners } from "./field-owners.js";
+import {
+  appliedIn,
+  ownersAfterUpdate,
+  ownersFrom,
+  sameOwners,
+  serverSideApply,
+  type FieldOwners,
+} from "./field-owners.js";
 import { fieldRulesOf } from "./field-rules.js";
+import { isServerDefault } from "./server-defaults.js";
 
 /** An object as a test writes it: what the API server would assign can be left out. */
 export interface TestObject {
@@ -35,6 +43,8 @@ const isEmpty = (value: unknown): boolean => typeof value === "object" && Object
 export class ObjectStore {
   readonly #objects = new Map<string, KubeObject>();
   readonly #owners = new WeakMap<KubeObject, FieldOwners>();
+  /** The entries that adopted objects came with. */
+  readonly #recorded = new WeakMap<KubeObject, Applied | undefined>();
   readonly #rules = new Map<string, FieldRules>();
   #version = 0;
   #created = 0;
@@ -71,7 +81,21 @@ export class ObjectStore {
   }
 
   appliedTo(object: KubeObject): Applied {
-    return appliedIn(this.#ownersOf(object));
+    return this.#recorded.has(object) ? (this.#recorded.get(object) ?? {}) : appliedIn(this.#ownersOf(object));
+  }
+
+  /** Takes in an object of a real cluster as it is, and tells nobody. */
+  adopt(object: KubeObject, applied: Applied | undefined): void {
+    this.#version = Math.max(this.#version, Number(object.metadata.resourceVersion) || 0);
+    this.#objects.set(this.idOf(object), object);
+    this.#recorded.set(object, applied);
+  }
+
+  /** Puts an earlier state of an object back, or a corrected one with the same field owners, and tells nobody. */
+  reset(ref: TestObject, state: KubeObject | undefined, correcting?: KubeObject): void {
+    if (state) this.#objects.set(this.idOf(ref), state);
+    else this.#objects.delete(this.idOf(ref));
+    if (state && correcting) this.#owners.set(state, this.#ownersOf(correcting));
   }
 
   /** As through the API, where a status that has a subresource is dropped. */
@@ -169,7 +193,11 @@ export class ObjectStore {
   }
 
   #ownersOf(object: KubeObject | undefined): FieldOwners {
-    return (object && this.#owners.get(object)) ?? new Map();
+    const known = object && this.#owners.get(object);
+    if (known || !object || !this.#recorded.has(object)) return known ?? new Map();
+    return ownersFrom(this.#recorded.get(object) ?? {}, object, this.#rulesOf(object), (name, value) =>
+      isServerDefault(object, name, value),
+    );
   }
 
   #rulesOf(ref: TestObject): FieldRules {

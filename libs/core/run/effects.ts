@@ -6,9 +6,9 @@ import type { Snapshots } from "../view/snapshot.js";
 import { lossInJson } from "../writes/values.js";
 
 /** Gives a recorded effect in place of running it. It throws if the record has none. */
-export type EffectSource = (name: string) => EffectRecord;
+export type EffectSource = (call: EffectCall) => EffectRecord | Promise<EffectRecord>;
 
-type EffectCall = Pick<EffectRecord, "name" | "input" | "public">;
+export type EffectCall = Pick<EffectRecord, "name" | "input" | "public">;
 type Ending = NonNullable<EffectRecord["ended"]>;
 
 // Tracks which effect a `ctx` call is made inside of, if any, even while other code of the run goes on concurrently.

@@ -208,7 +208,8 @@ export class RunContext {
     const described = effects.describeCall(name, options);
     const limited = (): unknown => (limit !== undefined && host.withinLimit ? host.withinLimit(limit, call) : call());
     if (!host.recordedEffect) return effects.run(described, limited);
-    return effects.reenact(described, host.recordedEffect(name), (step) => {
+    const recorded = host.recordedEffect(described);
+    return effects.reenact(described, recorded instanceof Promise ? await recorded : recorded, (step) => {
       if (step === "flush") return outbox.flush().catch(() => undefined);
       if (step === "settle") return outbox.settle(true).catch(() => undefined);
       this.#reenacting = true;

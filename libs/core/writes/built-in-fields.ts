@@ -77,11 +77,13 @@ export function isBuiltIn({ apiVersion, kind }: Type): boolean {
   return BUILT_IN.has(`${apiVersion} ${kind}`);
 }
 
+export function isFreeMap({ kind }: Type, name: string): boolean {
+  return FREE_MAPS.has(name) || (kind === "Service" && name === "selector");
+}
+
 /** Whether the server is known to leave out this empty list or map, in place of storing it. */
 export function omitsEmpty(type: Type, path: readonly string[], value: unknown): boolean {
-  const name = path.at(-1) ?? "";
-  const isFreeMap = FREE_MAPS.has(name) || (type.kind === "Service" && name === "selector");
-  return (isBuiltIn(type) || path[0] === "metadata") && (Array.isArray(value) || isFreeMap);
+  return (isBuiltIn(type) || path[0] === "metadata") && (Array.isArray(value) || isFreeMap(type, path.at(-1) ?? ""));
 }
 
 /** The merge rules for a built-in kind's fields. The rules for `metadata` also hold for custom kinds. */

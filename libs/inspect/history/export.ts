@@ -2,7 +2,7 @@ import { createHash } from "node:crypto";
 import { createWriteStream } from "node:fs";
 import { rename, rm, stat } from "node:fs/promises";
 import { pipeline } from "node:stream/promises";
-import { isSealed } from "../../bus/frame.js";
+import { encodeFrame, isSealed } from "../../bus/frame.js";
 import type { RawMessage } from "../../bus/message.js";
 import { UsageError } from "../../platform/usage-error.js";
 import { decisionBatchSchema } from "../../protocol/decision.js";
@@ -12,6 +12,7 @@ import { subjects, type StreamName } from "../../protocol/subjects.js";
 import { recordedSources } from "./catalog.js";
 import { FILE_TYPE, FILE_VERSION, formatLine, type FileHeader } from "./file-format.js";
 import { isChunk, ownerOf, startingAt, type History, type TimeRange } from "./history.js";
+import { StandIns } from "./stand-ins.js";
 
 export interface ExportReport {
   readonly file: string;
@@ -21,8 +22,14 @@ export interface ExportReport {
   readonly encrypted: number;
 }
 
+export interface ExportOptions extends TimeRange {
+  readonly standIns?: boolean;
+}
+
 /** The results of the last decisions come a little after them. */
 const RESULT_DELAY_MS = 60_000;
+
+const isMemo = (subject: string): boolean => subject.startsWith(subjects.allMemos.slice(0, -1));
 
 /** Where history can be cut so that every run from `sinceMs` on can still be replayed, and the older events that they need. */
 async function cutAt(
@@ -90,7 +97,10 @@ async function* selection(history: History, range: TimeRange): AsyncGenerator<[S
         one.atMs <= untilMs && (one.seq > (cut?.floor.events[ownerOf(one)] ?? 0) || !cut || cut.kept.has(one.seq)),
     ],
     ["timers", ({ atMs }) => atMs <= untilMs],
-    ["state", ({ subject }) => subject === subjects.installation || subject.startsWith(subjects.member(""))],
+    [
+      "state",
+      ({ subject }) => subject === subjects.installation || subject.startsWith(subjects.member("")) || isMemo(subject),
+    ],
   ];
   for (const [stream, keeps] of wanted)
     for await (const batch of log[stream].scan()) yield [stream, batch.filter((one) => !isChunk(one) && keeps(one))];
@@ -104,21 +114,46 @@ async function* selection(history: History, range: TimeRange): AsyncGenerator<[S
   yield ["state", [{ subject: subjects.retention, seq, atMs: Date.now(), data, summary: undefined }]];
 }
 
-/** Copies messages as they are stored, so what is encrypted stays so. The file appears only once it is whole. */
-export async function exportHistory(history: History, path: string, range: TimeRange = {}): Promise<ExportReport> {
+/** The message without its encryption, and without a Secret's values. An unreadable one is left out. */
+async function withStandIns(
+  history: History,
+  standIns: StandIns,
+  stream: StreamName,
+  message: RawMessage,
+): Promise<Buffer | undefined> {
+  const value = await standIns.open(stream, message);
+  const locked = value === undefined && history.leftOut.find(({ why }) => why === "encrypted");
+  if (locked) throw new UsageError(`Stand-ins are made from the real values, which needs the key. ${locked.detail}`);
+  return value === undefined ? undefined : encodeFrame(value, message.subject, undefined);
+}
+
+/**
+ * Copies messages as they are stored, so what is encrypted stays so, unless `standIns` is set. The file appears only
+ * once it is whole.
+ */
+export async function exportHistory(history: History, path: string, range: ExportOptions = {}): Promise<ExportReport> {
   const { log } = history;
   const messages = { events: 0, decisions: 0, results: 0, timers: 0, state: 0 };
   let encrypted = 0;
   async function* content(): AsyncGenerator<Buffer | string> {
     const endMs = Math.min(range.untilMs ?? Infinity, log.endMs ?? Date.now());
-    const header: FileHeader = { type: FILE_TYPE, v: FILE_VERSION, installation: log.installation, endMs };
+    const standIns = range.standIns ? await StandIns.of(history) : undefined;
+    const header: FileHeader = {
+      type: FILE_TYPE,
+      v: FILE_VERSION,
+      installation: log.installation,
+      endMs,
+      standIns: standIns ? true : log.standIns,
+    };
     const hash = createHash("sha256").update(JSON.stringify(header));
     yield `${JSON.stringify(header)}\n`;
     const newline = Buffer.from("\n");
     for await (const [stream, batch] of selection(history, range)) {
       const lines: Buffer[] = [];
       for (const message of batch) {
-        const frame = await log[stream].frameOf(message);
+        const stored = await log[stream].frameOf(message);
+        const frame = standIns && isSealed(stored) ? await withStandIns(history, standIns, stream, message) : stored;
+        if (!frame) continue;
         const line = formatLine(stream, message, frame);
         hash.update(line);
         lines.push(line, newline);

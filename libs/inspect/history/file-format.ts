@@ -14,6 +14,7 @@ export const headerSchema = z.object({
   installation: z.string(),
   /** The file tells what happened up to this time. */
   endMs: z.number(),
+  standIns: z.literal(true).optional(),
 });
 export type FileHeader = z.infer<typeof headerSchema>;
 

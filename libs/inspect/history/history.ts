@@ -23,6 +23,8 @@ export interface RecordedStreams extends Readonly<Record<StreamName, RecordedStr
   readonly keyring: Keyring;
   /** For a file: the time up to which it tells what happened. */
   readonly endMs?: number;
+  /** For a file: it has stand-ins in place of Secrets' values, and nothing in it is encrypted. */
+  readonly standIns?: true;
   close(): void;
 }
 

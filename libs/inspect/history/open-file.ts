@@ -105,6 +105,7 @@ export async function openHistoryFile(path: string, keyring: Keyring): Promise<H
       state: stream("state"),
       installation: header.installation,
       endMs: header.endMs,
+      standIns: header.standIns,
       keyring,
       close: () => void file.close().catch(() => undefined),
     });

@@ -1,9 +1,10 @@
-import { formatFields, parseFields } from "../../core/controller/field-selector.js";
+import { formatFields, meetsFields, parseFields } from "../../core/controller/field-selector.js";
 import { sameKind, type Input } from "../../core/controller/plan.js";
 import { inScope } from "../../core/view/overlay.js";
 import type { SourceView } from "../../core/view/store.js";
 import type { Source } from "../../protocol/source.js";
-import { formatSelector, parseSelector } from "../../sdk/selector.js";
+import type { KubeObject } from "../../sdk/object.js";
+import { formatSelector, matchesLabels, parseSelector } from "../../sdk/selector.js";
 
 const termsOf = ({ selector = "" }: Source): string[] => parseSelector(selector).map((term) => formatSelector([term]));
 const fieldsOf = ({ fields = "" }: Source): string[] => parseFields(fields).map((term) => formatFields([term]));
@@ -40,4 +41,14 @@ export function narrowed(view: SourceView, input: Input, from: Source | undefine
     keys: () => view.keys(),
     lookup: (name, index, value) => view.lookup(name, index, value),
   };
+}
+
+/** Whether the source would hold this object. */
+export function wouldShow(source: Source, object: KubeObject): boolean {
+  return (
+    sameKind(source, object) &&
+    (source.namespace ?? object.metadata.namespace) === object.metadata.namespace &&
+    (source.selector === undefined || matchesLabels(source.selector, object.metadata.labels)) &&
+    (source.fields === undefined || meetsFields(parseFields(source.fields), object))
+  );
 }

@@ -18,7 +18,7 @@ export interface EventReplayOptions {
 export function obstacleTo(history: History, plan: Plan, recorded: ReadonlyMap<string, Source>): string | undefined {
   const missing = plan.sources.filter((source) => coversOf(source, recorded.values()).length === 0);
   if (missing.length > 0) return `it reads ${missing.map(describeSource).join(" and ")}, which no watcher has recorded`;
-  const locked = plan.sources.some(isSecret) && history.log.keyring.currentId === undefined;
+  const locked = plan.sources.some(isSecret) && !history.log.standIns && history.log.keyring.currentId === undefined;
   return locked ? "it reads Secrets, and there is no key. Give it with --key-file or RECKON_KEY" : undefined;
 }
 

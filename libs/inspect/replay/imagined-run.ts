@@ -52,7 +52,7 @@ export async function imagineRun(plan: Plan, world: World): Promise<Imagined> {
       queueMicrotask(() => run.abort("timeout", ""));
       return stop("it waits for the result of a flush");
     },
-    recordedEffect(name) {
+    recordedEffect({ name }) {
       run.abort("timeout", "");
       return stop(`it calls the effect "${name}"`);
     },

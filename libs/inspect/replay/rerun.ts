@@ -1,4 +1,5 @@
 import type { Plan } from "../../core/controller/plan.js";
+import type { EffectCall } from "../../core/run/effects.js";
 import type { FlushMode } from "../../core/run/outbox.js";
 import type { RunHost } from "../../core/run/run-host.js";
 import { Run, type RunReport } from "../../core/run/run.js";
@@ -130,7 +131,7 @@ export class Rerun implements RunHost {
     return this.startedAtMs + (clock[this.#clockReads++] ?? clock.at(-1) ?? 0);
   }
 
-  readonly recordedEffect = (name: string): EffectRecord => {
+  readonly recordedEffect = ({ name }: EffectCall): EffectRecord => {
     const effect = this.record.effects.filter((one) => one.name === name)[this.#count(`effect ${name}`)];
     if (!effect) throw this.#giveUp(`it calls the effect "${name}", and the record has no result for that call`);
     return effect;
@@ -138,16 +139,33 @@ export class Rerun implements RunHost {
 
   async flush(writes: Write[], mode?: FlushMode): Promise<Result> {
     if (this.unanswered !== undefined) throw new Error(this.unanswered);
-    const part = this.recorded.parts.filter(({ fetch }) => !fetch)[this.#flushes++];
+    const [parts, from] = [this.recorded.parts.filter(({ fetch }) => !fetch), this.flushed.length];
+    const part = parts[this.#flushes++];
     this.flushed.push(...writes);
-    this.diverged = !jsonEqual(part?.writes, writes);
+    if (part && !this.regrouped && jsonEqual(part.writes, writes)) {
+      const result = await this.#resultOf(part, "the writes that it flushes");
+      if ((mode === "settle") === (part.settle ?? false) || result.writes.every(({ status }) => status === "applied"))
+        return result;
+      throw this.#giveUp("a write failed, and only one of the two runs flushes it with `settle`");
+    }
+
+    const recorded = parts
+      .flatMap((one) => one.writes.map((write, index) => ({ part: one, write, index })))
+      .slice(0, this.flushed.length);
+    this.diverged = !jsonEqual(ungrouped(recorded.map(({ write }) => write)), ungrouped(this.flushed));
     // These are the run's last writes, which are compared as those of a run without `onError` are.
     if (this.diverged && mode === "closing") return assumedApplied(writes);
-    if (!part || this.diverged) throw this.#giveUp("it flushes writes that the recorded run did not flush together");
-    const result = await this.#resultOf(part, "the writes that it flushes");
-    if ((mode === "settle") !== (part.settle ?? false) && result.writes.some(({ status }) => status !== "applied"))
-      throw this.#giveUp("a write failed, and only one of the two runs flushes it with `settle`");
-    return result;
+    if (this.diverged) throw this.#giveUp("it flushes writes that the recorded run did not make");
+    this.regrouped = true;
+    const answers: WriteResult[] = [];
+    for (const one of recorded.slice(from)) {
+      const { writes: all } = await this.#resultOf(one.part, "the writes that it flushes");
+      answers.push(all[one.index] ?? { status: "skipped" });
+    }
+    const result = resultFrom(writes, answers, mode === "settle");
+    if (!result) throw this.#giveUp("it flushes a write that the recorded run never got to send");
+    if (result.status !== "applied" && recorded.at(-1)?.part === parts.at(-1)) this.stoppedEarly = result.status;
+    return { ...result, run: this.recorded.id, part: 0, key: this.key };
   }
 
   async fetch({ target }: Fetch): Promise<Result> {

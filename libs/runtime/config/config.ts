@@ -12,12 +12,22 @@ import { readConfigFile, type ConfigFile } from "./config-file.js";
 import { hashFiles, loadModule, ModuleError, type LoadedModule } from "./module.js";
 import type { ClusterSettings, ControllerEntry } from "./schema.js";
 
+/** Where a controller's code came from. */
+export interface ControllerModule {
+  /** With its local imports. Absent for a built-in. */
+  readonly code?: string;
+  /** For each setting that names a module: the hash of that. */
+  readonly settingHashes: Readonly<Record<string, string>>;
+}
+
 /** A configuration with its controllers loaded. */
 export interface Config {
   readonly name: string;
   /** The clusters that some controller uses, with absolute paths. */
   readonly clusters: ReadonlyMap<string, ClusterSettings>;
   readonly plans: readonly Plan[];
+  /** By controller. */
+  readonly modules?: ReadonlyMap<string, ControllerModule>;
   readonly bus: { readonly replicas: number; readonly maxBytes: number };
   readonly historyWindowMs: number;
   readonly watchTimeoutMs: number;
@@ -37,7 +47,12 @@ async function loadBuiltIn(name: string): Promise<LoadedModule> {
 const sortedKeys = (_: string, value: unknown): unknown =>
   isJsonObject(value) ? Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1))) : value;
 
-async function loadEntry(file: ConfigFile, entry: ControllerEntry, index: number, files: string[]): Promise<Plan> {
+async function loadEntry(
+  file: ConfigFile,
+  entry: ControllerEntry,
+  index: number,
+  files: string[],
+): Promise<[Plan, ControllerModule]> {
   const fail = (keys: PropertyKey[], message: string): UsageError =>
     file.errorFor([{ path: ["controllers", index, ...keys], message }]);
   const load = async (keys: PropertyKey[], path: string): Promise<LoadedModule> => {
@@ -66,15 +81,20 @@ async function loadEntry(file: ConfigFile, entry: ControllerEntry, index: number
 
   try {
     const settings = { ...entry.settings };
-    const hashed = { ...settings };
+    const settingHashes: Record<string, string> = {};
     for (const setting of moduleSettingNames(checkDefinition(exported).settings)) {
       const path = settings[setting];
       if (typeof path === "string")
-        ({ exported: settings[setting], hash: hashed[setting] } = await load(["settings", setting], path));
+        ({ exported: settings[setting], hash: settingHashes[setting] } = await load(["settings", setting], path));
     }
     const plan = planController(exported, { settings, name, cluster, concurrency, timeoutMs, rollout, code });
+    const hashed = { ...entry.settings, ...settingHashes };
     const identity = JSON.stringify([hash, hashed, plan.sources.map(({ id }) => id)], sortedKeys);
-    return { ...plan, revision: createHash("sha256").update(identity).digest("hex").slice(0, 12) };
+    const revision = createHash("sha256").update(identity).digest("hex").slice(0, 12);
+    return [
+      { ...plan, revision },
+      { code, settingHashes },
+    ];
   } catch (error) {
     if (error instanceof UsageError) throw error;
     if (!(error instanceof SettingsError))
@@ -91,14 +111,16 @@ export async function loadConfig(path: string): Promise<Config> {
   const { name, controllers, clusters, bus, historyWindow, watchTimeout, drainTimeout } = file.values;
   const files = [resolve(path)];
   const plans: Plan[] = [];
+  const modules = new Map<string, ControllerModule>();
   for (const [index, entry] of controllers.entries()) {
-    const plan = await loadEntry(file, entry, index, files);
+    const [plan, module] = await loadEntry(file, entry, index, files);
     const twin = plans.findIndex((other) => other.name === plan.name);
     if (twin >= 0) {
       const message = `duplicate name "${plan.name}", also that of controllers[${twin}]. Remove one, or give one its own \`name\``;
       throw file.errorFor([{ path: ["controllers", index], message }]);
     }
     plans.push(plan);
+    modules.set(plan.name, module);
   }
   const used = plans.map(({ cluster }): [string, ClusterSettings] => {
     const { kubeconfig, context } = Object.hasOwn(clusters, cluster) ? (clusters[cluster] ?? {}) : {};
@@ -108,6 +130,7 @@ export async function loadConfig(path: string): Promise<Config> {
     name,
     clusters: new Map(used),
     plans,
+    modules,
     bus,
     historyWindowMs: historyWindow,
     watchTimeoutMs: watchTimeout,

@@ -5,6 +5,7 @@ import { subjects } from "../../../libs/protocol/subjects.js";
 import type { ControllerScope } from "../controller-scope.js";
 import type { DecisionChannel } from "../decision-channel.js";
 import type { ControllerView } from "../feeds/controller-view.js";
+import type { MemoStore } from "../memo-store.js";
 import { runsIn, type Partition, type ReadFrom } from "./partition.js";
 
 interface Saved {
@@ -43,6 +44,7 @@ export class Checkpoints {
     private readonly plan: Plan,
     private readonly decisions: DecisionChannel,
     private readonly view: Pick<ControllerView, "positions">,
+    private readonly memos: MemoStore,
   ) {}
 
   /** The predecessor's checkpoint, unless the bus has lost data since. */
@@ -91,8 +93,8 @@ export class Checkpoints {
       if (onClosing) partition.keys.enter("closed");
       return checkpoint ? [{ partition, checkpoint }] : [];
     });
-    // A checkpoint says that these runs are over, so their timers and records must be stored first.
-    await Promise.all(partitions.map(({ timers }) => timers.saved()));
+    // A checkpoint says that these runs are over, so their timers, records and memos must be stored first.
+    await Promise.all([...partitions.map(({ timers }) => timers.saved()), this.memos.saved()]);
     await this.decisions.recorder.recorded();
     // Timers are no longer stored once the scope has ended.
     this.scope.signal.throwIfAborted();

@@ -1,0 +1,94 @@
+import { sameKind, type Input, type Plan } from "../../core/controller/plan.js";
+import { inScope } from "../../core/view/overlay.js";
+import { changeOf } from "../../core/view/source-cache.js";
+import { Store } from "../../core/view/store.js";
+import { keyOf } from "../../protocol/key.js";
+import { describeSource, type Source } from "../../protocol/source.js";
+import type { KubeObject } from "../../sdk/object.js";
+import type { WatchEvent } from "../../sdk/predicate.js";
+import { coversOf } from "../replay/cover.js";
+import type { KnownCluster } from "./known-cluster.js";
+import { coverFor, type Snapshot } from "./snapshot.js";
+
+interface View {
+  readonly input: Input;
+  readonly store: Store;
+  readonly absent: boolean;
+}
+
+/** One controller's views of the cluster, as the plan changes it. */
+export class PlannedViews {
+  /** What keeps the views from being the cluster's. */
+  readonly gaps: string[] = [];
+  readonly #views = new Map<string, View>();
+  /** By the ID of each source that has no view: why. */
+  readonly #lacks = new Map<string, string>();
+  #seq = 0;
+
+  constructor(
+    plan: Plan,
+    snapshot: Snapshot,
+    private readonly cluster: KnownCluster,
+  ) {
+    for (const source of plan.sources) {
+      const inputs = plan.inputs.filter((one) => one.source.id === source.id) as [Input, ...Input[]];
+      const [[input], name, cover] = [inputs, describeSource(source), coverFor(source, snapshot.sources)];
+      const locked = coversOf(source, snapshot.locked.values()).length > 0;
+      const lack = locked
+        ? `${name} are encrypted. Give the key with --key-file, or export with --stand-ins`
+        : `no watcher has recorded ${name}`;
+      // A new kind of child is the usual case, and most of its objects are yet to be made.
+      const isAssumed = !cover && !locked && inputs.every(({ role }) => role === "owns");
+      const isServed = cover && (!cover.absent || plan.optional.includes(source.id));
+      if (cover?.doubt) this.gaps.push(`the record of ${name} may be out of date: ${cover.doubt}`);
+      if (isAssumed) this.gaps.push(`${lack}, so those that are not on record are taken not to exist`);
+      else if (!isServed) {
+        const why = cover ? `the cluster does not serve ${name}` : lack;
+        this.gaps.push(why);
+        this.#lacks.set(source.id, why);
+        continue;
+      }
+      const store = new Store();
+      this.#views.set(source.id, { input, store, absent: cover?.absent ?? false });
+      const listed = cover ? [...cover.objects.values()].map(({ object }) => object) : cluster.store.all();
+      for (const one of listed) {
+        const object = sameKind(source, one) ? cluster.store.get(one) : undefined;
+        if (object && inScope(input, object, cover?.source)) this.#set(store, object);
+      }
+    }
+  }
+
+  /** The view, or why there is none. */
+  of({ id }: Source): Store | string {
+    return this.#views.get(id)?.store ?? this.#lacks.get(id) ?? "";
+  }
+
+  isAbsent({ id }: Source): boolean {
+    return this.#views.get(id)?.absent ?? false;
+  }
+
+  *objects(): Generator<[Source, KubeObject]> {
+    for (const { input, store } of this.#views.values())
+      for (const key of store.keys()) yield [input.source, store.get(key)?.object as KubeObject];
+  }
+
+  /** Gives the change as each source that shows the object would report it. */
+  fold(type: WatchEvent["type"], object: KubeObject): [Source, WatchEvent][] {
+    const key = keyOf(object.metadata);
+    return [...this.#views.values()].flatMap(({ input, store }): [Source, WatchEvent][] => {
+      if (!sameKind(input.kind, object)) return [];
+      const old = store.get(key)?.object;
+      // Metadata cannot be tested against a field selector, so it stays where it was.
+      const isShown = inScope(input, object, old && this.cluster.isPartial(object) ? input.source : undefined);
+      if (isShown && type !== "delete") this.#set(store, object);
+      else store.delete(key);
+      const change = changeOf({ type, object }, old, () => isShown);
+      return change ? [[input.source, change]] : [];
+    });
+  }
+
+  #set(store: Store, object: KubeObject): void {
+    store.position = ++this.#seq;
+    store.set(keyOf(object.metadata), { object, seq: this.#seq, applied: this.cluster.store.appliedTo(object) });
+  }
+}
