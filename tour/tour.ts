@@ -16,6 +16,10 @@ import { backdropIsAtRest, STEPS, type Step } from "./steps.js";
 /** Time to read a step, for a person at a terminal. */
 const READING_MS = process.stdout.isTTY ? 1500 : 0;
 
+const BAD_CHANGE = `for (const page of ctx.list(kinds.ConfigMap, { owner: site }))
+  if (page.metadata.name === site.metadata.name) return ctx.delete(page);
+`;
+
 export function heading(title: string, about = ""): void {
   console.log(`\n${paint("bold", title)} ${about}`.trimEnd());
 }
@@ -54,13 +58,14 @@ async function askTheLog(installation: Installation, signal: AbortSignal): Promi
   await systemClock.pause(READING_MS, signal);
   signal.throwIfAborted();
 
-  console.log("\n   Now try a change before shipping it: a copy of website.ts that upper-cases the page.");
+  heading("Plan", "shows what deploying a change would do, before it does it");
+  console.log("   This copy of website.ts is meant to clear away old pages. It has === where it needs !==.");
   const [module, config] = [join(installation.stack.dir, "website.ts"), join(installation.stack.dir, "changed.yaml")];
   const code = readFileSync(join(ROOT, "examples/website/website.ts"), "utf8");
-  writeFileSync(module, code.replace("site.spec.html", "site.spec.html.toUpperCase()"));
+  writeFileSync(module, code.replace("    ctx.apply(", `${BAD_CHANGE}$&`));
   writeFileSync(config, "controllers:\n  - use: ./website.ts\n");
-  const replay = (file: string): string[] => ["replay", "--config", file, "--controller", "website"];
-  await command(installation, replay(config), 1, replay("changed.yaml"));
+  const plan = (file: string): string[] => ["plan", "--config", file, "--controller", "website"];
+  await command(installation, plan(config), 1, plan("changed.yaml"));
 }
 
 /** Throws unless every step was seen to converge, in the log and on the API server. */

@@ -16,14 +16,15 @@ function startTour(...args) {
   return tour;
 }
 
-test("with --exit it shows every controller, a why and a replay, and ends with 0", async () => {
+test("with --exit it shows every controller, a why, a replay and a plan that catches a bad change, and ends with 0", async () => {
   const tour = startTour("--exit");
   expect((await tour.exited).code).toBe(0);
   expect(tour.output).toMatch(
     /event +configmap\/hello updated\n.*→ "oops"\n +decision +website .*\n +write +apply configmap\/hello\n.*"oops" →/,
   );
   for (const name of BUILT_INS) expect(tour.output).toContain(`decision  ${name} ran on`);
-  expect(tour.output).toMatch(/\$ reckon why [^]*oops[^]*\$ reckon replay [^]*<H1>HELLO<\/H1>/);
+  expect(tour.output).toMatch(/\$ reckon why [^]*oops[^]*\$ reckon replay [^]*No difference/);
+  expect(tour.output).toMatch(/\$ reckon plan [^]*Deletes 1 ConfigMap[^]*1 key would never settle/);
 });
 
 test("it stays up with a console and a bus to play with, and Ctrl-C leaves nothing behind", async () => {

@@ -49,5 +49,5 @@ export function printJson(value: unknown, { oneLine = false } = {}): void {
 
 /** `1 run`, `2,000 runs`. */
 export function counted(count: number, noun: string): string {
-  return `${count.toLocaleString("en")} ${count === 1 ? noun : noun.replace(/y$/, "ie") + "s"}`;
+  return `${count.toLocaleString("en")} ${count === 1 ? noun : noun.replace(/(?<![aeiou])y$/, "ie") + "s"}`;
 }

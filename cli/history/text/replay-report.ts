@@ -88,11 +88,15 @@ function tableLines({ controllers }: ReplayReport): Line[] {
   ];
 }
 
-function conclusion({ ok, runs, different, unanswerable, objects, elapsedMs }: ReplayReport): Line {
+function conclusion({ ok, runs, different, unanswerable, uncovered, objects, elapsedMs }: ReplayReport): Line {
   const took = dim(`  (${roughly(elapsedMs)})`);
-  if (ok) return [green("✓ "), bold(`No difference in ${counted(runs, "run")}.`), took];
+  if (ok) return [uncovered > 0 ? yellow("? ") : green("✓ "), bold(`No difference in ${counted(runs, "run")}.`), took];
   if (runs === 0)
-    return [red("✗ "), bold("No recorded run was replayed."), " To try a controller that never ran, use --events."];
+    return [
+      red("✗ "),
+      bold("No recorded run was replayed."),
+      " To try a controller that never ran, use --events or reckon plan.",
+    ];
   const affected = objects.filter((one) => one.different > 0).length;
   const problems = [
     different > 0 &&
@@ -133,5 +137,13 @@ export function reportLines(report: ReplayReport, detail: Detail): Line[] {
     ...remarks.flatMap((remark) => (remark ? [[dim(remark)]] : [])),
     ...leftOutLines(leftOut),
     conclusion(report),
+    ...(report.uncovered > 0
+      ? [
+          [
+            yellow("! "),
+            `Not covered: ${counted(report.uncovered, "living key")}, with no run in this replay. To try the code on every key, use: reckon plan`,
+          ],
+        ]
+      : []),
   ];
 }

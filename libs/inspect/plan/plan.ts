@@ -31,6 +31,13 @@ export interface PlanOptions {
 const workerOf = (rehearsal: Rehearsal | undefined, name: string): PlannedWorker | undefined =>
   rehearsal?.workers.find(({ plan }) => plan.name === name);
 
+function lockedTimers({ leftOut }: History, controller: string): string[] {
+  const isLocked = leftOut.some(
+    ({ stream, name, why }) => stream === "timers" && name === controller && why === "encrypted",
+  );
+  return isLocked ? ["its timers are encrypted. Give the key with --key-file, or export with --stand-ins"] : [];
+}
+
 async function differencesOf(
   [base, code]: readonly [Code, Code],
   [before, after]: readonly [Rehearsal, Rehearsal],
@@ -80,7 +87,9 @@ export async function planDeploy(history: History, code: Code, options: PlanOpti
     neverSettling: each(neverSettlingIn),
     unanswered: each(unansweredIn),
     gaps: each(({ triggerErrors }, _, controller) =>
-      [...(after.gaps.get(controller) ?? []), ...triggerErrors].map((problem) => ({ controller, problem })),
+      [...(after.gaps.get(controller) ?? []), ...triggerErrors, ...lockedTimers(history, controller)].map(
+        (problem) => ({ controller, problem }),
+      ),
     ),
     ...(base &&
       before && {

@@ -4,6 +4,7 @@ import { describeWrite, type Write } from "../../protocol/write.js";
 import { fieldOf, jsonEqual } from "../../sdk/merge-patch.js";
 import { diffValues, withoutDigest, type FieldChange } from "../history/diff.js";
 import { concealedIn, hidesIn, hidesInEffect, type Concealed, type Hides } from "../history/mask.js";
+import { ungrouped } from "./regrouped.js";
 import type { Rerun } from "./rerun.js";
 
 export interface WriteDifference {
@@ -93,7 +94,14 @@ function pairEffects(report: RunReport, record: RunRecord): [EffectRecord, Effec
 }
 
 export function judge(rerun: Rerun, report: RunReport): Verdict {
-  const { recorded, record, flushed, unanswered, diverged, plan } = rerun;
+  const verdict = compare(rerun, report);
+  return verdict.type === "different" && rerun.record.redacted
+    ? { type: "unanswerable", reason: "the export has stand-ins in place of what the run took in" }
+    : verdict;
+}
+
+function compare(rerun: Rerun, report: RunReport): Verdict {
+  const { recorded, record, flushed, unanswered, diverged, stoppedEarly, plan } = rerun;
   const sealed = recorded.sealed || plan.sensitive;
   const lists = [...(recorded.sealed ? [record.hidden] : []), ...(plan.sensitive ? [report.hidden] : [])];
   const concealed = concealedIn(sealed, ...lists);
@@ -116,7 +124,14 @@ export function judge(rerun: Rerun, report: RunReport): Verdict {
     return changed ? { type: "different", writes: [], ...changed } : { type: "unanswerable", reason: unanswered };
   }
   const after = [...flushed, ...report.writes];
-  const [writesAgree, outcomesAgree] = [jsonEqual(before, after), sameOutcome(record.outcome, report.outcome)];
+  // The recorded run's later writes were never sent either, and its key was run again all the same.
+  const endsAtFlush =
+    report.writes.length === 0 && report.outcome.type === (stoppedEarly === "failed" ? "error" : stoppedEarly);
+  if (endsAtFlush && !changed) return SAME;
+  const isRegrouped =
+    rerun.regrouped || recorded.parts.slice(0, -1).flatMap(({ writes }) => writes).length !== flushed.length;
+  const writesAgree = jsonEqual(before, after) || (isRegrouped && jsonEqual(ungrouped(before), ungrouped(after)));
+  const outcomesAgree = sameOutcome(record.outcome, report.outcome);
   const droppedEffects = pairs.flatMap(([{ name }, call]) => (call ? [] : name));
   if (writesAgree && outcomesAgree && droppedEffects.length === 0 && !changed) return SAME;
   return {

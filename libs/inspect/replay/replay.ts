@@ -2,10 +2,12 @@ import type { RawMessage } from "../../bus/message.js";
 import type { Plan } from "../../core/controller/plan.js";
 import { decisionBatchSchema } from "../../protocol/decision.js";
 import { parseKey } from "../../protocol/key.js";
+import { recordedSources } from "../history/catalog.js";
 import { ownerOf, startingAt, type History, type LeftOut, type TimeRange } from "../history/history.js";
 import { refIn, type ObjectRef } from "../history/object-name.js";
 import type { RecordedRun } from "../history/recorded-run.js";
 import type { Difference } from "./compare.js";
+import { livingKeys } from "./living-keys.js";
 import { Replayer, type Finding, type SkipReason } from "./replayer.js";
 
 export interface ReplayOptions extends TimeRange {
@@ -46,7 +48,13 @@ export interface ReplayReport extends Counts {
   readonly skipped: Readonly<Record<SkipReason, number>>;
   /** Runs that have no record to replay, since they only repeated a recorded one. */
   readonly folded: number;
-  readonly controllers: readonly (Counts & { readonly name: string; readonly recordedRevisions: string[] })[];
+  /** Of the chosen keys whose objects exist, those of which no run was replayed. The replay says nothing of them. */
+  readonly uncovered: number;
+  readonly controllers: readonly (Counts & {
+    readonly name: string;
+    readonly recordedRevisions: string[];
+    readonly uncovered: number;
+  })[];
   readonly objects: readonly ObjectFinding[];
   /** Controllers that have records in the range, and that were not replayed. */
   readonly otherControllers: readonly string[];
@@ -66,7 +74,12 @@ export async function replay(
   const { sinceMs, untilMs, wantsKey, revision, onProgress } = options;
   const total = noCounts();
   const skipped = { aborted: 0, unfinished: 0, expired: 0 };
-  const tallies = new Map(plans.map((plan) => [plan.name, { plan, counts: noCounts(), revisions: new Set<string>() }]));
+  const tallies = new Map(
+    plans.map((plan) => [
+      plan.name,
+      { plan, counts: noCounts(), revisions: new Set<string>(), keys: new Set<string>() },
+    ]),
+  );
   const objects = new Map<string, ObjectFinding>();
   const others = new Set<string>();
   let folded = 0;
@@ -82,6 +95,7 @@ export async function replay(
       counts[finding.type]++;
     }
     tally.revisions.add(run.revision);
+    tally.keys.add(key);
     if (finding.type === "same") return;
     const object = refIn(tally.plan.primary.source, parseKey(key));
     const found = objects.get(`${controller} ${key}`) ?? { controller, object, different: 0, unanswerable: 0 };
@@ -117,17 +131,21 @@ export async function replay(
     await replayer.close();
   }
 
+  const sources = await recordedSources(history);
+  const controllers = [];
+  for (const [name, { plan, counts, revisions, keys }] of tallies) {
+    const living = [...(await livingKeys(history, plan, sources))].filter((key) => wantsKey?.(key) !== false);
+    const uncovered = living.filter((key) => !keys.has(key)).length;
+    controllers.push({ name, ...counts, recordedRevisions: [...revisions], uncovered });
+  }
   const { leftOut } = history;
   return {
     ok: total.runs > 0 && total.same === total.runs && !leftOut.some(({ stream }) => stream === "decisions"),
     ...total,
     skipped,
     folded,
-    controllers: [...tallies].map(([name, { counts, revisions }]) => ({
-      name,
-      ...counts,
-      recordedRevisions: [...revisions],
-    })),
+    uncovered: controllers.reduce((sum, { uncovered }) => sum + uncovered, 0),
+    controllers,
     objects: [...objects].sort(([a], [b]) => (a < b ? -1 : 1)).map(([, finding]) => finding),
     otherControllers: [...others].sort(),
     leftOut,

@@ -6,7 +6,7 @@ import { Run, type RunReport } from "../../core/run/run.js";
 import { Store, type SourceView } from "../../core/view/store.js";
 import type { WriteRules } from "../../core/writes/write-rules.js";
 import type { EffectRecord, Fetch, Read, RunRecord } from "../../protocol/decision.js";
-import type { Result, ObservedState } from "../../protocol/result.js";
+import type { Result, ObservedState, WriteResult } from "../../protocol/result.js";
 import { describeSource, type Source } from "../../protocol/source.js";
 import { keyOf } from "../../protocol/key.js";
 import type { Write } from "../../protocol/write.js";
@@ -16,6 +16,7 @@ import { narrowed } from "./cover.js";
 import { assumedApplied } from "./imagined-run.js";
 import { quietLog } from "./quiet-log.js";
 import type { Binding } from "./recorded-state.js";
+import { resultFrom, ungrouped } from "./regrouped.js";
 import type { ResultWindow } from "./result-window.js";
 import type { SourceHistory } from "./source-history.js";
 import { WRITE_RULES_1 } from "./write-rules-1.js";
@@ -51,6 +52,10 @@ export class Rerun implements RunHost {
   unanswered: string | undefined;
   /** It flushed other writes than the recorded run, so what it would have done next is not known. */
   diverged = false;
+  /** It flushed the same writes as the recorded run, at other points. */
+  regrouped = false;
+  /** A flush has met the conflict or the failure that the recorded run's last writes met. */
+  stoppedEarly: Result["status"] | undefined;
   /** The histories that no longer had a version that the run asked for. Rewind them, then make the run again. */
   readonly forgotten = new Set<SourceHistory>();
   /** The log could not be read. That is no verdict on the code. */
