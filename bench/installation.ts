@@ -76,6 +76,19 @@ export class Installation {
     return child;
   }
 
+  /** Runs a command that reads the bus, and gives the JSON that it prints. */
+  async command(args: readonly string[], status: number): Promise<unknown> {
+    const { profile } = this.setup;
+    const printed: string[] = [];
+    const command = startReckon([...args, "--json"], {
+      env: { NATS_URL: this.nats.url },
+      nodeArgs: profile ? ["--cpu-prof", `--cpu-prof-dir=${profile}`] : [],
+      onLine: (line, stream) => void (stream === "stdout" && printed.push(line)),
+    });
+    if ((await command.exited).code !== status) throw new Error(`reckon ${args[0]} failed:\n${command.tail()}`);
+    return JSON.parse(printed.join(""));
+  }
+
   launchAll({ watcher = 1, reconciler = 1, writer = 1 } = {}): void {
     for (const [service, count] of Object.entries({ watcher, reconciler, writer })) {
       for (let started = 0; started < count; started++) this.launch(service as ServiceName);

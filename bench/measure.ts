@@ -10,6 +10,7 @@ export const SIZES = {
   largeMb: [60, "the size of each of one controller's three inputs, in MB"],
   controllers: [100, "controllers in one installation"],
   timers: [100_000, "sleeping timers"],
+  keys: [50_000, "keys in a plan, each with a child"],
   seconds: [
     10,
     "the unit of rests and watches: timers rest for 4 and are watched for 1, idle and firing; controllers rest for 1 and are watched for 3",

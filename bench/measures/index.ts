@@ -4,6 +4,7 @@ import { drain } from "./drain.js";
 import { inputs } from "./inputs.js";
 import { latency } from "./latency.js";
 import { memory } from "./memory.js";
+import { plan } from "./plan.js";
 import { priority } from "./priority.js";
 import { replay } from "./replay.js";
 import { scaling } from "./scaling.js";
@@ -20,5 +21,6 @@ export const MEASURES: readonly Measure[] = [
   controllers,
   timers,
   replay,
+  plan,
   takeover,
 ];

@@ -143,6 +143,12 @@ export const TARGETS: readonly Target[] = [
     ratio("replay.runsPerSecond", "live.runsPerSecond"),
     ["at least", 5],
   ]),
+  ...of("plan", [
+    "A plan that changes the child of each of {keys} keys, with `--base`",
+    " s",
+    (read) => read("changedWithBase.totalMs") / 1000,
+    ["under", 60],
+  ]),
   ...["watcher", "reconciler", "writer"].flatMap((service) =>
     of(
       "takeover",

@@ -3,7 +3,7 @@ import { appliedSchema } from "./applied.js";
 import { effectSchema } from "./decision.js";
 import { formatSchema, objectSchema } from "./format.js";
 
-/** The latest call of an effect with one name and input. */
+/** The latest call of an effect with one name and input. Only in an export with stand-ins can it lack `ended`. */
 const keptEffectSchema = effectSchema.omit({ steps: true }).extend({
   /** When its run began. */
   atMs: z.number(),

@@ -95,7 +95,9 @@ function corrected(type: Type, after: unknown, before: unknown, path: readonly s
       isServerDefault(type, name, value) &&
       (name !== "rollingUpdate" || (after.type ?? "RollingUpdate") === "RollingUpdate"),
   );
-  return Object.fromEntries([...kept, ...restored]);
+  const isServicePort = type.kind === "Service" && path.join(".") === "spec.ports";
+  const target = isServicePort && fieldOf(before, "targetPort") !== undefined ? [["targetPort", after.port]] : [];
+  return Object.fromEntries([...target, ...kept, ...restored]);
 }
 
 /**

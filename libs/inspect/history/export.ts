@@ -12,7 +12,7 @@ import { subjects, type StreamName } from "../../protocol/subjects.js";
 import { recordedSources } from "./catalog.js";
 import { FILE_TYPE, FILE_VERSION, formatLine, type FileHeader } from "./file-format.js";
 import { isChunk, ownerOf, startingAt, type History, type TimeRange } from "./history.js";
-import { StandIns } from "./stand-ins.js";
+import { StandIns } from "./stand-ins/messages.js";
 
 export interface ExportReport {
   readonly file: string;

@@ -133,13 +133,13 @@ export class PlannedRun implements RunHost {
     const { uid, creationTimestamp = "" } = own?.metadata ?? {};
     const caller = { controller: plan.name, key: this.key, uid, createdAtMs: Date.parse(creationTimestamp) || 0 };
     const { same: kept, other: last } = await this.#guarded(effects.find(caller, call));
-    if (kept && !kept.wrote && ++this.#calls <= MOST_CALLS) {
+    if (kept?.ended && !kept.wrote && ++this.#calls <= MOST_CALLS) {
       this.answered.push(kept);
       const reason = `it would call the effect "${name}" with an earlier input again, and is given the result of that time`;
       if (last) this.reverted ??= { reason, call: { ...call, last } };
       return { ...kept, steps: [] };
     }
-    const why = !kept
+    const why = !kept?.ended
       ? "no result is on record for that input"
       : kept.wrote
         ? "it writes from inside its function"

@@ -48,7 +48,7 @@ async function planEdit(from, to, settings?) {
   expect(SOURCE).toContain(from);
   const [base, code] = [await configOf(SOURCE), await configOf(SOURCE.replace(from, to), settings)];
   const cluster = shop();
-  cluster.store.put(app("b", { size: 3 }));
+  cluster.store.put(app("childless", { size: 3 }));
   return planDeploy(cluster.history(), code, {
     base,
     manifestDifferences: manifestDifferences(base.plans, code.plans),
@@ -97,19 +97,19 @@ describe("against the old configuration", () => {
     const { differences } = await planEdit("< 100", "< 2");
     expect(differences.at(-1)).toMatchObject({
       summary: expect.stringContaining("are not run"),
-      objects: [{ name: "b" }],
+      objects: [{ name: "childless" }],
     });
   });
 
   test("changed webhooks are tried on the objects on record", async () => {
     expect((await planEdit("LIMIT = 5", "LIMIT = 2")).differences.at(-1)).toMatchObject({
       summary: "Its webhooks would refuse an UPDATE: too large",
-      objects: [{ name: "b" }],
+      objects: [{ name: "childless" }],
     });
     expect((await planEdit(": undefined) })", ": { ...one, spec: { size: 3 } }) })")).differences.at(-1)).toMatchObject(
       {
         fields: [{ field: "spec.size", after: 3 }],
-        objects: [{ name: "a" }, { name: "c" }],
+        objects: [{ name: "a" }, { name: "b" }, { name: "c" }],
       },
     );
   });
@@ -141,7 +141,7 @@ describe("against the old configuration", () => {
     );
     expect(told(await cluster.plan(now, [old, { ...idle, name: "other" }]))).toEqual([
       expect.stringContaining("Its finalizer has changed"),
-      "requeue: The requeue was 10m, and would be 1s",
+      "requeue: The requeue was 10m0s, and would be 1s",
       'effect: A call of the effect "ping" is no longer made',
       "event: It records a new Event: Warning Odd",
       "controller: It is removed, so its keys run no more",

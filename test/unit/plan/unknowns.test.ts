@@ -15,7 +15,7 @@ describe("effects", () => {
   });
   const resizing = (size) =>
     withReconcile(async (one, ctx) => {
-      ctx.patch(one, { status: { asked: size === 10 ? undefined : size } }, { subresource: "status" });
+      if (size !== 10) ctx.patch(one, { status: { asked: size } }, { subresource: "status" });
       const answer = await ctx.effect("resize", () => expect.unreachable(), { input: { size } }).catch(() => "caught");
       if (answer !== "10 GB") ctx.patch(one, { status: { answer } }, { subresource: "status" });
     });
