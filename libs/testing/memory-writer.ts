@@ -73,6 +73,7 @@ export class MemoryWriter {
   }
 
   #injected(write: Write): WriteResult | undefined {
+    if (this.#faults.length === 0) return undefined;
     const shown: TestWrite = showWrite(write, { status: "skipped" });
     const entry = this.#faults.find(
       ({ fault, left }) => left > 0 && (fault.when ? fault.when(shown) : write.verb !== "event"),

@@ -25,6 +25,7 @@ const DEFAULTS = new Map<string, readonly unknown[]>(
     maxSurge: ["25%", 0],
     maxUnavailable: ["25%", 1],
     parallelism: [1],
+    path: ["/"],
     periodSeconds: [10],
     podManagementPolicy: ["OrderedReady"],
     progressDeadlineSeconds: [600],
