@@ -59,13 +59,21 @@ async function askTheLog(installation: Installation, signal: AbortSignal): Promi
   signal.throwIfAborted();
 
   heading("Plan", "shows what deploying a change would do, before it does it");
-  console.log("   This copy of website.ts is meant to clear away old pages. It has === where it needs !==.");
+  console.log("   This change gives the registry a new image, and has website.ts clear away old pages.");
+  console.log("   By mistake it has === where it needs !==.");
   const [module, config] = [join(installation.stack.dir, "website.ts"), join(installation.stack.dir, "changed.yaml")];
   const code = readFileSync(join(ROOT, "examples/website/website.ts"), "utf8");
   writeFileSync(module, code.replace("    ctx.apply(", `${BAD_CHANGE}$&`));
-  writeFileSync(config, "controllers:\n  - use: ./website.ts\n");
-  const plan = (file: string): string[] => ["plan", "--config", file, "--controller", "website"];
-  await command(installation, plan(config), 1, plan("changed.yaml"));
+  const settings = {
+    registryVersion: "2.6.4",
+    operatorName: "reckon",
+    images: { mem: "images.example/registry-mem:2.6.5" },
+  };
+  writeFileSync(
+    config,
+    JSON.stringify({ controllers: [{ use: "./website.ts" }, { use: "registry-deployment", settings }] }),
+  );
+  await command(installation, ["plan", "--config", config], 1, ["plan", "--config", "changed.yaml"]);
 }
 
 /** Throws unless every step was seen to converge, in the log and on the API server. */

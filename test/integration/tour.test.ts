@@ -24,7 +24,9 @@ test("with --exit it shows every controller, a why, a replay and a plan that cat
   );
   for (const name of BUILT_INS) expect(tour.output).toContain(`decision  ${name} ran on`);
   expect(tour.output).toMatch(/\$ reckon why [^]*oops[^]*\$ reckon replay [^]*No difference/);
-  expect(tour.output).toMatch(/\$ reckon plan [^]*Deletes 1 ConfigMap[^]*1 key would never settle/);
+  expect(tour.output).toMatch(
+    /\$ reckon plan [^]*Deletes 1 ConfigMap[^]*Restarts the Pods of 1 Deployment[^]*1 key would never settle/,
+  );
 });
 
 test("it stays up with a console and a bus to play with, and Ctrl-C leaves nothing behind", async () => {

@@ -125,9 +125,9 @@ test("docs/sdk.md names every export, built-in kind and member of ctx", async ()
   expect(names.filter((name) => !new RegExp(`\\b${name}\\b`).test(code))).toEqual([]);
 });
 
-test("docs/guarantees.md cites tests that exist, for each of the twelve guarantees", () => {
+test("docs/guarantees.md cites tests that exist, for each of the thirteen guarantees", () => {
   const guarantees = [...sectionsOf("docs/guarantees.md")].filter(([anchor]) => /^g\d/.test(anchor));
-  expect(guarantees).toHaveLength(12);
+  expect(guarantees).toHaveLength(13);
   for (const [anchor, text] of guarantees) {
     expect(rowsIn(text), anchor).not.toEqual([]);
     for (const [file, name] of rowsIn(text)) {

@@ -16,7 +16,9 @@ const kindsIn = (groups: readonly ChangeGroup[]): string =>
 const present = (sentences: readonly (string | false)[]): string[] => sentences.flatMap((one) => one || []);
 
 /** What a reviewer must not miss. */
-export function warningsOf({ changes, failing, neverSettling, unanswered, gaps }: PlanReport): string[] {
+export function warningsOf(report: PlanReport): string[] {
+  const { changes, failing, neverSettling, unanswered, gaps, controllers, differences } = report;
+  const isChanged = controllers.some(({ revision, deployedRevisions }) => !deployedRevisions.includes(revision));
   const deleted = changes.filter(({ action }) => action === "delete" || action === "replace");
   const restarted = changes.filter(({ restartsPods }) => restartsPods);
   return present([
@@ -26,6 +28,9 @@ export function warningsOf({ changes, failing, neverSettling, unanswered, gaps }
     neverSettling.length > 0 && `${counted(sizeOf(neverSettling), "key")} would never settle.`,
     unanswered.length > 0 && `${counted(sizeOf(unanswered), "key")} cannot be answered, and may do more than is shown.`,
     gaps.length > 0 && `Not examined in full: ${[...new Set(gaps.map(({ controller }) => controller))].join(", ")}.`,
+    isChanged &&
+      !differences &&
+      "Without --base, triggers, effect functions, webhooks, rights and CRDs are not compared.",
   ]);
 }
 
@@ -47,7 +52,7 @@ export function verdictOf({ ok, counts, controllers, differences = [] }: PlanRep
 }
 
 function remarksOn(one: ControllerSummary): string[] {
-  const { name, revision, deployedRevisions: deployed, baseRevision } = one;
+  const { name, deployedRevisions: deployed, baseRevision } = one;
   const listed = (tally: Readonly<Record<string, number>>): string =>
     Object.entries(tally)
       .map(([what, keys]) => `${what} (${counted(keys, "key")})`)
@@ -63,10 +68,6 @@ function remarksOn(one: ControllerSummary): string[] {
       deployed.length > 0 &&
       !deployed.includes(baseRevision) &&
       `the base has revision ${baseRevision}, and what is deployed is ${deployed.join(" and ")}`,
-    baseRevision === undefined &&
-      deployed.length > 0 &&
-      !deployed.includes(revision) &&
-      "give --base to compare its triggers, effect functions, webhooks, rights and CRDs",
   ]).map((remark) => `${name}: ${remark}.`);
 }
 

@@ -38,8 +38,8 @@ const MOST_CAUSES = 16;
 
 /**
  * Decides when each key of one partition runs. A key is queued once however often it is triggered, never runs twice at
- * once, and runs once more if it was triggered meanwhile. The worker, the test kit and `replay --events` all drive this
- * machine, and give it the time. docs/architecture.md has its diagram.
+ * once, and runs once more if it was triggered meanwhile. The worker, the test kit, `plan` and `replay --events` all
+ * drive this machine, and give it the time. docs/architecture.md has its diagram.
  */
 export class KeyMachine<Run = never> {
   /** Keys that are owed a run, that sleep until a requeue, whose last run failed, and whose last run ended a worker. */

@@ -2,6 +2,7 @@
 import { asStored, immutableChanged } from "../../cluster/memory/server-defaults.js";
 import { kindsOf } from "../../core/controller/conversion.js";
 import { sameKind, writableKind, type Plan } from "../../core/controller/plan.js";
+import { redactFor } from "../../core/run/redact.js";
 import { APPLIED_ANNOTATION } from "../../core/writes/applied.js";
 import { isBuiltIn } from "../../core/writes/built-in-fields.js";
 import { afterPatch, fieldsIn } from "../../core/writes/patches.js";
@@ -167,7 +168,8 @@ export class PlannedServer {
       const subresource = write.verb === "patch" ? write.subresource : undefined;
       const old = operation === "UPDATE" ? before : undefined;
       const verdict = await callWebhooks(admitter, versions, quietLog, subject, { operation, subresource, old });
-      if (!verdict.allowed) return `the webhook ${verdict.called.at(-1)} refuses it: ${verdict.message}`;
+      if (!verdict.allowed)
+        return `the webhook ${verdict.called.at(-1)} refuses it: ${redactFor([subject, old], verdict.message ?? "")}`;
       if (verdict.patch.length > 0) object = verdict.object;
     }
     if (!before || !object) return object;

@@ -92,7 +92,7 @@ test("an export with stand-ins needs the key once, and is then planned and repla
 test("the text groups what is alike, and says what restarts", async () => {
   const report = await shop(["a", "b", "c", "d", "e"]).plan(deploying({ image: "web:2" }));
   expect(render(planLines(report, {}), false)).toMatch(
-    /^~ update 5 Deployments {2}test · restarts their Pods\n.*deployment\/c -n shop, and 2 more\n.*image: "web:1" → "web:2"\n\n[^]*! Restarts the Pods of 5 Deployments\.\n✗ Plan: 0 to create, 5 to change, 0 to delete, on 5 keys\./,
+    /^~ update 5 Deployments {2}test · restarts their Pods\n.*deployment\/c -n shop, and 2 more\n.*image: "web:1" → "web:2"\n\n[^]*! Restarts the Pods of 5 Deployments\.\n! Without --base.*\n✗ Plan: 0 to create, 5 to change, 0 to delete, on 5 keys\./,
   );
 });
 

@@ -1,5 +1,6 @@
 // What changed webhooks would do to the objects on record.
 import { fromSettings, sameKind, type Plan } from "../../../core/controller/plan.js";
+import { redactFor } from "../../../core/run/redact.js";
 import type { KubeObject } from "../../../sdk/object.js";
 import { formatSelector, parseSelector } from "../../../sdk/selector.js";
 import type { Webhook } from "../../../sdk/webhook.js";
@@ -67,7 +68,10 @@ function noteOn(
   const request = `${operation === "UPDATE" ? "an" : "a"} ${operation}${subresource ? ` of the ${subresource}` : ""}`;
   if (!is.allowed)
     return was.allowed
-      ? { type: "webhook", summary: `Its webhooks would refuse ${request}: ${is.message}` }
+      ? {
+          type: "webhook",
+          summary: `Its webhooks would refuse ${request}: ${redactFor([is.object], is.message ?? "")}`,
+        }
       : undefined;
   if (!was.allowed) return { type: "webhook", summary: `Its webhooks would no longer refuse ${request}` };
   const fields = diffObjects(was.object, is.object);
