@@ -6,12 +6,12 @@ import { explanationLines } from "./text/explanation.js";
 import { print, printJson } from "./text/lines.js";
 
 export function showWhy(name: string, field: string | undefined, flags: ViewFlags): Promise<void> {
-  return withLog(flags, async ({ history, range, nowMs }) => {
+  return withLog(flags, async ({ history, range }) => {
     const explanation = await explain(history, await findObject(history, { ...flags, object: name }), {
       ...range,
       field,
     });
     if (flags.json) printJson(explanation);
-    else print(explanationLines(explanation, nowMs, flags));
+    else print(explanationLines(explanation, history.log.endMs ?? Date.now(), flags));
   });
 }

@@ -31,11 +31,14 @@ function childAt(value: unknown, name: string): unknown {
   return value.find((item) => keys.every(([key, is]) => fieldOf(item, key) === is));
 }
 
-/** Adds the values that `fields` owns. A map is left out, since others may own what is in it. */
+/** Adds the names and values that `fields` owns. A map or a list is left out, since others may own what is in it. */
 function collectValues(fields: unknown, value: unknown, values: unknown[]): unknown[] {
   const owned = isJsonObject(fields) ? Object.entries(fields) : [];
-  if (owned.length === 0 && !isJsonObject(value)) values.push(value);
-  for (const [name, inner] of owned) collectValues(inner, childAt(value, name), values);
+  if (owned.length === 0 && typeof value !== "object") values.push(value);
+  for (const [name, inner] of owned) {
+    values.push(name);
+    collectValues(inner, childAt(value, name), values);
+  }
   return values;
 }
 

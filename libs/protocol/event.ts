@@ -24,7 +24,7 @@ const managerEntrySchema = z.object({
   atS: z.number().optional(),
   /** How many fields it owns. */
   fields: z.number(),
-  /** A checksum of their values, if it could write again without getting a new time. */
+  /** A checksum of their names and values, if it could write again without getting a new time. */
   values: z.string().optional(),
 });
 export type ManagerEntry = z.infer<typeof managerEntrySchema>;

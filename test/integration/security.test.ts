@@ -252,6 +252,38 @@ describe("Secrets", () => {
     expect([await second.metric("reckon_timers"), await second.metric("reckon_bus_joins_total")]).toEqual([1, 3]);
   });
 
+  test("a value that JSON.parse or the API server quotes is masked in the logs, the timers and the history", async () => {
+    const { widgets, secret } = await copier();
+    widgets.file(
+      "copier.mjs",
+      `import { defineController, kinds } from "kube-reckon";
+      export default defineController({
+        name: "copier",
+        for: { kind: kinds.Secret, namespace: "${widgets.namespace}" },
+        backoff: { initial: "1h", max: "1h" },
+        reconcile(secret, ctx) {
+          const value = atob(secret.data.value);
+          if (secret.metadata.name === "parsed") JSON.parse(value);
+          ctx.patch(secret, { metadata: { labels: { value } } });
+        },
+      });`,
+    );
+    const key = widgets.file("key", generateKey());
+    const reckon = widgets.launch("run", { args: ["--key-file", key] });
+    for (const name of ["parsed", "refused"])
+      await stack.kube.api.create({ ...secret(name), stringData: { value: "Xq7planted, and no label" } });
+    const print = async (...args) => (await widgets.run(...args, "--key-file", key)).stdout;
+    for (const pattern of [/failed: Unexpected token \(masked\)/, /failed: .*Invalid value: "\(masked\)"/])
+      await reckon.waitForLog(pattern);
+    await reckon.stop();
+
+    const printed = await Promise.all([print("status"), print("tail", "--since", "1h", "--until", "0s", "--full")]);
+    for (const text of [...printed, reckon.output]) {
+      expect(text).toMatch(/Invalid value: \\?"\(masked\)/);
+      expect(text).not.toContain("Xq7");
+    }
+  });
+
   test("a planted value is nowhere in the NATS store or the logs, and keys can be rotated", async () => {
     const { widgets, secret, copied, put } = await copier();
     const PLANTED = "planted-secret-value-0123456789";

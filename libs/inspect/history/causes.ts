@@ -3,11 +3,10 @@ import { isResync, type Cause } from "../../protocol/decision.js";
 import { keyOf, parseKey } from "../../protocol/key.js";
 import type { Source } from "../../protocol/source.js";
 import { STAMP_SKEW_MS } from "./authors.js";
-import type { FieldChange } from "./diff.js";
 import type { History } from "./history.js";
 import { refIn, sameResource, type ObjectRef } from "./object-name.js";
 import type { RecordedRun } from "./recorded-run.js";
-import { carriedFields, inputsOf, type RunInput } from "./run-inputs.js";
+import { inputsOf, leadTo, type Lead, type RunInput, type RunInputs } from "./run-inputs.js";
 import { summarizeRun, type RunSummary } from "./run-summary.js";
 import { storyOf, WRITE_DELAY_MS, type ExplainedChange, type RunLimit, type Story } from "./story.js";
 
@@ -53,13 +52,9 @@ export interface Chain {
 type Ending = Omit<Chain, "links">;
 type Gap = { folded?: number; uncounted?: true };
 
-/** A change to go on with, and those of its fields that matter to the link before. */
-interface Lead {
-  readonly input: RunInput;
-  readonly fields: readonly FieldChange[];
-}
-
 const MOST_LINKS = 24;
+/** How many failed runs in a row are searched for the change that began their work. */
+const MOST_TRIES = 8;
 
 /** A run that ends its worker has no ID to be named by. */
 const isQuarantine = (cause: Cause | undefined): boolean => cause?.type === "retry" && cause.run === "";
@@ -77,21 +72,25 @@ function mainCause({ record }: RecordedRun): Cause | undefined {
   return record?.causes.findLast(({ type }) => type === "event") ?? record?.causes[0];
 }
 
+/** The cause by which a run took over the unfinished work of the run before. */
+function leftOver({ record }: RecordedRun): Cause | undefined {
+  return record?.causes.find(({ type }) => type === "conflict" || type === "retry");
+}
+
 /**
- * Picks the input that the chain goes on with: one that has a written value, else the latest event that woke the run.
+ * Picks the input that the chain goes on with: one that has a written value or was undone, else the latest event that woke the run.
  * The echoes of the key's own writes come last. Without a lead, the chain follows the run's timer.
  */
 function choose(
   { controller, key, record }: RecordedRun,
   inputs: readonly RunInput[],
-  written: readonly FieldChange[],
-): { lead?: Lead; undecided: boolean } {
+  written: Lead,
+): { lead?: Lead; undecided: boolean; matched?: true } {
   const others = inputs.filter(({ change: { by } }) => by?.controller !== controller || by.key !== key);
-  const carrying = others
-    .map((input) => ({ input, fields: carriedFields(input, written) }))
-    .filter(({ fields }) => fields.length > 0);
+  const carrying = others.flatMap((input) => leadTo(written, input) ?? []);
   const likeliest = carrying.findLast(({ input }) => input.woke) ?? carrying.at(-1);
-  if (likeliest) return { lead: likeliest, undecided: carrying.length > 1 || likeliest.input.perhaps === true };
+  if (likeliest)
+    return { lead: likeliest, matched: true, undecided: carrying.length > 1 || likeliest.input.perhaps === true };
 
   const input = others.findLast(({ woke }) => woke) ?? inputs.findLast(({ woke }) => woke);
   // A timer that falls due beside an event, or work that was left over, is as good a reason as the event.
@@ -139,7 +138,7 @@ export class CauseTracer {
       const shown = links.length === 0 ? { ...change, fields: first.fields } : change;
       links.push({ type: "change", object: story.object, change: shown });
       const run = story.runs.find(({ id }) => id === change.by?.id);
-      const next = run ? await this.#throughRuns(run, lead.fields, links) : this.#noRun(story, change, keptSinceMs);
+      const next = run ? await this.#throughRuns(run, lead, links) : this.#noRun(story, change, keptSinceMs);
       if ("origin" in next) return { links, ...next };
       lead = next;
     }
@@ -174,7 +173,7 @@ export class CauseTracer {
   }
 
   /** Adds the run, and the runs of its key that led to it. Returns what led to the earliest. */
-  async #throughRuns(latest: RecordedRun, written: readonly FieldChange[], links: Link[]): Promise<Lead | Ending> {
+  async #throughRuns(latest: RecordedRun, written: Lead, links: Link[]): Promise<Lead | Ending> {
     const primary = this.sources.get(latest.primary);
     if (!primary) return this.#lost();
     const { runs, authors, runLimit } = await this.#storyAround(refIn(primary, parseKey(latest.key)), latest.atMs);
@@ -185,8 +184,7 @@ export class CauseTracer {
     const lastBefore = (run: RecordedRun): RecordedRun | undefined =>
       own.findLast((one) => one.record && startOf(one) < startOf(run));
     /** The recorded run that led to this one. What lies between the two is added to `gap`. */
-    const before = (run: RecordedRun, gap: Gap): RecordedRun | undefined => {
-      const cause = mainCause(run);
+    const before = (run: RecordedRun, gap: Gap, cause = mainCause(run)): RecordedRun | undefined => {
       if (!cause || !("run" in cause) || isQuarantine(cause)) return undefined;
       let found = earlier.get(run.folded?.after ?? cause.run);
       if (run.folded) gap.folded = (gap.folded ?? 0) + run.folded.runs;
@@ -198,15 +196,37 @@ export class CauseTracer {
       return found;
     };
 
+    const known = new Map<RecordedRun, RunInputs>();
+    const newTo = async (run: RecordedRun): Promise<RunInputs> => {
+      const found = known.get(run) ?? (await inputsOf(this.history, this.sources, authors, run, lastBefore(run)));
+      known.set(run, found);
+      return found;
+    };
+    /** Whether one of the failed runs before this one had an input with the written value. */
+    const beganEarlier = async (run: RecordedRun, tries = MOST_TRIES): Promise<boolean> => {
+      const cause = tries > 0 ? leftOver(run) : undefined;
+      const failed = cause && "run" in cause ? earlier.get(run.folded?.after ?? cause.run) : undefined;
+      if (!failed) return false;
+      return choose(failed, (await newTo(failed)).inputs, written).matched ?? beganEarlier(failed, tries - 1);
+    };
+
     for (let run: RecordedRun | undefined = latest; run;) {
-      const { inputs, incomplete } = await inputsOf(this.history, this.sources, authors, run, lastBefore(run));
-      const { lead, undecided } = choose(run, inputs, written);
-      const causes = run.record?.causes ?? [];
-      const cause = causes.find((one) => "seq" in one && lead?.input.change.seqs.includes(one.seq)) ?? mainCause(run);
+      const { inputs, incomplete } = await newTo(run);
+      const choice = choose(run, inputs, written);
+      const resumes: boolean = !choice.matched && (await beganEarlier(run));
+      const { lead, undecided }: typeof choice = resumes ? { undecided: false } : choice;
+      const woke: Cause | undefined = run.record?.causes.find(
+        (one) => "seq" in one && lead?.input.change.seqs.includes(one.seq),
+      );
+      const cause: Cause | undefined = resumes ? leftOver(run) : (woke ?? mainCause(run));
       const isRepeat = (other?: Cause): boolean => other?.type === cause?.type && !isQuarantine(other);
       const gap: Gap = {};
-      let [previous, recorded]: [RecordedRun | undefined, number] = [lead ? undefined : before(run, gap), 0];
-      for (; previous && isRepeat(mainCause(previous)); recorded++) previous = before(previous, gap);
+      let [previous, recorded]: [RecordedRun | undefined, number] = [lead ? undefined : before(run, gap, cause), 0];
+      for (; previous && isRepeat(mainCause(previous)); recorded++) {
+        // A run that met the written value is no mere repeat, as when a poll that wrote nothing had read it.
+        if (recorded < MOST_TRIES && choose(previous, (await newTo(previous)).inputs, written).matched) break;
+        previous = before(previous, gap);
+      }
       links.push({
         type: "run",
         run: summarizeRun(run, this.sources),

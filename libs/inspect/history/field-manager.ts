@@ -14,6 +14,17 @@ const JUST_CREATED_MS = 5000;
 
 const idOf = ({ name, via }: ManagerEntry): string => `${via ?? ""} ${name}`;
 
+/** A scaling can split the entry of the field's owner in two, and leave the new half without a time. */
+function joined(entries: readonly ManagerEntry[]): Map<string, ManagerEntry> {
+  const byId = new Map<string, ManagerEntry>();
+  for (const entry of entries) {
+    const half = byId.get(idOf(entry));
+    const whole = half && { atS: half.atS ?? entry.atS, fields: half.fields + entry.fields, values: undefined };
+    byId.set(idOf(entry), { ...entry, ...whole });
+  }
+  return byId;
+}
+
 function onlyName(entries: readonly ManagerEntry[]): string | undefined {
   const [name, ...others] = new Set(entries.map((entry) => entry.name).filter((one) => !MADE_UP.has(one)));
   return others.length > 0 || name === UNNAMED_CLIENT ? undefined : name;
@@ -31,12 +42,13 @@ export function creatorOf(
 
 /** The manager of the one write between two events in a row. A list may have passed over any number of writes. */
 export function updaterOf(previous: ObjectEvent, event: ObjectEvent): string | undefined {
-  const [before, after] = [previous.managers, event.managers];
-  if (!before || !after || event.listed) return undefined;
-  const old = new Map(before.map((entry) => [idOf(entry), entry]));
+  if (!previous.managers || !event.managers || event.listed) return undefined;
+  if (new Set(event.managers.map(idOf)).size < event.managers.length) return undefined;
+  const old = joined(previous.managers);
+  const [before, after] = [[...old.values()], event.managers];
   const grown = after.filter((entry) => {
     const was = old.get(idOf(entry));
-    return !was || entry.fields > was.fields || entry.atS !== was.atS;
+    return !was || entry.fields > was.fields || (entry.atS ?? was.atS) !== was.atS;
   });
   // An entry from the past was not stamped by this write. A client has put it there, as when it restores a backup.
   const latestS = Math.max(0, ...before.map(({ atS = 0 }) => atS));

@@ -101,12 +101,20 @@ function fightsOver(edits: readonly Edit[], runs: ReadonlyMap<string, RunSummary
   let reversals = 0;
   let [streak, longest]: [Edit[], Edit[]] = [[], []];
   const endStreak = (): void => {
-    // The side that was overwritten last has seen that, and has let it stand.
+    // A third side that has the last word has stopped the fight, and was no part of it.
+    const [third, last] = [streak.at(-3), streak.at(-1)];
+    const stopped = third && last && sideOf(third) !== sideOf(last);
+    if (stopped) streak.pop();
+    // The side that was overwritten last has seen that and nothing else, and has let it stand.
     const loser = streak.at(-2)?.run;
-    const accepted = streak.at(-1)?.change.caused.some(({ id, controller, key }) => {
-      const run = runs.get(id);
-      return controller === loser?.controller && key === loser.key && run?.outcome && run.writes.length === 0;
-    });
+    const made = new Set(streak.map(({ change }) => change.change));
+    const accepts = (run: RunSummary | undefined): boolean =>
+      run !== undefined &&
+      run.controller === loser?.controller &&
+      run.key === loser.key &&
+      run.writes.length === 0 &&
+      run.causes.every((cause) => cause.type !== "event" || made.has(cause.change));
+    const accepted = !stopped && last?.change.caused.some(({ id }) => accepts(runs.get(id)));
     if (!accepted && streak.length >= longest.length) longest = streak;
     streak = [];
   };

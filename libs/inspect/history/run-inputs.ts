@@ -4,13 +4,14 @@ import type { Read } from "../../protocol/decision.js";
 import { objectEventSchema } from "../../protocol/event.js";
 import { isSelective, type Source } from "../../protocol/source.js";
 import { subjects } from "../../protocol/subjects.js";
+import { jsonEqual } from "../../sdk/merge-patch.js";
 import { controllerOf, type KubeObject } from "../../sdk/object.js";
 import { meetsAll, parseSelector } from "../../sdk/selector.js";
 import type { Authors, RunRef } from "./authors.js";
 import type { FieldChange } from "./diff.js";
 import type { History } from "./history.js";
 import { changeOf, type Change, type StoredEvent } from "./object-events.js";
-import { refIn, type ObjectRef } from "./object-name.js";
+import { refIn, sameObject, type ObjectRef } from "./object-name.js";
 import type { RecordedRun } from "./recorded-run.js";
 
 export interface RunInput {
@@ -128,7 +129,19 @@ function carries(input: FieldChange, output: FieldChange): boolean {
   return is === has || (!!has?.includes(is) && !had?.includes(is));
 }
 
-/** The fields of an input whose values show up in these written ones. */
-export function carriedFields({ change }: RunInput, written: readonly FieldChange[]): FieldChange[] {
-  return change.fields.filter((input) => written.some((output) => carries(input, output)));
+/** A change, and those of its fields that are to be explained. */
+export interface Lead {
+  readonly input: RunInput;
+  readonly fields: readonly FieldChange[];
+}
+
+/** The input as a lead, if the written change has one of its values, or undoes it. */
+export function leadTo(written: Lead, input: RunInput): Lead | undefined {
+  const { object, change } = input;
+  const isSame = sameObject(object, written.input.object);
+  if (isSame && change.type === "delete" && written.input.change.type === "create") return { input, fields: [] };
+  const undoes = (edit: FieldChange, output: FieldChange): boolean =>
+    isSame && edit.field === output.field && jsonEqual(edit.before, output.after) && !BOOKKEEPING.test(edit.field);
+  const fields = change.fields.filter((edit) => written.fields.some((one) => carries(edit, one) || undoes(edit, one)));
+  return fields.length > 0 ? { input, fields } : undefined;
 }

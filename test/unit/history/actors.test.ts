@@ -30,6 +30,16 @@ test.each([
   ["a scaling", "kubectl", [state({ replicas: 2 }, kept, scaled("kubectl"))]],
   ["a second scaling", "kubectl", [2, 3].map((replicas) => state({ replicas }, kept, scaled("kubectl")))],
   ["a scaling to zero", "unknown", [state({ replicas: 0 }, kept)]],
+  [
+    "a scaling that splits the owner's entry",
+    "unknown",
+    [state({ replicas: 1 }, entry("helm", undefined, "replicas"), kept)],
+  ],
+  [
+    "an item of a list that another manager made",
+    "unknown",
+    [["a"], ["b"]].map((list) => state({ list }, entry("helm", 0, "replicas", "paused", "list"))),
+  ],
   ["a removal", "unknown", [state({ paused: null }, entry("helm", 0, "replicas"))]],
   ["a deletion that waits", "unknown", [{ metadata: { ...FIRST.metadata, deletionTimestamp: at(1) } }]],
   ["a deletion", "unknown", [null]],

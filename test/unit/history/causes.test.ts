@@ -74,6 +74,22 @@ test("a small number counts as the written value only if it changed from the sam
   expect((await log.why("cm/page")).verdict).toMatch(/because someone changed website\/a/);
 });
 
+test("a value that is put back after a conflict is traced to the edit that it undoes", async () => {
+  const { log, run } = published();
+  run([log.change("deploy/web", { spec: { replicas: 3 } })]);
+  const causes = [{ type: "conflict", run: log.lastRun() }, log.change("deploy/web", { status: { replicas: 3 } })];
+  run(causes, { "deploy/web": { spec: { replicas: 1 } } });
+  const { verdict, chain } = await log.why("deploy/web", { field: "spec.replicas" });
+  expect(verdict).toMatch(/by website, because someone changed deployment\/web/);
+  expect(chain.links.at(-1).change.fields).toEqual([{ field: "spec.replicas", before: 1, after: 3 }]);
+});
+
+test("a child that is made again is traced to its deletion", async () => {
+  const { log, run } = published();
+  run([log.change("cm/page", null), log.change("site/a", { metadata: { labels: { a: "b" } } })], page("Old, grey"));
+  expect((await log.why("cm/page")).verdict).toMatch(/by website, because someone deleted configmap\/page/);
+});
+
 test("beyond 5,000 runs, history says that it stopped reading, and why still finds an early cause", async () => {
   const { log, run } = published();
   const [early] = run([log.change("site/a", { spec: { title: "New" } })], page("New, grey"));

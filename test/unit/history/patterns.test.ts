@@ -64,6 +64,14 @@ describe("a fight", () => {
     expect(text).toMatch(/overwritten 9 times[^]*a last wrote "at 8"\n +b last wrote "at 9"/);
   });
 
+  test("that an edit from outside has stopped", async () => {
+    const log = played(13, ({ answer, outside, index }) => {
+      if (index === 10) outside({ data: { v: "stop" } });
+      else answer(index % 2 ? "b" : "a", index < 10 ? { data: { v: `at ${index}` } } : undefined);
+    });
+    expect((await log.why("cm/a")).fights).toMatchObject([{ sides: [{ name: "a" }, { name: "b" }], reversals: 9 }]);
+  });
+
   test("with a program outside over values that keep changing", async () => {
     const round = ({ outside, answer, index }) => (
       outside({ data: { v: `x${index}` } }),
