@@ -25,7 +25,7 @@ function show(progress: Progress, now: PlanProgress): void {
   progress.update(runs / (runs + queued), text);
 }
 
-export async function runPlan(flags: PlanFlags): Promise<void> {
+async function showPlan(flags: PlanFlags): Promise<void> {
   const file = flags.config ?? DEFAULT_CONFIG;
   const config = await loadConfig(file);
   const base = flags.base === undefined ? undefined : await loadConfig(flags.base);
@@ -40,10 +40,12 @@ export async function runPlan(flags: PlanFlags): Promise<void> {
       manifestDifferences: manifests,
       onProgress: (now: PlanProgress) => show(progress, now),
     };
-    const report = await containing(() => planDeploy(history, config, options)).finally(() => progress.clear());
+    const report = await planDeploy(history, config, options).finally(() => progress.clear());
     if (!report.ok) process.exitCode = 1;
     if (flags.json) printJson(report);
     else if (flags.markdown) process.stdout.write(planMarkdown(report, flags));
     else print(planLines(report, flags));
   });
 }
+
+export const runPlan = (flags: PlanFlags): Promise<void> => containing(() => showPlan(flags));

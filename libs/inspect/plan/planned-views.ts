@@ -2,18 +2,19 @@ import { sameKind, type Input, type Plan } from "../../core/controller/plan.js";
 import { inScope } from "../../core/view/overlay.js";
 import { changeOf } from "../../core/view/source-cache.js";
 import { Store } from "../../core/view/store.js";
+import type { ObjectEvent } from "../../protocol/event.js";
 import { keyOf } from "../../protocol/key.js";
 import { describeSource, type Source } from "../../protocol/source.js";
 import type { KubeObject } from "../../sdk/object.js";
 import type { WatchEvent } from "../../sdk/predicate.js";
 import { coversOf } from "../replay/cover.js";
 import type { KnownCluster } from "./known-cluster.js";
-import { coverFor, type Snapshot } from "./snapshot.js";
+import { coverFor, type RecordedSource, type Snapshot } from "./snapshot.js";
 
 interface View {
   readonly input: Input;
   readonly store: Store;
-  readonly absent: boolean;
+  readonly cover: RecordedSource | undefined;
 }
 
 /** One controller's views of the cluster, as the plan changes it. */
@@ -49,7 +50,7 @@ export class PlannedViews {
         continue;
       }
       const store = new Store();
-      this.#views.set(source.id, { input, store, absent: cover?.absent ?? false });
+      this.#views.set(source.id, { input, store, cover });
       const listed = cover ? [...cover.objects.values()].map(({ object }) => object) : cluster.store.all();
       for (const one of listed) {
         const object = sameKind(source, one) ? cluster.store.get(one) : undefined;
@@ -64,7 +65,12 @@ export class PlannedViews {
   }
 
   isAbsent({ id }: Source): boolean {
-    return this.#views.get(id)?.absent ?? false;
+    return this.#views.get(id)?.cover?.absent ?? false;
+  }
+
+  /** The last state of an object that was deleted before the plan. */
+  tombstoneOf({ id }: Source, key: string): ObjectEvent | undefined {
+    return this.#views.get(id)?.cover?.tombstones.get(key);
   }
 
   *objects(): Generator<[Source, KubeObject]> {

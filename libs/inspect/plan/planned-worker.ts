@@ -1,4 +1,4 @@
-import { isPrimary, type Plan } from "../../core/controller/plan.js";
+import { isPrimary, primaryFor, type Plan } from "../../core/controller/plan.js";
 import { KeyMachine } from "../../core/keys/key-machine.js";
 import type { NextStep } from "../../core/keys/next-step.js";
 import { RunQueue, type Work } from "../../core/keys/run-queue.js";
@@ -157,9 +157,9 @@ export class PlannedWorker {
 
   async #run(work: Work): Promise<void> {
     const { key } = work;
-    const { nowMs, steps } = this.surroundings;
+    const { views, nowMs, steps } = this.surroundings;
     const outcome = this.#outcomeOf(key);
-    const tombstone = this.#tombstones.get(key);
+    const tombstone = this.#tombstones.get(key) ?? views.tombstoneOf(primaryFor(this.plan, key).source, key);
     this.#forget(key);
     if (outcome.unanswered) return void this.#keys.finish(work, { run: "", outcome: { type: "done" } }, nowMs());
     const run = new PlannedRun(this.surroundings, key, outcome.runs++, this.#keys.attemptOf(key), nowMs(), tombstone);

@@ -2,7 +2,7 @@
 import type { RawMessage } from "../../bus/message.js";
 import type { Plan } from "../../core/controller/plan.js";
 import type { Entry } from "../../core/view/store.js";
-import { logEntrySchema, markerSchema, type LogEntry } from "../../protocol/event.js";
+import { logEntrySchema, markerSchema, type LogEntry, type ObjectEvent } from "../../protocol/event.js";
 import { keyOf } from "../../protocol/key.js";
 import { memoSchema, type Memo } from "../../protocol/memo.js";
 import type { Source } from "../../protocol/source.js";
@@ -20,6 +20,8 @@ export interface RecordedSource {
   /** Why its objects may not be as the cluster has them now, if they may not. */
   readonly doubt?: string;
   readonly objects: ReadonlyMap<string, Entry>;
+  /** The deletions that history still has. */
+  readonly tombstones: ReadonlyMap<string, ObjectEvent>;
 }
 
 export interface Snapshot {
@@ -37,7 +39,8 @@ export interface Snapshot {
   readonly revisions: ReadonlyMap<string, ReadonlySet<string>>;
 }
 
-type Known = Omit<RecordedSource, "objects">;
+type Contents = Pick<RecordedSource, "objects" | "tombstones">;
+type Known = Omit<RecordedSource, keyof Contents>;
 
 /** An installation that was stopped to be looked at still counts as watching for this long. */
 const CURRENT_FOR_MS = 300_000;
@@ -82,12 +85,8 @@ async function entryBehind(history: History, { subject, seq }: RawMessage): Prom
 }
 
 /** `undefined` if no key opens them. */
-async function objectsOf(
-  history: History,
-  { id }: Source,
-  onObject: () => void,
-): Promise<Map<string, Entry> | undefined> {
-  const objects = new Map<string, Entry>();
+async function contentsOf(history: History, { id }: Source, onObject: () => void): Promise<Contents | undefined> {
+  const [objects, tombstones] = [new Map<string, Entry>(), new Map<string, ObjectEvent>()];
   for await (const batch of history.log.events.scan({ filter: subjects.source(id), from: "last-per-subject" })) {
     for (const message of batch) {
       let decoded = await history.decode("events", message, logEntrySchema);
@@ -96,12 +95,14 @@ async function objectsOf(
       const event = decoded?.value;
       if (!event || event.type === "marker") continue;
       const { type, object, applied } = event;
-      if (type === "delete") objects.delete(keyOf(object.metadata));
-      else objects.set(keyOf(object.metadata), { object, seq: message.seq, applied });
+      const key = keyOf(object.metadata);
+      objects.delete(key);
+      if (type === "delete") tombstones.set(key, event);
+      else objects.set(key, { object, seq: message.seq, applied });
       onObject();
     }
   }
-  return objects;
+  return { objects, tombstones };
 }
 
 async function byKey<T extends { readonly key: string }>(all: AsyncIterable<Decoded<T>>): Promise<Map<string, T>> {
@@ -127,8 +128,9 @@ export async function takeSnapshot(
     const { source, absent, doubt } = known;
     if (!needed.has(known) && (doubt !== undefined || plans.every(({ cluster }) => cluster !== source.cluster)))
       continue;
-    const objects = absent ? new Map() : await objectsOf(history, source, () => onProgress?.(++count));
-    if (objects) sources.push({ ...known, objects });
+    const nothing = { objects: new Map(), tombstones: new Map() };
+    const contents = absent ? nothing : await contentsOf(history, source, () => onProgress?.(++count));
+    if (contents) sources.push({ ...known, ...contents });
     else locked.set(source.id, source);
   }
 

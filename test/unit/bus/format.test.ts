@@ -4,6 +4,7 @@ import { z } from "zod";
 import { decisionBatchSchema } from "../../../libs/protocol/decision.js";
 import { logEntrySchema } from "../../../libs/protocol/event.js";
 import { limitSchema } from "../../../libs/protocol/limit.js";
+import { memoSchema } from "../../../libs/protocol/memo.js";
 import { resultBatchSchema } from "../../../libs/protocol/result.js";
 import { retentionSchema } from "../../../libs/protocol/retention.js";
 import { defineSource } from "../../../libs/protocol/source.js";
@@ -58,6 +59,7 @@ test("format 1 keeps every message's fields", async () => {
     timerSchema,
     retentionSchema,
     limitSchema,
+    memoSchema,
     ...state,
   };
   const lines = Object.entries(schemas)

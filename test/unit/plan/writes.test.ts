@@ -1,5 +1,6 @@
 import { describe, expect, test } from "vitest";
 import { z } from "zod";
+import { subjects } from "../../../libs/protocol/subjects.js";
 import { defineKind, defineWebhook, kinds, refuse, requeueAfter } from "../../../libs/sdk/index.js";
 import { changesOf, clusterWith, namesIn, NOW_MS } from "../../support/planned.js";
 import { App, app, deploying, deploymentFor, idle, ref, shop, withReconcile } from "./fixtures.js";
@@ -179,6 +180,28 @@ describe("which keys it runs", () => {
       ["b", true],
     ]);
     expect(report.controllers).toMatchObject([{ keys: 2, ignored: 1 }]);
+  });
+
+  test("one whose object is gone gets its last state", async () => {
+    const cluster = shop(["a"]);
+    const [{ source }, object] = [cluster.plans[0].primary, cluster.store.get(app("a"))];
+    const event = { type: "delete", id: "", source: source.id, object, atMs: 0, epoch: 1, prev: 0 };
+    cluster.add("events", subjects.event(source.id, "shop/a"), event);
+    cluster.timer("shop/a", { dueAtMs: NOW_MS, error: "failed", attempt: 1 });
+    const gone = ({ last }, ctx) =>
+      ctx.delete(ctx.list(kinds.Deployment, { owner: last })[0] ?? last, { guard: false });
+    expect(changesOf(await cluster.plan({ ...idle, gone }))).toEqual(["delete Deployment a"]);
+  });
+
+  test("runs that wait outside `ctx` go on side by side", async () => {
+    let release;
+    const released = new Promise((resolve) => (release = resolve));
+    const waiting = withReconcile(async (one, ctx) => {
+      if (one.metadata.name === "c") release();
+      await released;
+      ctx.patch(one, { status: { done: true } }, { subresource: "status" });
+    });
+    expect(await shop().plan(waiting)).toMatchObject({ unanswered: [], counts: { update: 3 } });
   });
 
   test("a quarantined key is not run, and that is no pass", async () => {
