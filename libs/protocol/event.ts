@@ -38,7 +38,9 @@ export const objectEventSchema = z.object({
   listed: z.literal(true).optional(),
   /** On a delete: the object still exists, outside the source's selector. */
   unselected: z.literal(true).optional(),
-  /** Absent on a delete. Earlier releases stored the latest `manager` instead, who need not have made the change. */
+  /** From earlier releases: the field manager with the latest time, who need not have made this change. */
+  manager: z.string().optional(),
+  /** Absent on a delete. */
   managers: z.array(managerEntrySchema).optional(),
   applied: appliedSchema.optional(),
   /** Without `managedFields`. On a delete, the last known state. */

@@ -18,7 +18,7 @@ describe.runIf(CHROMIUM)("an object's page in Chromium", () => {
       return log.run("website", "site/a", causes, { writes: { "cm/page": { data: { title } } } })[0];
     };
     const early = ["first", "second"].map((title) => publish(title)).at(-1);
-    for (let count = 0; count < 70; count++) publish(`title ${count}`);
+    for (let count = 0; count < 15; count++) publish(`title ${count}`);
     publish("last", () => log.change("cm/theme", { data: { color: "green" } }));
     const long = (first, second) => `${first}${"a long line ".repeat(500)}${second}${" and more".repeat(300)}`;
     log.change("cm/long", { data: { text: long("one", "before") } });
@@ -47,27 +47,27 @@ describe.runIf(CHROMIUM)("an object's page in Chromium", () => {
         .locator("ol:not(.chain) > li.change", { has: page.locator("ins", { hasText: title }) })
         .first();
 
-    await page.goto(`${url}/objects/cm/page?n=shop`);
+    await page.goto(`${url}/objects/cm/page?n=shop&limit=20`);
     await shows(region("Why?"), /Also woken by[^]*configmap\/theme[^]*website\/a/);
-    await changeTo('"title 50"').getByRole("link", { name: "data.title" }).click();
-    await shows(region("Why?"), /"title 49"[^]*"title 50"[^]*Changed by unknown/);
+    await changeTo('"title 10"').getByRole("link", { name: "data.title" }).click();
+    await shows(region("Why?"), /"title 9"[^]*"title 10"[^]*Changed by unknown/);
 
     // The change has long left the first page of the timeline.
-    await page.goto(`${url}/objects/cm/page?n=shop&seq=${early.seq}&field=data.title`);
+    await page.goto(`${url}/objects/cm/page?n=shop&limit=20&seq=${early.seq}&field=data.title`);
     await shows(region("Why?"), /"first"[^]*"second"/);
     await shows(page.locator("li.chosen"), /"second"/);
     await isInView(page.locator("li.chosen"));
 
     await page.setViewportSize(PHONE);
-    await page.goto(`${url}/objects/cm/page?n=shop`);
-    await changeTo('"title 50"').getByRole("link", { name: "Changed by website" }).click();
+    await page.goto(`${url}/objects/cm/page?n=shop&limit=20`);
+    await changeTo('"title 10"').getByRole("link", { name: "Changed by website" }).click();
     for (const again of [false, true]) {
       if (again)
         await page
           .goto(`${url}/timers`)
           .then(() => page.goBack())
           .then(() => page.reload());
-      await shows(region("Why?"), /"title 50"/);
+      await shows(region("Why?"), /"title 10"/);
       await isInView(region("Why?"));
     }
 

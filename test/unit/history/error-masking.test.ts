@@ -2,6 +2,7 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { planController } from "../../../libs/core/controller/plan.js";
 import { route } from "../../../libs/core/keys/triggers.js";
+import { admit } from "../../../libs/core/run/admission.js";
 import { Run } from "../../../libs/core/run/run.js";
 import { metadataOf } from "../../../libs/core/view/partial.js";
 import { Store } from "../../../libs/core/view/store.js";
@@ -9,7 +10,7 @@ import { diffObjects } from "../../../libs/inspect/history/diff.js";
 import { maskObject, maskWrite, NOTHING_CONCEALED } from "../../../libs/inspect/history/mask.js";
 import { summarizeRun } from "../../../libs/inspect/history/run-summary.js";
 import { quietLog } from "../../../libs/inspect/replay/quiet-log.js";
-import { defineController, kinds } from "../../../libs/sdk/index.js";
+import { defineController, defineWebhook, kinds } from "../../../libs/sdk/index.js";
 
 const PASSWORD = "Zq7-hunter2-Xv9k/Lm4+Pw8_correct horse";
 const base64 = (text) => Buffer.from(text).toString("base64");
@@ -84,7 +85,7 @@ test("no piece of a value shows through the usual ways of failing on it", () => 
   return fc.assert(property, { seed: 1, numRuns: 5 });
 });
 
-test("a value is masked in the error of a public effect, of onError and of a trigger", async () => {
+test("a value is masked in the error of a public effect, of onError, of a trigger and of a webhook", async () => {
   const secret = secretWith(PASSWORD);
   const parsing = await runOn(secret, (value, ctx) =>
     ctx.effect("parse", () => JSON.parse(`x${value}`), { public: true }),
@@ -95,11 +96,21 @@ test("a value is masked in the error of a public effect, of onError and of a tri
   const when = ({ object }) => JSON.parse(valueIn(object));
   const plan = planController(defineController({ name: "c", for: { kind: kinds.Secret, when }, reconcile() {} }));
   route(plan, { log }, plan.primary.source.id, { type: "create", object: secret });
+  const rules = [{ operations: ["CREATE"] }];
+  const webhook = defineWebhook({
+    name: "a.example.com",
+    kind: kinds.Secret,
+    rules,
+    admit: (one) => fail(valueIn(one)),
+  });
+  await admit(plan, webhook, { operation: "CREATE", kind: { version: "v1", kind: "Secret" }, object: secret }, log);
 
+  expect(JSON.stringify(logged.map(([{ err }]) => err?.message))).not.toContain("hunter2");
   expect(shown(parsing).effects).toMatchObject([{ ended: "threw", value: "(masked)" }]);
   expect(logged.map((args) => args.at(-1))).toEqual([
     "onError threw: (masked)",
     "A trigger in `for` failed: Unexpected token (masked) is not valid JSON",
+    "a.example.com failed: (masked)",
   ]);
 });
 

@@ -1,5 +1,7 @@
 import { expect, test } from "vitest";
-import { findObject } from "../../../libs/inspect/history/object-name.js";
+import { planController } from "../../../libs/core/controller/plan.js";
+import { findObject, isCalled } from "../../../libs/inspect/history/object-name.js";
+import { defineController, defineKind } from "../../../libs/sdk/index.js";
 import { ObjectIndex } from "../../../services/console/object-index.js";
 import { plantedHistory } from "../../support/planted-history.js";
 
@@ -32,6 +34,20 @@ test("the search and the commands take every name that kubectl does", async () =
     [],
     ["Deployment/db"],
   ]);
+});
+
+test("a source has its kind's short names, and keeps its ID", () => {
+  const [plain, short] = [{}, { shortNames: ["db"] }].map((more) => {
+    const kind = defineKind({
+      apiVersion: "a.io/v1",
+      kind: "Database",
+      plural: "databases",
+      namespaced: true,
+      ...more,
+    });
+    return planController(defineController({ name: "c", for: kind, reconcile() {} })).primary.source;
+  });
+  expect([isCalled(plain, "db"), isCalled(short, "db.a.io"), short.id]).toEqual([false, true, plain.id]);
 });
 
 test("without the key, the search of a file says what it leaves out", async () => {
