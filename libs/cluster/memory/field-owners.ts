@@ -61,22 +61,39 @@ function pruned(
   return { ...node, children: new Map(children) };
 }
 
-/** A forced server-side apply. It throws `RepeatedItemError` as the server would refuse. */
+/**
+ * A forced server-side apply. It throws `RepeatedItemError` as the server would refuse. If `owners` may lack some,
+ * `isForeign` tells which of the stored values are theirs.
+ */
 export function serverSideApply(
   owners: FieldOwners,
   manager: string,
   stored: object,
   draft: object,
   rules: FieldRules,
+  isForeign?: (name: string, value: unknown) => boolean,
 ): { object: unknown; owners: FieldOwners } {
   const name = `Apply ${manager}`;
   const [before, wanted] = [treeOf(stored, rules), treeOf(draft, rules, true)];
   const paths = [...nodesIn(wanted)].flatMap(([path, { value, children, standsAlone }]) =>
     (standsAlone || !children || (children.size === 0 && !Array.isArray(value))) && !UNOWNED.test(path) ? [path] : [],
   );
-  const others = [...owners].flatMap(([owner, theirs]) => (owner === name ? [] : [...theirs]));
-  const after = pruned(merged(before, wanted), [...(owners.get(name) ?? [])], [...paths, ...others]);
-  return { object: valueOf(after), owners: afterChange(owners, before, after)[0].set(name, new Set(paths)) };
+  const [last, mine] = [owners.get(name) ?? new Set<FieldPath>(), new Set(paths)];
+  let after = merged(before, wanted);
+  if ([...last].some((path) => !mine.has(path))) {
+    const others = [...owners].flatMap(([owner, theirs]) => (owner === name ? [] : [...theirs]));
+    const unlisted = [...nodesIn(before)].flatMap(([path, { value, children }]) => {
+      const field = path.slice(path.lastIndexOf("\n") + "\nf:".length);
+      return !children && !last.has(path) && isForeign?.(field, value) ? path : [];
+    });
+    after = pruned(after, [...last], [...paths, ...others, ...unlisted]);
+  }
+  // Its own earlier entry is replaced, so only the others' can lose fields.
+  const rest = new Map([...owners].filter(([owner]) => owner !== name));
+  return {
+    object: valueOf(after),
+    owners: (rest.size > 0 ? afterChange(rest, before, after)[0] : rest).set(name, mine),
+  };
 }
 
 export function sameOwners(a: FieldOwners, b: FieldOwners): boolean {
@@ -85,35 +102,22 @@ export function sameOwners(a: FieldOwners, b: FieldOwners): boolean {
   return within(a, b) && within(b, a);
 }
 
-/**
- * The owners of an object of which only the controllers' entries are known. Every other value counts as someone else's,
- * unless the server may have filled it in.
- */
-export function ownersFrom(
-  applied: Applied,
-  object: object,
-  rules: FieldRules,
-  isDefault: (name: string, value: unknown) => boolean,
-): FieldOwners {
-  const pathsIn = (fields: JsonObject, path: FieldPath): FieldPath[] =>
-    Object.entries(fields).flatMap(([name, inner]) => {
-      if (name === ".") return path;
+/** The owners that the controllers' entries name. */
+export function ownersFrom(applied: Applied): FieldOwners {
+  function pathsIn(fields: JsonObject, path: FieldPath, all: Set<FieldPath>): Set<FieldPath> {
+    for (const [name, inner] of Object.entries(fields)) {
       // Go escapes other characters than JavaScript does.
-      const at = `${path}\n${name.startsWith("f:") ? name : name.slice(0, 2) + JSON.stringify(JSON.parse(name.slice(2)))}`;
-      return isJsonObject(inner) && Object.keys(inner).length > 0 ? pathsIn(inner, at) : at;
-    });
-  const owners = new Map(
-    Object.entries(applied).map(([name, { fields }]) => [
-      `Apply ${MANAGER_PREFIX}${name}`,
-      new Set(pathsIn(fields, "")),
-    ]),
+      const step = /^[kv]:.*\\/.test(name) ? name.slice(0, 2) + JSON.stringify(JSON.parse(name.slice(2))) : name;
+      if (name === ".") all.add(path);
+      else if (isJsonObject(inner) && Object.keys(inner).length > 0) pathsIn(inner, `${path}\n${step}`, all);
+      else all.add(`${path}\n${step}`);
+    }
+    return all;
+  }
+  const entries = Object.entries(applied);
+  return new Map(
+    entries.map(([name, { fields }]) => [`Apply ${MANAGER_PREFIX}${name}`, pathsIn(fields, "", new Set())]),
   );
-  const others = [...nodesIn(treeOf(object, rules))].flatMap(([path, { value, children }]) => {
-    const isOurs = [...owners.values()].some((paths) => paths.has(path));
-    const name = path.slice(path.lastIndexOf("\n") + "\nf:".length);
-    return children || isOurs || UNOWNED.test(path) || isDefault(name, value) ? [] : path;
-  });
-  return owners.set("Update others", new Set(others));
 }
 
 /** What a watcher would keep of them. */
@@ -123,11 +127,12 @@ export function appliedIn(owners: FieldOwners): Applied {
   for (const [name, paths] of owners) {
     if (!name.startsWith(`Apply ${MANAGER_PREFIX}`)) continue;
     const fields: Fields = {};
-    for (const path of paths)
+    const nodeAt = (path: FieldPath): Fields =>
       path
         .split("\n")
         .slice(1)
         .reduce((node, step) => (node[step] ??= {}), fields);
+    for (const node of [...paths].map(nodeAt)) if (Object.keys(node).length > 0) node["."] = {};
     // Nothing in memory rewrites a value, so one that differs is always someone else's work.
     applied[name.slice(`Apply ${MANAGER_PREFIX}`.length)] = { fields, othersSince: true };
   }

@@ -43,11 +43,13 @@ const isEmpty = (value: unknown): boolean => typeof value === "object" && Object
 export class ObjectStore {
   readonly #objects = new Map<string, KubeObject>();
   readonly #owners = new WeakMap<KubeObject, FieldOwners>();
-  /** The entries that adopted objects came with. */
-  readonly #recorded = new WeakMap<KubeObject, Applied | undefined>();
+  /** An adopted object has only this. */
+  readonly #applied = new WeakMap<KubeObject, Applied>();
   readonly #rules = new Map<string, FieldRules>();
   #version = 0;
   #created = 0;
+  /** Only the controllers' entries are known, so a value that is no default counts as someone else's. */
+  #hasAdopted = false;
 
   constructor(private readonly options: ObjectStoreOptions) {}
 
@@ -81,21 +83,24 @@ export class ObjectStore {
   }
 
   appliedTo(object: KubeObject): Applied {
-    return this.#recorded.has(object) ? (this.#recorded.get(object) ?? {}) : appliedIn(this.#ownersOf(object));
+    const applied = this.#applied.get(object) ?? appliedIn(this.#owners.get(object) ?? new Map());
+    this.#applied.set(object, applied);
+    return applied;
   }
 
   /** Takes in an object of a real cluster as it is, and tells nobody. */
   adopt(object: KubeObject, applied: Applied | undefined): void {
     this.#version = Math.max(this.#version, Number(object.metadata.resourceVersion) || 0);
     this.#objects.set(this.idOf(object), object);
-    this.#recorded.set(object, applied);
+    this.#applied.set(object, applied ?? {});
+    this.#hasAdopted = true;
   }
 
-  /** Puts an earlier state of an object back, or a corrected one with the same field owners, and tells nobody. */
+  /** Puts an earlier state of an object back, or a corrected one with the same controllers' entries, and tells nobody. */
   reset(ref: TestObject, state: KubeObject | undefined, correcting?: KubeObject): void {
     if (state) this.#objects.set(this.idOf(ref), state);
     else this.#objects.delete(this.idOf(ref));
-    if (state && correcting) this.#owners.set(state, this.#ownersOf(correcting));
+    if (state && correcting) this.#applied.set(state, this.appliedTo(correcting));
   }
 
   /** As through the API, where a status that has a subresource is dropped. */
@@ -123,6 +128,7 @@ export class ObjectStore {
       before ?? {},
       draft,
       this.#rulesOf(given),
+      this.#hasAdopted ? (name, value) => !isServerDefault(given, name, value) : undefined,
     );
     return before ? this.edit(before, object as TestObject, owners) : this.put(object as TestObject, owners);
   }
@@ -193,11 +199,7 @@ export class ObjectStore {
   }
 
   #ownersOf(object: KubeObject | undefined): FieldOwners {
-    const known = object && this.#owners.get(object);
-    if (known || !object || !this.#recorded.has(object)) return known ?? new Map();
-    return ownersFrom(this.#recorded.get(object) ?? {}, object, this.#rulesOf(object), (name, value) =>
-      isServerDefault(object, name, value),
-    );
+    return (object && (this.#owners.get(object) ?? ownersFrom(this.appliedTo(object)))) ?? new Map();
   }
 
   #rulesOf(ref: TestObject): FieldRules {

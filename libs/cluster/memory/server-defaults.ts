@@ -72,7 +72,7 @@ export function isServerDefault(type: Type, name: string, value: unknown): boole
 }
 
 function corrected(type: Type, after: unknown, before: unknown, path: readonly string[]): unknown {
-  if (after === before) return after;
+  if (jsonEqual(after, before)) return before;
   if (Array.isArray(after) && Array.isArray(before)) {
     const earlier = (item: unknown, index: number): unknown =>
       fieldOf(item, "name") === undefined

@@ -88,5 +88,7 @@ export function omitsEmpty(type: Type, path: readonly string[], value: unknown):
 
 /** The merge rules for a built-in kind's fields. The rules for `metadata` also hold for custom kinds. */
 export function builtInRules({ kind }: Type): FieldRules {
-  return (path) => BY_PATH.get(`${kind} ${path.join(".")}`) ?? BY_NAME.get(path.at(-1) ?? "") ?? {};
+  const hasOwn = [...BY_PATH.keys()].some((one) => one.startsWith(`${kind} `));
+  return (path) =>
+    (hasOwn ? BY_PATH.get(`${kind} ${path.join(".")}`) : undefined) ?? BY_NAME.get(path.at(-1) ?? "") ?? {};
 }

@@ -68,6 +68,17 @@ describe("what a plan shows", () => {
     ]);
   });
 
+  test("a list item that one run of the plan applies, and a later one does not, is gone whole", async () => {
+    const report = await shop(["a"]).plan(
+      withReconcile((one, ctx) => {
+        const isFirst = ctx.get(kinds.Deployment, "a").spec.replicas === 1;
+        const env = [{ name: "KEPT", value: "1" }, ...(isFirst ? [{ name: "BRIEF", value: "1" }] : [])];
+        ctx.apply(kinds.Deployment, deploymentFor(one, { env }, { replicas: 2 }), { owner: one });
+      }),
+    );
+    expect(JSON.stringify(fieldsOf(report))).toMatch(/^(?!.*BRIEF).*KEPT/);
+  });
+
   test("writes feed back, through another controller too", async () => {
     const first = withReconcile((one, ctx) => {
       const made = ctx.get(kinds.ConfigMap, one.metadata.name);
