@@ -7,19 +7,17 @@ import { fieldOf } from "../../sdk/merge-patch.js";
 import { sameKind, type Plan } from "../controller/plan.js";
 import { inScope } from "../view/overlay.js";
 import { digestOf } from "../writes/digest.js";
+import { leavesOf } from "./redact.js";
 
 const [MOST_EFFECTS, MOST_OBJECTS, LONGEST_JSON] = [100, 1000, 2 ** 20];
 
 /** Equal for calls that one result answers. */
 export const callId = ({ name, input }: Pick<EffectRecord, "name" | "input">): string => digestOf({ name, input });
 
-const digestsIn = (value: unknown): string[] =>
-  typeof value === "object" && value !== null ? Object.values(value).flatMap(digestsIn) : [digestOf(value)];
-
 /** A run's effects that ended, the latest first. */
 export function keptEffects({ effects, hidden }: Pick<RunRecord, "effects" | "hidden">, atMs: number): KeptEffect[] {
   const kept = effects.flatMap(({ steps, ...effect }): KeptEffect[] => {
-    const own = hidden?.length && effect.public ? new Set(digestsIn(effect)) : undefined;
+    const own = hidden?.length && effect.public ? new Set(leavesOf(effect).map(digestOf)) : undefined;
     const wrote = steps.length > 0 || undefined;
     return effect.ended ? [{ ...effect, atMs, wrote, hidden: hidden?.filter((digest) => own?.has(digest)) }] : [];
   });

@@ -2,7 +2,7 @@ import { APPLIED_ANNOTATION } from "../../core/writes/applied.js";
 import { fieldOf, isJsonObject, jsonEqual } from "../../sdk/merge-patch.js";
 import type { KubeObject } from "../../sdk/object.js";
 import { formatField, itemKey, resolveField, type Step } from "./field-path.js";
-import { isSecretField, MASK, type Hides } from "./mask.js";
+import { isSecretField, MASK, type Concealed, type Hides } from "./mask.js";
 
 /** One value that differs. `before` is absent if it was added, and `after` if it was removed. */
 export interface FieldChange {
@@ -58,9 +58,14 @@ function content({ apiVersion, kind, metadata, ...fields }: KubeObject): object 
   return { ...fields, ...Object.fromEntries(Object.keys(rest).length > 0 ? [["metadata", rest]] : []) };
 }
 
-/** What changed in an object, or in one field of it, with a Secret's values masked. */
-export function diffObjects(before: KubeObject | undefined, after: KubeObject, field?: readonly Step[]): FieldChange[] {
-  const hides: Hides = (path) => isSecretField(after, path);
+/** What changed in an object, or in one field of it, with a Secret's values masked, and the `concealed` ones. */
+export function diffObjects(
+  before: KubeObject | undefined,
+  after: KubeObject,
+  field?: readonly Step[],
+  concealed?: Concealed,
+): FieldChange[] {
+  const hides: Hides = (path, value) => isSecretField(after, path) || concealed?.(value) === true;
   if (!field) return withoutDigest(diffValues(before ? content(before) : {}, content(after), hides));
   const [old, now] = [resolveField(before, field), resolveField(after, field)];
   return diffValues(old?.value, now?.value, hides, (now ?? old)?.path);

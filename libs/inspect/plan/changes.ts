@@ -4,7 +4,7 @@ import { keyOf, parseKey } from "../../protocol/key.js";
 import { fieldOf, jsonEqual } from "../../sdk/merge-patch.js";
 import type { KubeObject } from "../../sdk/object.js";
 import { diffObjects, type FieldChange } from "../history/diff.js";
-import { concealedIn, MASK, NOTHING_CONCEALED, type Concealed } from "../history/mask.js";
+import { concealedIn, NOTHING_CONCEALED, type Concealed } from "../history/mask.js";
 import { generalised, groupsOf } from "./alike.js";
 import type { Rehearsal, Touched } from "./rehearsal.js";
 import { ACTIONS, type Action, type ChangeGroup, type PlannedObject } from "./report.js";
@@ -39,14 +39,6 @@ function concealedFor({ by }: Touched): Concealed {
   return concealedIn(true, ...sensitive.map(({ worker, key }) => worker.outcomes.get(key)?.hidden));
 }
 
-function masked(fields: FieldChange[], concealed: Concealed): FieldChange[] {
-  return fields.map(({ field, ...values }) => {
-    const sides = (["before", "after"] as const).filter((side) => side in values);
-    if (!sides.some((side) => concealed(values[side]))) return { field, ...values };
-    return { field, ...Object.fromEntries(sides.map((side) => [side, MASK])), masked: true };
-  });
-}
-
 /** Without what the plan itself makes up: times, and the UIDs of new objects. */
 function endOf(touched: Touched | undefined): string | undefined {
   const { before, after } = touched ?? {};
@@ -62,7 +54,7 @@ function changeOf(touched: Touched, inBase: Touched | undefined): Change | undef
   const [first] = touched.by.values();
   if (!first) return undefined;
   const action = actionOf(touched);
-  const fields = after && action !== "delete" ? masked(diffObjects(before, after), concealedFor(touched)) : [];
+  const fields = after && action !== "delete" ? diffObjects(before, after, undefined, concealedFor(touched)) : [];
   const { name, namespace } = object.metadata;
   return {
     head: {

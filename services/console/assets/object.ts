@@ -91,7 +91,9 @@ function timerNotice(timer: PendingTimer): Element {
   const next =
     dueAtMs === undefined
       ? " failed, and waits for a change."
-      : [` failed ${count(attempt, "time")} in a row. Next try `, due(dueAtMs), "."];
+      : "resync" in cause
+        ? [" failed, and waits for a change or for its resync, ", due(dueAtMs), "."]
+        : [` failed ${count(attempt, "time")} in a row. Next try `, due(dueAtMs), "."];
   return notice("bad", name, next, folding, h("p.error", error));
 }
 
