@@ -1,5 +1,7 @@
+import { existsSync } from "node:fs";
 import { planDeploy, type PlanProgress } from "../../../libs/inspect/plan/plan.js";
 import type { Plan } from "../../../libs/core/controller/plan.js";
+import { UsageError } from "../../../libs/platform/usage-error.js";
 import { loadConfig } from "../../../libs/runtime/config/config.js";
 import { manifestDifferences } from "../../../libs/tooling/manifests/differences.js";
 import { DEFAULT_CONFIG } from "../../flags.js";
@@ -28,6 +30,8 @@ function show(progress: Progress, now: PlanProgress): void {
 async function showPlan(flags: PlanFlags): Promise<void> {
   const file = flags.config ?? DEFAULT_CONFIG;
   const config = await loadConfig(file);
+  if (flags.base !== undefined && !existsSync(flags.base))
+    throw new UsageError(`${flags.base}: no such file. Give --base the configuration file of the deployed code.`);
   const base = flags.base === undefined ? undefined : await loadConfig(flags.base);
   const only = flags.controller && plansNamed(config.plans, flags.controller, file).map(({ name }) => name);
   const chosen = (plans: readonly Plan[]): Plan[] => plans.filter(({ name }) => only?.includes(name) !== false);

@@ -21,6 +21,7 @@ function restartsPods({ object, before, after }: Touched): boolean {
   return (
     object.apiVersion === "apps/v1" &&
     ["Deployment", "StatefulSet", "DaemonSet"].includes(object.kind) &&
+    specOf(before, "template") !== undefined &&
     specOf(after, "updateStrategy", "type") !== "OnDelete" &&
     !jsonEqual(specOf(before, "template"), specOf(after, "template"))
   );
@@ -63,7 +64,7 @@ function changeOf(touched: Touched, inBase: Touched | undefined): Change | undef
       apiVersion: object.apiVersion,
       kind: object.kind,
       controller: first.worker.plan.name,
-      ...(action === "update" && restartsPods(touched) && { restartsPods: true }),
+      ...((action === "update" || action === "write") && restartsPods(touched) && { restartsPods: true }),
       ...(collected && { collected }),
       ...(((!before && !after) || (action === "update" && fields.length === 0)) && { undone: true }),
       ...(later && { later }),

@@ -89,6 +89,11 @@ test("an export with stand-ins needs the key once, and is then planned and repla
   ]);
 });
 
+test("a base that is missing is bad usage, and no verdict", async () => {
+  const { code, stderr } = await runReckon(["plan", "--base", "gone.yaml", "--from", FILE], { cwd: FIXTURES });
+  expect([code, stderr]).toEqual([2, expect.stringContaining("Give --base")]);
+});
+
 test("the text groups what is alike, and says what restarts", async () => {
   const report = await shop(["a", "b", "c", "d", "e"]).plan(deploying({ image: "web:2" }));
   expect(render(planLines(report, {}), false)).toMatch(

@@ -102,7 +102,15 @@ describe("objects that no watch holds whole", () => {
     expect(report).toMatchObject({ ok: false, failing: [], changes: [{ action: "write", doubt: expect.any(String) }] });
   });
 
-  test("so has a write to a subresource that is not simulated", async () => {
+  test("an object without its applied fields, as the first release stored it, still shows a restart", async () => {
+    const cluster = shop(["a"]);
+    cluster.store.adopt(cluster.store.get(ref(kinds.Deployment, "a")), undefined);
+    expect((await cluster.plan(deploying({ image: "web:2" }))).changes).toMatchObject([
+      { action: "write", restartsPods: true },
+    ]);
+  });
+
+  test("a write to a subresource that is not simulated has an unknown result", async () => {
     const scaling = withReconcile(
       (_, ctx) => ctx.patch(ctx.get(kinds.Deployment, "a"), { spec: { replicas: 0 } }, { subresource: "scale" }),
       { writes: [{ kind: kinds.Deployment, subresources: ["scale"] }] },
