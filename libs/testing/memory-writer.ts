@@ -1,6 +1,7 @@
 import { RepeatedItemError } from "../cluster/memory/field-tree.js";
-import type { ObjectStore, TestObject } from "../cluster/memory/object-store.js";
+import { refOf, type ObjectStore, type TestObject } from "../cluster/memory/object-store.js";
 import type { Plan } from "../core/controller/plan.js";
+import { Answers, type Answered } from "../core/writes/answers.js";
 import { isBuiltIn } from "../core/writes/built-in-fields.js";
 import { repairOfHidden } from "../core/writes/children.js";
 import { afterPatch, type Patch } from "../core/writes/patches.js";
@@ -43,33 +44,31 @@ export class MemoryWriter {
     target: Target,
     find: (ref: TestObject) => KubeObject | undefined,
   ): Pick<Result, "status" | "message" | "fetched"> {
-    const { apiVersion, kind, name, namespace } = target;
+    const { kind, name } = target;
     const entry = this.#fetchFaults.find(({ left }) => left > 0);
     if (entry) {
       entry.left--;
       const { message = `get ${kind} ${name}: the test made this fetch fail.`, reason, code } = entry.fault;
       return { status: "failed", message, fetched: { reason, code } };
     }
-    const object = find({ apiVersion, kind, metadata: { name, namespace } });
+    const object = find(refOf(target));
     return { status: "applied", fetched: object && { object, applied: this.cluster.appliedTo(object) } };
   }
 
-  send(writes: readonly Write[], settle: boolean): Pick<Result, "status" | "message" | "writes"> {
+  send(writes: readonly Write[], settle: boolean): Answered {
     // A write that follows another to the same object is guarded by the version that the other one made.
     const versions = new Map<string, string>();
-    let stop: { status: "conflict" | "failed"; message?: string } | undefined;
-    const results = writes.map((write): WriteResult => {
-      if (stop) return { status: "skipped" };
-      if (write.verb === "event") return this.#injected(write) ?? { status: "applied" };
+    const answers = new Answers(writes, settle);
+    for (const [, write] of answers.pending()) {
       const id = targetId(write.target);
-      const result = this.#injected(write) ?? this.#apply(write, versions.get(id));
-      const { status, message } = result;
-      if (!settle && (status === "conflict" || status === "failed")) stop = { status, message };
-      if (status === "applied" && result.saw && "object" in result.saw)
+      const result: WriteResult =
+        this.#injected(write) ??
+        (write.verb === "event" ? { status: "applied" } : this.#apply(write, versions.get(id)));
+      if (result.status === "applied" && result.saw && "object" in result.saw)
         versions.set(id, result.saw.object.metadata.resourceVersion);
-      return result;
-    });
-    return { status: stop?.status ?? "applied", message: stop?.message, writes: results };
+      answers.add(result);
+    }
+    return answers.result;
   }
 
   #injected(write: Write): WriteResult | undefined {
@@ -85,9 +84,7 @@ export class MemoryWriter {
   }
 
   #apply(write: Change, ownVersion: string | undefined): WriteResult {
-    const { apiVersion, kind, name, namespace } = write.target;
-    const id = targetId(write.target);
-    const ref = { apiVersion, kind, metadata: { name, namespace } };
+    const [id, ref] = [targetId(write.target), refOf(write.target)];
     const current = this.cluster.get(ref);
     const uid = write.verb === "create" ? undefined : write.uid;
     const saw = (): WriteResult["saw"] => {

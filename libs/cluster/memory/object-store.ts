@@ -1,6 +1,7 @@
 import type { FieldRules } from "../../core/writes/built-in-fields.js";
 import type { Applied } from "../../protocol/applied.js";
 import { keyOf, objectId } from "../../protocol/key.js";
+import type { Target } from "../../protocol/write.js";
 import type { Kind } from "../../sdk/kind.js";
 import { fieldOf, jsonEqual } from "../../sdk/merge-patch.js";
 import { timestamp, type KubeObject, type ObjectMeta } from "../../sdk/object.js";
@@ -21,6 +22,12 @@ export interface TestObject {
   readonly kind: string;
   readonly metadata: Partial<ObjectMeta>;
 }
+
+export const refOf = ({ apiVersion, kind, name, namespace }: Target): TestObject => ({
+  apiVersion,
+  kind,
+  metadata: { name, namespace },
+});
 
 export interface ObjectStoreOptions {
   /** The kinds whose scope and status subresource are known. */
@@ -80,6 +87,12 @@ export class ObjectStore {
 
   hasStatusSubresource(ref: TestObject): boolean {
     return this.#kindOf(ref)?.statusSubresource ?? true;
+  }
+
+  /** Whether the two differ outside their metadata, and outside a status that has a subresource. */
+  changesGeneration(before: KubeObject, after: TestObject): boolean {
+    const ignored = this.hasStatusSubresource(before) ? { metadata: null, status: null } : { metadata: null };
+    return !jsonEqual({ ...before, ...ignored }, { ...after, ...ignored });
   }
 
   appliedTo(object: KubeObject): Applied {
@@ -143,7 +156,7 @@ export class ObjectStore {
     const metadata = {
       uid: kept?.metadata.uid ?? `${(++this.#created).toString(16).padStart(8, "0")}-0000-4000-8000-000000000000`,
       creationTimestamp: kept?.metadata.creationTimestamp ?? this.#timestamp(),
-      generation: kept ? this.#generationAfter(kept, given) : 1,
+      generation: kept ? (kept.metadata.generation ?? 0) + Number(this.changesGeneration(kept, given)) : 1,
       resourceVersion: String(this.#version),
       ...asJson(given.metadata),
       namespace: this.#namespaceOf(given),
@@ -191,11 +204,6 @@ export class ObjectStore {
 
   #withStatusOf(object: TestObject, other: TestObject | undefined): TestObject {
     return this.hasStatusSubresource(object) ? Object.assign({}, object, { status: fieldOf(other, "status") }) : object;
-  }
-
-  #generationAfter(before: KubeObject, after: TestObject): number {
-    const ignored = this.hasStatusSubresource(before) ? { metadata: null, status: null } : { metadata: null };
-    return (before.metadata.generation ?? 0) + (jsonEqual({ ...before, ...ignored }, { ...after, ...ignored }) ? 0 : 1);
   }
 
   #ownersOf(object: KubeObject | undefined): FieldOwners {

@@ -20,6 +20,8 @@ export const MOST_SECRET_LENGTH = 4 * 2 ** 20;
 const WORD = /[\p{L}\p{N}]+/gu;
 const JSON_QUOTE = /Unexpected token '[^]{1,2}', (?:\.{3})?"[^]{0,60}?"(?:\.{3})? is not valid JSON/g;
 
+export const wordsIn = (text: string): string[] => text.match(WORD) ?? [];
+
 export function leavesOf(value: unknown): (string | number)[] {
   if (typeof value === "string" || typeof value === "number") return [value];
   return typeof value === "object" && value !== null ? Object.values(value).flatMap(leavesOf) : [];
@@ -112,7 +114,7 @@ export function redact(message: string, values: readonly string[], isPublic?: (w
     if (touched.length > 0 && touched.every(({ word }) => isPublic?.(word))) marks.fill(0, from, to);
   }
   const wanted = new Set(words.map(({ word }) => word).filter(({ length }) => length >= SHORTEST_WORD));
-  const secret = new Set(values.flatMap((value) => value.match(WORD)?.filter((word) => wanted.has(word)) ?? []));
+  const secret = new Set(values.flatMap((value) => wordsIn(value).filter((word) => wanted.has(word))));
   for (const { word, start, end } of words) if (secret.has(word) && !isPublic?.(word)) marks.fill(1, start, end);
   const splitsWord = (at: number): boolean => words.some(({ start, end }) => start < at && at < end);
   for (const form of forms) {
@@ -149,6 +151,6 @@ export function redactWritten(
     const others = texts.filter((text) => !names.includes(text) && conceals(text));
     return isSecret(write.target) ? [...quotableIn(write.body), ...others] : others;
   });
-  const words = new Set(names.join(" ").match(WORD));
+  const words = new Set(wordsIn(names.join(" ")));
   return redact(message, values, (word) => words.has(word));
 }

@@ -8,14 +8,14 @@ import type { KubeObject } from "../../sdk/object.js";
 import type { Plan } from "../controller/plan.js";
 import { isPartial } from "../view/partial.js";
 import { digestOf } from "../writes/digest.js";
-import { leavesOf, MOST_SECRET_LENGTH, quotableIn, redact, valuesIn } from "./redact.js";
+import { leavesOf, MOST_SECRET_LENGTH, quotableIn, redact, valuesIn, wordsIn } from "./redact.js";
 
 /** Words that only later objects have count as unknown. */
 const MOST_OBJECTS = 200;
 const TIME = /\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?Z/g;
 const COUNT = /^\d{1,3}$/;
 
-const wordsOf = (text: string): string[] => text.replace(TIME, "0").match(/[\p{L}\p{N}]+/gu) ?? [];
+const wordsOf = (text: string): string[] => wordsIn(text.replace(TIME, "0"));
 
 const ownWords = new WeakMap<Plan, ReadonlySet<string>>();
 

@@ -1,4 +1,4 @@
-import { ObjectStore, type TestObject } from "../../cluster/memory/object-store.js";
+import { ObjectStore, refOf } from "../../cluster/memory/object-store.js";
 import { sameKind } from "../../core/controller/plan.js";
 import { isAtLeast, keyOf, objectId } from "../../protocol/key.js";
 import type { KeptObject } from "../../protocol/memo.js";
@@ -17,12 +17,6 @@ export type Knowledge = "watched" | "last-seen" | "metadata" | "unknown";
 
 export const idOf = (object: KubeObject): string => objectId(object, keyOf(object.metadata));
 
-export const refOf = ({ apiVersion, kind, name, namespace }: Target): TestObject => ({
-  apiVersion,
-  kind,
-  metadata: { name, namespace },
-});
-
 /** The objects of one cluster that the log has, and what it does not know of them. */
 export class KnownCluster {
   readonly store: ObjectStore;
@@ -31,12 +25,7 @@ export class KnownCluster {
   readonly #knowledge = new Map<string, Knowledge>();
   readonly #seenAbsent = new Set<string>();
 
-  constructor(
-    readonly name: string,
-    { sources: all, memos }: Snapshot,
-    kinds: readonly Kind[],
-    nowMs: () => number,
-  ) {
+  constructor(name: string, { sources: all, memos }: Snapshot, kinds: readonly Kind[], nowMs: () => number) {
     const store = (this.store = new ObjectStore({ kinds, nowMs, onChange: () => undefined }));
     const sources = all.filter(({ source }) => source.cluster === name);
     this.#sources = sources.map(({ source }) => source);

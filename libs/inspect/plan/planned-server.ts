@@ -1,8 +1,10 @@
 // What the writer and the API server would do with a plan's writes.
+import { refOf } from "../../cluster/memory/object-store.js";
 import { asStored, immutableChanged } from "../../cluster/memory/server-defaults.js";
 import { kindsOf } from "../../core/controller/conversion.js";
 import { sameKind, writableKind, type Plan } from "../../core/controller/plan.js";
 import { redactFor } from "../../core/run/redact.js";
+import { Answers, type Answered } from "../../core/writes/answers.js";
 import { APPLIED_ANNOTATION } from "../../core/writes/applied.js";
 import { isBuiltIn } from "../../core/writes/built-in-fields.js";
 import { afterPatch, fieldsIn } from "../../core/writes/patches.js";
@@ -15,7 +17,7 @@ import { asServed, KitVersions } from "../../testing/versions.js";
 import { callWebhooks } from "../../testing/webhooks.js";
 import { quietLog } from "../replay/quiet-log.js";
 import { Dependents } from "./dependents.js";
-import { refOf, type KnownCluster, type Knowledge } from "./known-cluster.js";
+import type { KnownCluster, Knowledge } from "./known-cluster.js";
 
 type Change = Exclude<Write, { verb: "event" }>;
 
@@ -85,30 +87,22 @@ export class PlannedServer {
     return { status: "applied", fetched, lastSeen: knowledge === "last-seen" };
   }
 
-  send(
-    plan: Plan,
-    writes: readonly Write[],
-    settle: boolean,
-    onStep: (step: Step) => void,
-  ): Promise<Pick<Result, "status" | "message" | "writes">> {
+  send(plan: Plan, writes: readonly Write[], settle: boolean, onStep: (step: Step) => void): Promise<Answered> {
     const sent = this.#busy.then(async () => {
-      const [results, written] = [[] as WriteResult[], new Set<string>()];
-      let stop: { status: "conflict" | "failed"; message?: string } | undefined;
-      for (const write of writes) {
-        if (stop || write.verb === "event") {
-          results.push({ status: stop ? "skipped" : "applied" });
+      const [answers, written] = [new Answers(writes, settle), new Set<string>()];
+      for (const [, write] of answers.pending()) {
+        if (write.verb === "event") {
+          answers.add({ status: "applied" });
           continue;
         }
         // A write that follows another to the same object is guarded by the version that the other one made.
         const follows = write.verb !== "create" && written.has(targetId(write.target));
         const unguarded = follows ? { ...write, resourceVersion: undefined, absent: undefined } : write;
         const result = await this.#write(plan, unguarded, onStep);
-        const { status, message } = result;
-        if (status === "applied") written.add(targetId(write.target));
-        else if (!settle && status !== "skipped") stop = { status, message };
-        results.push(result);
+        if (result.status === "applied") written.add(targetId(write.target));
+        answers.add(result);
       }
-      return { status: "applied" as const, ...stop, writes: results };
+      return answers.result;
     });
     this.#busy = sent.catch(() => undefined);
     return sent;
@@ -177,12 +171,10 @@ export class PlannedServer {
     const immutable = !isPartial && immutableChanged(before, object);
     if (immutable) return `${immutable} is immutable.`;
 
-    const ignored = { metadata: null, ...(this.cluster.store.hasStatusSubresource(before) && { status: null }) };
+    const { store } = this.cluster;
     const { generation, deletionTimestamp } = before.metadata;
-    const moves =
-      !jsonEqual({ ...before, ...ignored }, { ...object, ...ignored }) ||
-      deletionTimestamp !== object.metadata.deletionTimestamp;
-    const resourceVersion = String(this.cluster.store.nextVersion());
+    const moves = store.changesGeneration(before, object) || deletionTimestamp !== object.metadata.deletionTimestamp;
+    const resourceVersion = String(store.nextVersion());
     return {
       ...object,
       metadata: { ...object.metadata, resourceVersion, generation: generation && generation + Number(moves) },

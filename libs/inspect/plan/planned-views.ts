@@ -34,7 +34,7 @@ export class PlannedViews {
     for (const source of plan.sources) {
       const inputs = plan.inputs.filter((one) => one.source.id === source.id) as [Input, ...Input[]];
       const [[input], name, cover] = [inputs, describeSource(source), coverFor(source, snapshot.sources)];
-      const locked = coversOf(source, snapshot.locked.values()).length > 0;
+      const locked = coversOf(source, snapshot.locked).length > 0;
       const lack = locked
         ? `${name} are encrypted. Give the key with --key-file, or export with --stand-ins`
         : `no watcher has recorded ${name}`;

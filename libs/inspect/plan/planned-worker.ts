@@ -101,13 +101,11 @@ export class PlannedWorker {
     for (const timer of timers.values()) {
       const { key, dueAtMs, quarantined } = timer;
       this.#keys.restoreTimer({ ...timer, quarantined: undefined });
-      if (quarantined === undefined) {
-        if (dueAtMs !== undefined)
-          this.#request(dueAtMs <= nowMs() ? { type: "now", key } : { type: "after", key, delayMs: 1 });
-      } else {
-        const reason = "its last run ended a worker, so the plan does not run it";
-        this.#outcomeOf(key).unanswered = { reason };
-      }
+      if (quarantined !== undefined)
+        this.#outcomeOf(key).unanswered = { reason: "its last run ended a worker, so the plan does not run it" };
+      else if (dueAtMs === undefined) continue;
+      else if (dueAtMs <= nowMs()) this.#request({ type: "now", key });
+      else this.#later.add(key);
     }
     for (const [source, object] of views.objects()) this.#trigger(source, { type: "create", object });
     for (const key of this.#keys.unfinishedKeys()) this.started.add(key);

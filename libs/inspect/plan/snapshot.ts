@@ -30,8 +30,8 @@ export interface Snapshot {
   readonly unwatchedSinceMs?: number;
   /** Those that are watched, and any other that is the best there is for an input. */
   readonly sources: readonly RecordedSource[];
-  /** The IDs of the sources that no key here opens. */
-  readonly locked: ReadonlyMap<string, Source>;
+  /** The sources that no key here opens. */
+  readonly locked: readonly Source[];
   /** By controller, then by key. */
   readonly timers: ReadonlyMap<string, ReadonlyMap<string, Timer>>;
   readonly memos: ReadonlyMap<string, ReadonlyMap<string, Memo>>;
@@ -122,7 +122,7 @@ export async function takeSnapshot(
   const listed = await listedSources(history, watchers, nowMs);
   const needed = new Set(plans.flatMap(({ sources }) => sources).map((source) => coverFor(source, listed)));
 
-  const [sources, locked] = [[] as RecordedSource[], new Map<string, Source>()];
+  const [sources, locked] = [[] as RecordedSource[], [] as Source[]];
   let count = 0;
   for (const known of listed) {
     const { source, absent, doubt } = known;
@@ -131,7 +131,7 @@ export async function takeSnapshot(
     const nothing = { objects: new Map(), tombstones: new Map() };
     const contents = absent ? nothing : await contentsOf(history, source, () => onProgress?.(++count));
     if (contents) sources.push({ ...known, ...contents });
-    else locked.set(source.id, source);
+    else locked.push(source);
   }
 
   const [timers, memos] = [new Map<string, Map<string, Timer>>(), new Map<string, Map<string, Memo>>()];

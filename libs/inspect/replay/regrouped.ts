@@ -1,5 +1,6 @@
 // A run whose flushes divide its writes otherwise than the recorded run's did.
-import type { Result, WriteResult } from "../../protocol/result.js";
+import { Answers, type Answered } from "../../core/writes/answers.js";
+import type { WriteResult } from "../../protocol/result.js";
 import { targetId, type Write } from "../../protocol/write.js";
 
 /**
@@ -25,17 +26,14 @@ export function ungrouped(writes: readonly Write[]): Write[] {
 /** The answer to a flush of these writes, from what each was answered. `undefined` if one that it needs was never tried. */
 export function resultFrom(
   writes: readonly Write[],
-  answers: readonly WriteResult[],
+  recorded: readonly WriteResult[],
   settle: boolean,
-): Pick<Result, "status" | "message" | "writes"> | undefined {
-  let stop: { status: "conflict" | "failed"; message?: string } | undefined;
-  const results: WriteResult[] = [];
-  for (const [index, answer] of answers.entries()) {
-    const { status, message } = answer;
-    if (!stop && status === "skipped" && message === undefined) return undefined;
-    results.push(stop ? { status: "skipped" } : answer);
-    if (!settle && writes[index]?.verb !== "event" && (status === "conflict" || status === "failed"))
-      stop ??= { status, message };
+): Answered | undefined {
+  const answers = new Answers(writes, settle);
+  for (const [index] of answers.pending()) {
+    const answer = recorded[index];
+    if (!answer || (answer.status === "skipped" && answer.message === undefined)) return undefined;
+    answers.add(answer);
   }
-  return { status: "applied", ...stop, writes: results };
+  return answers.result;
 }

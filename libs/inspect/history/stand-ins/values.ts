@@ -1,5 +1,6 @@
 // What the log's Secrets hold, and what an export shows in any case.
 import { createHmac, randomBytes } from "node:crypto";
+import { wordsIn } from "../../../core/run/redact.js";
 import { APPLIED_ANNOTATION } from "../../../core/writes/applied.js";
 import { logEntrySchema } from "../../../protocol/event.js";
 import { memoSchema } from "../../../protocol/memo.js";
@@ -12,7 +13,6 @@ import type { Concealed } from "../mask.js";
 
 export type Leaf = string | number | boolean;
 
-const wordsOf = (text: string): string[] => text.match(/[\p{L}\p{N}]+/gu) ?? [];
 const decoded = (leaf: Leaf): Buffer => Buffer.from(String(leaf), "base64");
 const ALWAYS_PUBLIC = /^(true|false|\d{1,3})$/;
 
@@ -64,14 +64,14 @@ export class Values {
     const own = new Set<string>();
     mapLeaves(
       object,
-      (leaf, [field]) => field === "data" && wordsOf(decoded(leaf).toString()).forEach((word) => own.add(word)),
+      (leaf, [field]) => field === "data" && wordsIn(decoded(leaf).toString()).forEach((word) => own.add(word)),
     );
     const isPublic = (word: string): boolean => ALWAYS_PUBLIC.test(word) || (this.#names.has(word) && !own.has(word));
     return mapLeaves(object, (leaf, path) => {
       const [field, inner] = path;
       if (field === "data") return this.#encodedStandIn(leaf);
       if (isDigestAt(path)) return leaf;
-      const mayHold = field === "stringData" || (inner === "annotations" && !wordsOf(String(leaf)).every(isPublic));
+      const mayHold = field === "stringData" || (inner === "annotations" && !wordsIn(String(leaf)).every(isPublic));
       return mayHold || concealed?.(leaf) ? this.standIn(leaf) : leaf;
     });
   }
@@ -88,7 +88,7 @@ export class Values {
       if (typeof leaf === "boolean" || isVouchedFor(leaf)) return leaf;
       if (typeof leaf === "string" && this.#secret.has(leaf)) return this.standIn(leaf);
       if (typeof leaf === "string" && this.#encoded.has(leaf)) return this.#encodedStandIn(leaf);
-      isExact &&= !this.#secret.has(String(leaf)) && (this.#shown.has(leaf) || wordsOf(String(leaf)).every(isName));
+      isExact &&= !this.#secret.has(String(leaf)) && (this.#shown.has(leaf) || wordsIn(String(leaf)).every(isName));
       return leaf;
     });
     return isExact ? copy : undefined;
@@ -100,7 +100,7 @@ export class Values {
 
   #take(object: KubeObject): void {
     const { name, namespace = "", uid, resourceVersion } = object.metadata;
-    for (const word of wordsOf(`${name} ${namespace} ${uid} ${resourceVersion}`)) this.#names.add(word);
+    for (const word of wordsIn(`${name} ${namespace} ${uid} ${resourceVersion}`)) this.#names.add(word);
     mapLeaves(object, (leaf, [field]) => {
       if (!isSecret(object)) return this.#shown.add(leaf);
       return field === "data" && this.#encoded.add(String(leaf)) && this.#secret.add(decoded(leaf).toString());
