@@ -10,7 +10,7 @@ import { moduleSettingNames } from "../../sdk/module-setting.js";
 import { BUILT_INS } from "./built-ins.js";
 import { readConfigFile, type ConfigFile } from "./config-file.js";
 import { hashFiles, loadModule, ModuleError, type LoadedModule } from "./module.js";
-import type { ClusterSettings, ControllerEntry } from "./schema.js";
+import type { ClusterSettings, ConfigValues, ControllerEntry } from "./schema.js";
 
 /** Where a controller's code came from. */
 export interface ControllerModule {
@@ -29,6 +29,7 @@ export interface Config {
   /** By controller. */
   readonly modules?: ReadonlyMap<string, ControllerModule>;
   readonly bus: { readonly replicas: number; readonly maxBytes: number };
+  readonly webhooks?: ConfigValues["webhooks"];
   readonly historyWindowMs: number;
   readonly watchTimeoutMs: number;
   readonly drainTimeoutMs: number;
@@ -108,7 +109,7 @@ async function loadEntry(
 /** Throws `UsageError` with the file, the key and the fix. */
 export async function loadConfig(path: string): Promise<Config> {
   const file = readConfigFile(path);
-  const { name, controllers, clusters, bus, historyWindow, watchTimeout, drainTimeout } = file.values;
+  const { name, controllers, clusters, bus, webhooks, historyWindow, watchTimeout, drainTimeout } = file.values;
   const files = [resolve(path)];
   const plans: Plan[] = [];
   const modules = new Map<string, ControllerModule>();
@@ -132,6 +133,7 @@ export async function loadConfig(path: string): Promise<Config> {
     plans,
     modules,
     bus,
+    webhooks,
     historyWindowMs: historyWindow,
     watchTimeoutMs: watchTimeout,
     drainTimeoutMs: drainTimeout,

@@ -58,6 +58,7 @@ export const configSchema = z.strictObject({
   clusters: orEmpty(z.record(nameSchema, orEmpty(clusterSchema))),
   controllers: z.array(entrySchema, NO_CONTROLLERS).min(1, NO_CONTROLLERS),
   bus: orEmpty(z.strictObject({ replicas: z.int().min(1).max(5).default(1), maxBytes: bytes.prefault("1Gi") })),
+  webhooks: orEmpty(z.strictObject({ systemNamespaces: z.enum(["skip", "cover"]).optional() })),
   historyWindow: durationMs("1s").prefault("24h"),
   watchTimeout: durationMs("2s").prefault("45s"),
   drainTimeout: durationMs("0s").prefault("500ms"),

@@ -18,7 +18,7 @@ import {
   writerPermissions,
   type Permission,
 } from "./rbac.js";
-import { endpointsOf, REGISTRATION_TYPES, registrationFor, type WebhookAddress } from "./registration.js";
+import { endpointsOf, registrationManifests, type WebhookAddress } from "./registration.js";
 
 export interface InstallationOptions {
   readonly image: string;
@@ -63,13 +63,6 @@ function namespaceOf({ namespace }: Site): Manifest {
     "pod-security.kubernetes.io/warn": "restricted",
   };
   return { apiVersion: "v1", kind: "Namespace", metadata: { name: namespace, labels } };
-}
-
-function registrations(site: Site, plans: readonly Plan[], address: WebhookAddress): Manifest[] {
-  return REGISTRATION_TYPES.flatMap((type) => {
-    const registration = registrationFor(site.name, type, endpointsOf(plans), address);
-    return registration ? { ...registration } : [];
-  });
 }
 
 function requireWebhookUrl(cluster: string, url: string | undefined): string {
@@ -162,7 +155,7 @@ export function installationManifests(config: Config, options: InstallationOptio
       ...accountFor(site, "webhook", permissions),
       { apiVersion: "v1", kind: "Service", metadata, spec: { selector: metadata.labels, ports } },
       ...workload("webhook", permissions.length > 0, webhookAccess(site, options, url)),
-      ...registrations(site, home, webhookService(site)),
+      ...registrationManifests(config, site, home, webhookService(site)),
     ];
   }
 
@@ -205,7 +198,10 @@ export function remoteClusterManifests(
     ...accountFor(site, "watcher", plans.flatMap(watcherPermissions)),
     ...accountFor(site, "writer", plans.flatMap(writerPermissions)),
     ...(webhook
-      ? [...accountFor(site, "webhook", webhookPermissions(site, plans)), ...registrations(site, plans, webhook)]
+      ? [
+          ...accountFor(site, "webhook", webhookPermissions(site, plans)),
+          ...registrationManifests(config, site, plans, webhook),
+        ]
       : []),
   ];
 }

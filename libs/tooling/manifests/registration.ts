@@ -1,9 +1,11 @@
 import { fromSettings, type Plan } from "../../core/controller/plan.js";
 import { UsageError } from "../../platform/usage-error.js";
+import type { Config } from "../../runtime/config/config.js";
 import { groupOf } from "../../sdk/kind.js";
 import { parseSelector, type LabelSelector } from "../../sdk/selector.js";
 import type { Webhook } from "../../sdk/webhook.js";
 import { installationLabels } from "./labels.js";
+import type { Manifest, Site } from "./manifest.js";
 
 /** One webhook of one configured controller. */
 export interface Endpoint {
@@ -131,4 +133,17 @@ export function registrationFor(
     metadata: { name: registrationName(installation), labels: installationLabels(installation, "webhook") },
     webhooks: ofType.map((endpoint) => entryFor(endpoint, address)),
   };
+}
+
+/** The registrations of the webhooks of `plans`, which are all on one cluster. */
+export function registrationManifests(
+  config: Pick<Config, "name" | "webhooks">,
+  _site: Site,
+  plans: readonly Plan[],
+  address: WebhookAddress,
+): Manifest[] {
+  return REGISTRATION_TYPES.flatMap((type) => {
+    const registration = registrationFor(config.name, type, endpointsOf(plans), address);
+    return registration ? { ...registration } : [];
+  });
 }
