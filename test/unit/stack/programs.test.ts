@@ -69,6 +69,18 @@ test("prefers KUBEBUILDER_ASSETS to PATH, and PATH to the cache, and then says n
   expect([...requests, ...progress]).toEqual([]);
 });
 
+test("NATS_SERVER picks the nats-server, by path or by name, and must name a program", async () => {
+  script("assets/nats-server", "echo assets");
+  script("path/nats-next", "echo next");
+  writeFileSync(at("notes.txt"), "");
+  const find = (NATS_SERVER) => findPrograms(["nats-server"], { ...options, env: { ...options.env, NATS_SERVER } });
+  for (const value of [at("path/nats-next"), "nats-next"]) expect(run((await find(value))["nats-server"])).toBe("next");
+  expect(run((await find(""))["nats-server"])).toBe("assets");
+  for (const value of [at("absent"), at("path"), at("notes.txt"), "absent"])
+    await expect(find(value)).rejects.toThrow(`NATS_SERVER is "${value}", which is no program`);
+  await expect(find("nats://me:secret@host")).rejects.toThrow(/^NATS_SERVER is a URL, which belongs in NATS_URL/);
+});
+
 test("prefers a package manager to the archives, and asks it for conda-forge alone", async () => {
   const create = `mkdir -p "$5/bin"; printf '#!/bin/sh\\necho conda' > "$5/bin/etcd"; chmod +x "$5/bin/etcd"`;
   script("path/micromamba", `echo "$@" > "${at("args")}"; ${create}`);

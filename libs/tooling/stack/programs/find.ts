@@ -1,6 +1,7 @@
 import { chmod, copyFile, mkdir, open, rename } from "node:fs/promises";
 import { homedir } from "node:os";
 import { join, resolve } from "node:path";
+import { UsageError } from "../../../platform/usage-error.js";
 import { scratchFolder } from "../watchdog.js";
 import { packageManagers } from "./package-managers.js";
 import { OFFICIAL_RELEASES, PLATFORM, type Releases, releaseArchives } from "./releases.js";
@@ -86,9 +87,22 @@ async function install(programs: readonly Program[], source: Source, cache: stri
   }
 }
 
+/** The program that NATS_SERVER names, by its path or by its name on PATH. */
+function chosenNatsServer(env: NodeJS.ProcessEnv): string | undefined {
+  const chosen = env.NATS_SERVER;
+  if (!chosen) return undefined;
+  const path = locate(chosen, chosen.includes("/") ? ["."] : searchPath(env));
+  if (path) return path;
+  // A URL is an easy mistake here, and may hold a password.
+  const problem = chosen.includes("://")
+    ? "is a URL, which belongs in NATS_URL"
+    : `is "${chosen}", which is no program that can be run`;
+  throw new UsageError(`NATS_SERVER ${problem}. Set it to the path of a nats-server program, or unset it.`);
+}
+
 /**
- * The paths of these programs, from the first place that has each: KUBEBUILDER_ASSETS, PATH, the cache, a package
- * manager, the makers' archives. The last two fill the cache.
+ * The paths of these programs, from the first place that has each: NATS_SERVER, KUBEBUILDER_ASSETS, PATH, the cache, a
+ * package manager, the makers' archives. The last two fill the cache.
  */
 export async function findPrograms<P extends Program>(
   programs: readonly P[],
@@ -97,7 +111,9 @@ export async function findPrograms<P extends Program>(
   if (process.platform === "win32") throw new Error("The local stack needs Linux or macOS. On Windows, use WSL.");
   const cache = cacheFolder(env);
   const folders = [env.KUBEBUILDER_ASSETS, ...searchPath(env), cache];
-  const missing = (): P[] => programs.filter((program) => !locate(program, folders));
+  const pathOf = (program: Program): string | undefined =>
+    (program === "nats-server" ? chosenNatsServer(env) : undefined) ?? locate(program, folders);
+  const missing = (): P[] => programs.filter((program) => !pathOf(program));
   const failures: string[] = [];
   for (const source of missing().length > 0 ? [...packageManagers(env), ...releaseArchives(releases)] : []) {
     const wanted = missing().filter((program) => source.offers.includes(program));
@@ -110,5 +126,5 @@ export async function findPrograms<P extends Program>(
     }
   }
   if (missing().length > 0) throw new MissingProgramsError(missing(), failures);
-  return Object.fromEntries(programs.map((program) => [program, locate(program, folders)])) as Record<P, string>;
+  return Object.fromEntries(programs.map((program) => [program, pathOf(program)])) as Record<P, string>;
 }
