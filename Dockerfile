@@ -10,7 +10,10 @@ COPY scripts/build.mjs scripts/
 COPY cli cli
 COPY libs libs
 COPY services services
-RUN node scripts/build.mjs
+COPY deploy/crds deploy/crds
+COPY examples examples
+# COPY keeps the modes of the checkout, and the image must run as any user.
+RUN node scripts/build.mjs && chmod -R a+rX package.json dist deploy examples
 
 FROM ${BASE_IMAGE}
 ENV NODE_ENV=production
@@ -18,8 +21,8 @@ WORKDIR /app
 COPY --from=build /app/package.json ./
 COPY --from=build /app/node_modules node_modules
 COPY --from=build /app/dist dist
-COPY deploy/crds deploy/crds
-COPY examples examples
+COPY --from=build /app/deploy deploy
+COPY --from=build /app/examples examples
 RUN ln -s /app/dist/cli/main.js /usr/local/bin/reckon
 USER 1000:1000
 ENTRYPOINT ["reckon"]

@@ -5,7 +5,8 @@ ARG BASE_IMAGE=docker.io/library/node:24.11.0-bookworm-slim
 FROM ${BUILD_IMAGE} AS build
 WORKDIR /app
 COPY . .
-RUN npm ci --omit=dev --no-audit --no-fund
+# COPY keeps the modes of your files, and the image must run as any user.
+RUN chmod -R a+rX . && npm ci --omit=dev --no-audit --no-fund
 
 # Reckon loads TypeScript itself, so there is nothing to compile.
 FROM ${BASE_IMAGE}
