@@ -1,4 +1,4 @@
-import { request as httpRequest, type IncomingMessage } from "node:http";
+import { request as httpRequest, type IncomingMessage, type OutgoingHttpHeaders } from "node:http";
 import { request as httpsRequest } from "node:https";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Counter, Registry } from "prom-client";
@@ -6,7 +6,7 @@ import { messageOf } from "../platform/error-message.js";
 import { counter } from "../platform/metrics.js";
 import { DEFAULT_SILENCE_MS, type Call, type Cluster, type TextStream } from "./cluster.js";
 import { Credentials } from "./credentials.js";
-import { apiError, hasStatus, UnreachableError } from "./errors.js";
+import { apiError, certificateFix, hasStatus, UnreachableError } from "./errors.js";
 import type { ClusterSettings } from "./kubeconfig.js";
 import { describeAction, pathOf } from "./resource.js";
 
@@ -136,8 +136,10 @@ export class KubeClient implements Cluster {
 
   unreachable(call: Call, cause: unknown): UnreachableError {
     const action = describeAction(call.verb, call.resource);
+    const { proxy } = this.#credentials;
+    const place = this.server.origin + (proxy ? ` through the proxy ${proxy.protocol}//${proxy.host}` : "");
     return new UnreachableError(
-      `Could not ${action}: no answer from the API server at ${this.server.origin} (${messageOf(cause)})`,
+      `Could not ${action}: no answer from the API server at ${place} (${messageOf(cause)})${certificateFix(cause)}`,
       { cause },
     );
   }
@@ -145,7 +147,7 @@ export class KubeClient implements Cluster {
   // A request through undici or over HTTP/2 costs no less than one through `node:https` with a shared TLS context.
   async #send(call: Call): Promise<IncomingMessage> {
     const { server } = this;
-    const { agent, headers: proof } = await this.#credentials.get().catch((cause: unknown) => {
+    const { agent, headers: proof } = await this.#credentials.get(call.signal).catch((cause: unknown) => {
       throw new UnreachableError(
         `Could not get credentials for cluster "${this.cluster}": ${messageOf(cause).trim()}`,
         { cause },
@@ -155,11 +157,12 @@ export class KubeClient implements Cluster {
     const query = Object.entries(call.query ?? {}).flatMap(([name, value]) =>
       value === undefined ? [] : [`${name}=${encodeURIComponent(value)}`],
     );
-    const body = call.body === undefined ? undefined : textOf(call.body);
-    const headers: Record<string, string | number> = { accept: acceptFor(call), "user-agent": "reckon", ...proof };
+    // With a text for a body, Node would encode the headers as UTF-8 too, and a user's name in them twice.
+    const body = call.body === undefined ? undefined : Buffer.from(textOf(call.body));
+    const headers: OutgoingHttpHeaders = { accept: acceptFor(call), "user-agent": "reckon", ...proof };
     if (body !== undefined) {
       headers["content-type"] = call.contentType ?? "application/json";
-      headers["content-length"] = Buffer.byteLength(body);
+      headers["content-length"] = body.length;
     }
     const count = (code: string | number): void => this.#requests?.inc({ code, host: server.host, method });
 

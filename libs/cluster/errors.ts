@@ -23,6 +23,15 @@ export function hasStatus(error: unknown, ...statuses: number[]): error is ApiEr
   return error instanceof ApiError && statuses.includes(error.status);
 }
 
+/** What to add to the message of a connection that failed over the server's certificate. Empty for other failures. */
+export function certificateFix(cause: unknown): string {
+  const code = String((cause as NodeJS.ErrnoException | undefined)?.code);
+  if (code === "ERR_TLS_CERT_ALTNAME_INVALID") return ". Check the kubeconfig's server and tls-server-name.";
+  return /SELF_SIGNED|^UNABLE_TO_(GET_ISSUER|VERIFY)|CERT_SIGNATURE/.test(code)
+    ? ". Check the kubeconfig's certificate-authority."
+    : "";
+}
+
 /** `action` is in RBAC's words, such as `list pods in kube-system`. */
 export function apiError(action: string, status: number, body: unknown, retryAfter?: string): ApiError {
   const said = String(fieldOf(body, "message") ?? (typeof body === "string" ? body.trim() : "")).slice(0, 2000);

@@ -1,19 +1,14 @@
 import { existsSync } from "node:fs";
 import { isIPv6 } from "node:net";
-import { homedir } from "node:os";
-import { delimiter, dirname, join, resolve } from "node:path";
-// The package's entry point and its KubeConfig class both load its generated API, which costs a second and 100 MB.
-import {
-  newClusters,
-  newContexts,
-  newUsers,
-  type Cluster,
-  type Context,
-  type User,
-} from "@kubernetes/client-node/dist/config_types.js";
-import { parse } from "yaml";
+import { devNull, homedir } from "node:os";
+import { delimiter, dirname, join } from "node:path";
+import { parseAllDocuments } from "yaml";
+import { messageOf } from "../platform/error-message.js";
 import { readTextFile } from "../platform/text-file.js";
 import { UsageError } from "../platform/usage-error.js";
+import { fieldOf, isJsonObject } from "../sdk/merge-patch.js";
+import { clusterEntry, userEntry, type ClusterEntry, type UserEntry } from "./kubeconfig-entries.js";
+import { parseProxy, proxyFromEnvironment } from "./proxy-rules.js";
 
 /** Which kubeconfig and context a cluster is reached with. */
 export interface ClusterSettings {
@@ -23,105 +18,122 @@ export interface ClusterSettings {
 
 /** A kubeconfig's chosen context, with absolute paths. */
 export interface Login {
-  readonly cluster: Cluster;
-  readonly user: User & { readonly tokenFile?: string };
+  readonly server: URL;
+  readonly proxy?: URL;
+  readonly cluster: ClusterEntry;
+  readonly user: UserEntry;
 }
 
 interface Kubeconfig {
-  readonly clusters: readonly Cluster[];
-  readonly users: readonly Login["user"][];
-  readonly contexts: readonly Context[];
-  readonly current?: string;
+  readonly path: string;
+  readonly content: unknown;
 }
 
-interface Exec {
-  apiVersion?: string;
-  command?: string;
-  env?: { name: string; value: string }[] | null;
-}
-
-interface KubeconfigFile {
-  clusters?: unknown;
-  users?: { user?: { tokenFile?: string } }[];
-  contexts?: unknown;
-  "current-context"?: string;
+interface Entry {
+  readonly name: string;
+  readonly path: string;
+  readonly fields: unknown;
 }
 
 const ACCOUNT_FOLDER = "/var/run/secrets/kubernetes.io/serviceaccount";
+const POD_CONTEXT = "in-cluster";
+const LARGEST_MIB = 64;
 
-/** What kubectl does for a plugin, and the client library does not. */
-function asKubectlRuns(exec: Exec, folder: string): Exec {
-  const { apiVersion, command, env } = exec;
-  const info = JSON.stringify({ apiVersion, kind: "ExecCredential", spec: { interactive: false } });
-  return {
-    ...exec,
-    command: command?.includes("/") ? resolve(folder, command) : command,
-    env: [...(env ?? []), { name: "KUBERNETES_EXEC_INFO", value: info }],
-  };
-}
+const textOf = (value: unknown): string => String(value ?? "");
 
 function readOne(path: string, fix: string): Kubeconfig {
-  const text = readTextFile(path, fix);
-  const beside = (file: string | undefined): string | undefined => (file ? resolve(dirname(path), file) : undefined);
+  const text = readTextFile(path, fix, LARGEST_MIB);
   try {
-    const file = (parse(text, { uniqueKeys: false, merge: true, logLevel: "error" }) ?? {}) as KubeconfigFile;
-    return {
-      clusters: newClusters(file.clusters).map((cluster) => ({ ...cluster, caFile: beside(cluster.caFile) })),
-      users: newUsers(file.users).map((user, index) => ({
-        ...user,
-        certFile: beside(user.certFile),
-        keyFile: beside(user.keyFile),
-        tokenFile: beside(file.users?.[index]?.user?.tokenFile),
-        exec: user.exec ? asKubectlRuns(user.exec as Exec, dirname(path)) : undefined,
-      })),
-      contexts: newContexts(file.contexts),
-      current: file["current-context"],
-    };
+    const [document] = parseAllDocuments(text, { uniqueKeys: false, merge: true, logLevel: "error" });
+    if (document?.errors[0]) throw document.errors[0];
+    const content: unknown = document?.toJS({ maxAliasCount: 10_000 }) ?? {};
+    if (!isJsonObject(content)) throw new Error("it is not a map of clusters, users and contexts");
+    return { path, content };
   } catch (cause) {
     // A parser's message goes on to quote the file, which holds credentials.
-    throw new UsageError(`${path} is not a kubeconfig: ${(cause as Error).message.split(/:?\n/)[0]}. ${fix}`);
+    throw new UsageError(`${path} is not a kubeconfig: ${messageOf(cause).split(/:?\n/)[0]}. ${fix}`);
   }
 }
 
-function podAccount(host: string, port = "443"): Kubeconfig {
-  const name = "in-cluster";
+/** In the order of the files. As kubectl merges, the first to have a name wins, with its whole entry. */
+function entriesOf(files: readonly Kubeconfig[], type: "cluster" | "user" | "context"): Entry[] {
+  return files.flatMap(({ path, content }) => {
+    const list = fieldOf(content, `${type}s`);
+    const entries: unknown[] = Array.isArray(list) ? list : [];
+    return entries.map((entry) => ({ name: textOf(fieldOf(entry, "name")), path, fields: fieldOf(entry, type) }));
+  });
+}
+
+/** It never has a proxy: one that a Pod is given for the world outside cannot reach the cluster's own Service. */
+function podAccount(host: string, port = "443"): Login {
   const server = `https://${isIPv6(host) ? `[${host}]` : host}:${port}`;
   return {
-    clusters: [{ name, server, caFile: `${ACCOUNT_FOLDER}/ca.crt`, skipTLSVerify: false }],
-    users: [{ name, tokenFile: `${ACCOUNT_FOLDER}/token` }],
-    contexts: [{ name, cluster: name, user: name }],
-    current: name,
+    server: new URL(server),
+    cluster: clusterEntry({ server, "certificate-authority": "ca.crt" }, ACCOUNT_FOLDER),
+    user: userEntry({ tokenFile: "token" }, ACCOUNT_FOLDER),
   };
 }
 
-function defaultConfigs(fix: string): Kubeconfig[] {
-  const { KUBECONFIG, KUBERNETES_SERVICE_HOST, KUBERNETES_SERVICE_PORT } = process.env;
-  const listed = KUBECONFIG?.split(delimiter).filter(Boolean) ?? [];
-  const present = (listed.length > 0 ? listed : [join(homedir(), ".kube", "config")]).filter((path) =>
-    existsSync(path),
-  );
-  if (present.length > 0) return present.map((path) => readOne(path, fix));
-  if (listed.length > 0) throw new UsageError(`KUBECONFIG names ${listed.join(", ")}: no such file. ${fix}`);
-  if (!KUBERNETES_SERVICE_HOST) throw new UsageError(`There is no kubeconfig, and this is not a Pod. ${fix}`);
-  return [podAccount(KUBERNETES_SERVICE_HOST, KUBERNETES_SERVICE_PORT)];
+/** An address without a scheme is plain HTTP. */
+function serverOf({ server }: ClusterEntry): URL {
+  const address = server.includes("://") ? server : `http://${server}`;
+  if (/^https?:/i.test(address) && URL.canParse(address)) return new URL(address);
+  throw new RangeError("its server is not a URL such as https://example.com:6443");
+}
+
+function loginOf(cluster: Entry, user: Entry | undefined): Login {
+  const read = <T>(type: string, { name, path, fields }: Entry, parse: (fields: unknown, folder: string) => T): T => {
+    try {
+      return parse(fields, dirname(path));
+    } catch (cause) {
+      if (!(cause instanceof RangeError)) throw cause;
+      throw new UsageError(`Correct the ${type} "${name}" in ${path}: ${cause.message}.`);
+    }
+  };
+  const place = read("cluster", cluster, (fields, folder) => {
+    const entry = clusterEntry(fields, folder);
+    const [server, given] = [serverOf(entry), entry["proxy-url"]];
+    const proxy = given ? parseProxy(given, "proxy-url") : proxyFromEnvironment(server, process.env);
+    return { cluster: entry, server, proxy };
+  });
+  const entry = user ? read("user", user, userEntry) : {};
+  if (place.cluster.server.includes("://")) return { ...place, user: entry };
+  // A forgotten `https://` must not send a token in the clear, so only the impersonation is kept.
+  return { ...place, user: Object.fromEntries(Object.entries(entry).filter(([field]) => /^as\b/.test(field))) };
 }
 
 /** From the given file, else KUBECONFIG, ~/.kube/config or the Pod's account. Throws `UsageError`. */
 export function loadLogin(clusterName: string, settings: ClusterSettings): Login {
+  const { KUBECONFIG, KUBERNETES_SERVICE_HOST, KUBERNETES_SERVICE_PORT } = process.env;
   const fix = settings.kubeconfig
     ? `Correct clusters.${clusterName}.kubeconfig.`
     : `Set KUBECONFIG, or clusters.${clusterName}.kubeconfig in the configuration.`;
-  // As kubectl merges: the first file to name something wins.
-  const files = settings.kubeconfig ? [readOne(settings.kubeconfig, fix)] : defaultConfigs(fix);
-  const contexts = files.flatMap((file) => file.contexts);
-  const wanted = settings.context ?? files.find(({ current }) => current)?.current ?? "";
+  const listed = KUBECONFIG?.split(delimiter).filter(Boolean) ?? [];
+  const usual = (listed.length > 0 ? listed : [join(homedir(), ".kube", "config")]).filter(
+    (path) => path !== devNull && existsSync(path),
+  );
+  const files = (settings.kubeconfig ? [settings.kubeconfig] : usual).map((path) => readOne(path, fix));
+  const contexts = entriesOf(files, "context");
+  const isChosen =
+    Boolean(settings.kubeconfig) || listed.length > 0 || (settings.context ?? POD_CONTEXT) !== POD_CONTEXT;
+  if (!isChosen && contexts.length === 0 && KUBERNETES_SERVICE_HOST)
+    return podAccount(KUBERNETES_SERVICE_HOST, KUBERNETES_SERVICE_PORT);
+  if (files.length === 0 && listed.length > 0)
+    throw new UsageError(`KUBECONFIG names ${listed.join(", ")}: no such file. ${fix}`);
+  if (files.length === 0)
+    throw new UsageError(`There is no kubeconfig${KUBERNETES_SERVICE_HOST ? "" : ", and this is not a Pod"}. ${fix}`);
+
+  const current = files.map(({ content }) => textOf(fieldOf(content, "current-context"))).find(Boolean);
+  const wanted = settings.context ?? current ?? "";
   const context = contexts.find(({ name }) => name === wanted);
-  const cluster = files.flatMap(({ clusters }) => clusters).find(({ name }) => name === context?.cluster);
-  const user = files.flatMap(({ users }) => users).find(({ name }) => name === context?.user);
-  if (cluster && URL.canParse(cluster.server)) return { cluster, user: user ?? { name: "anonymous" } };
-  const names = contexts.map(({ name }) => name);
+  const named = (type: "cluster" | "user"): Entry | undefined =>
+    context && entriesOf(files, type).find(({ name }) => name === textOf(fieldOf(context.fields, type)));
+  const cluster = named("cluster");
+  if (cluster) return loginOf(cluster, named("user"));
+  const others = contexts.map(({ name }) => name).filter((name) => name && name !== wanted);
   throw new UsageError(
-    `The kubeconfig of cluster "${clusterName}" has no usable context "${wanted}". ` +
-      (names.length > 0 ? `Set clusters.${clusterName}.context to one of: ${names.join(", ")}` : fix),
+    `The kubeconfig of cluster "${clusterName}" has no usable context "${wanted}"` +
+      (context ? `: it lacks that context's cluster "${textOf(fieldOf(context.fields, "cluster"))}". ` : ". ") +
+      (others.length > 0 ? `Set clusters.${clusterName}.context to one of: ${others.join(", ")}` : fix),
   );
 }
