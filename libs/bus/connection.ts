@@ -32,7 +32,8 @@ export class Connection {
   /** Whether JetStream has answered any request. */
   hasAnswered = false;
   readonly #ended = new AbortController();
-  readonly #inbox: string;
+  /** Where the answers to its requests come. */
+  readonly inbox: string;
   readonly #pending = new Map<string, Pending>();
   readonly #idPrefix: string;
   #ids = 0;
@@ -43,21 +44,21 @@ export class Connection {
     readonly transport: Transport,
     readonly platform: Platform,
   ) {
-    this.#inbox = transport.newInbox();
-    this.#idPrefix = this.#inbox.slice(this.#inbox.lastIndexOf(".") + 1);
+    this.inbox = transport.newInbox();
+    this.#idPrefix = this.inbox.slice(this.inbox.lastIndexOf(".") + 1);
     // Requests are matched here because the NATS client's own `request` captures a stack trace and sets a timer for each.
-    transport.subscribe(
-      `${this.#inbox}.*`,
-      (message) => {
-        const pending = this.#pending.get(message.subject);
-        this.#pending.delete(message.subject);
-        pending?.resolve(message);
-        this.#restIfIdle();
-      },
-      (error) => this.close(new BusError(`NATS refused a subscription: ${error.message}`)),
-    );
+    transport.subscribe(`${this.inbox}.*`, (message) => {
+      const pending = this.#pending.get(message.subject);
+      this.#pending.delete(message.subject);
+      pending?.resolve(message);
+      this.#restIfIdle();
+    });
     void transport.closed.then((error) =>
-      this.close(new BusError(`The connection to NATS closed${error ? ` (${error.message})` : ""}.`)),
+      this.close(
+        error instanceof BusError
+          ? error
+          : new BusError(`The connection to NATS closed${error ? ` (${error.message})` : ""}.`),
+      ),
     );
   }
 
@@ -94,7 +95,7 @@ export class Connection {
   ): Promise<T> {
     const message = await new Promise<ReceivedMessage>((resolve, reject) => {
       this.signal.throwIfAborted();
-      const reply = `${this.#inbox}.${(this.#requests++).toString(36)}`;
+      const reply = `${this.inbox}.${(this.#requests++).toString(36)}`;
       this.transport.publish(subject, data, { reply, headers: options.headers });
       this.#pending.set(reply, {
         what,
@@ -106,9 +107,11 @@ export class Connection {
     });
     const text = message.string();
     if (text === "") {
-      throw new UnavailableError(
-        `${what}: nothing answered. JetStream is off (start nats-server with -js), has no leader, or has lost the stream.`,
-      );
+      const { domain } = this.transport;
+      const absent = domain
+        ? `The JetStream domain "${domain}" is out of reach (check NATS_JS_DOMAIN)`
+        : "JetStream is off (start nats-server with -js), is in another domain (set NATS_JS_DOMAIN)";
+      throw new UnavailableError(`${what}: nothing answered. ${absent}, has no leader, or has lost the stream.`);
     }
     const answer = JSON.parse(text) as T & { error?: ApiError };
     this.hasAnswered = true;

@@ -36,6 +36,11 @@ export class LostDataError extends BusError {
   override readonly name = "LostDataError";
 }
 
+/** The NATS user lacks a permission. It ends the connection. */
+export class NotPermittedError extends BusError {
+  override readonly name = "NotPermittedError";
+}
+
 export const JETSTREAM_CODES = {
   insufficientResources: 10023,
   accountResourcesExceeded: 10002,
@@ -49,6 +54,8 @@ export const JETSTREAM_CODES = {
   sequenceNotFound: 10043,
   consumerNotFound: 10014,
   tooManyConsumers: 10026,
+  maxBytesRequired: 10113,
+  maxBytesTooHigh: 10122,
   /** From NATS 2.11: another message to the subject is being replicated, and may yet fail to be stored. */
   rivalUnderWay: 10164,
 } as const;

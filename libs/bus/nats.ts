@@ -8,7 +8,8 @@ import {
   type Msg,
   type NatsConnection,
 } from "nats";
-import { BusError } from "./errors.js";
+import { BusError, NotPermittedError } from "./errors.js";
+import { nkeyFrom } from "./nkey.js";
 import type { BusEndpoint, ReceivedMessage, Transport } from "./transport.js";
 
 export interface BusAddress {
@@ -18,10 +19,18 @@ export interface BusAddress {
   readonly user?: string;
   readonly password?: string;
   readonly credsFile?: string;
+  /** Holds the seed of a user's NKey. */
+  readonly nkeyFile?: string;
   readonly caFile?: string;
   readonly certFile?: string;
   readonly keyFile?: string;
+  /** The JetStream domain that has the streams. Default: that of the server which is connected to. */
+  readonly domain?: string;
+  /** What the subjects of answers begin with. Default: `_INBOX`. */
+  readonly inboxPrefix?: string;
 }
+
+const API = "$JS.API.";
 
 /** Throws a RangeError that does not quote the URL, which may hold a password. */
 export function parseServers(url: string): URL[] {
@@ -53,7 +62,7 @@ function connectionOptions(address: BusAddress): ConnectionOptions {
   const [name, secret] = [inUrl?.username, inUrl?.password].map((part) =>
     part ? decodeURIComponent(part) : undefined,
   );
-  const { credsFile, caFile, certFile, keyFile } = address;
+  const { credsFile, nkeyFile, caFile, certFile, keyFile } = address;
   const tls = caFile ?? certFile ?? servers.some(({ protocol }) => protocol === "tls:");
   return {
     servers: servers.map(({ host }) => host),
@@ -61,27 +70,56 @@ function connectionOptions(address: BusAddress): ConnectionOptions {
     pass: secret ?? address.password,
     token: name && !secret ? name : address.token,
     ...(credsFile && { authenticator: credsAuthenticator(readFileSync(credsFile)) }),
+    ...(nkeyFile && { authenticator: nkeyFrom(nkeyFile) }),
     ...(tls && { tls: { caFile, certFile, keyFile } }),
   };
 }
 
-function transportOver(nats: NatsConnection): Transport {
+function notPermitted(operation: string, subject: string, inboxPrefix = "_INBOX"): NotPermittedError {
+  const fix = subject.startsWith(`${inboxPrefix}.`)
+    ? "Set NATS_INBOX_PREFIX to a prefix that it may subscribe under"
+    : "Allow that in its permissions, or connect as the user that is meant for this service or command";
+  const verb = operation === "publish" ? "publish" : "subscribe";
+  return new NotPermittedError(`NATS does not permit this user to ${verb} to ${subject}. ${fix}.`);
+}
+
+/** The server gives a request that it refuses no answer. It only tells the connection, which ends with that. */
+function whenClosed(nats: NatsConnection, { inboxPrefix }: BusAddress): Transport["closed"] {
+  return new Promise((resolve) => {
+    void nats.closed().then(resolve);
+    void (async () => {
+      for await (const { permissionContext: refused } of nats.status()) {
+        if (!refused) continue;
+        resolve(notPermitted(refused.operation, refused.subject, inboxPrefix));
+        return nats.close();
+      }
+    })().catch(() => undefined);
+  });
+}
+
+function transportOver(nats: NatsConnection, address: BusAddress): Transport {
+  const { domain, inboxPrefix } = address;
+  const inDomain = (subject: string): string =>
+    domain && subject.startsWith(API) ? `$JS.${domain}.API.${subject.slice(API.length)}` : subject;
+  // Behind a leaf node, nothing tells how many servers the domain has.
+  const isRemote = domain !== undefined && domain !== (nats.info as { domain?: string } | undefined)?.domain;
   return {
     get maxPayloadBytes() {
       return nats.info?.max_payload ?? 1024 * 1024;
     },
-    clustered: Boolean(nats.info?.cluster),
-    closed: nats.closed(),
-    newInbox: () => createInbox(),
+    clustered: Boolean(nats.info?.cluster) || isRemote,
+    domain,
+    closed: whenClosed(nats, address),
+    newInbox: () => createInbox(inboxPrefix),
     publish(subject, data, { reply, headers: given }) {
       if (nats.isClosed()) return;
       const headers = given && newHeaders();
       for (const name in given) headers?.append(name, given[name] ?? "");
-      nats.publish(subject, data, { reply, headers });
+      nats.publish(inDomain(subject), data, { reply, headers });
     },
-    subscribe(subject, onMessage, onRefused) {
+    subscribe(subject, onMessage) {
       const subscription = nats.subscribe(subject, {
-        callback: (error, message) => (error ? onRefused?.(error) : onMessage(message as Msg & ReceivedMessage)),
+        callback: (error, message) => (error ? undefined : onMessage(message as Msg & ReceivedMessage)),
       });
       return {
         unsubscribe: () => subscription.unsubscribe(),
@@ -102,10 +140,10 @@ export function natsEndpoint(address: BusAddress): BusEndpoint {
       try {
         // Without echo, a watcher can listen for others' publishes to its subjects at no cost for its own.
         const options = { name, reconnect: false, noEcho: true, timeout: 3000, pingInterval: 20_000 };
-        return transportOver(await connect({ ...connectionOptions(address), ...options }));
+        return transportOver(await connect({ ...connectionOptions(address), ...options }), address);
       } catch (cause) {
         const reason = cause instanceof Error ? cause.message : String(cause);
-        const fix = /auth/i.test(reason)
+        const fix = /auth|NATS_NKEY/i.test(reason)
           ? "Check the credentials"
           : /cert|tls/i.test(reason)
             ? "Check NATS_CA, NATS_CERT and NATS_KEY"

@@ -6,14 +6,18 @@ import type { Stream } from "./stream.js";
 
 export interface StreamSettings {
   readonly replicas: number;
-  /** The cap on each of EVENTS, DECISIONS and RESULTS. */
+  /** The cap on each of EVENTS, DECISIONS and RESULTS, and on the others where the account requires one. */
   readonly maxBytes: number;
 }
 
-interface StreamConfig {
+interface Limits {
+  num_replicas: number;
+  max_bytes: number;
+  discard: "old" | "new";
+}
+
+interface StreamConfig extends Readonly<Limits> {
   readonly description?: string;
-  readonly num_replicas: number;
-  readonly max_bytes: number;
 }
 
 const [CREATION_POLL_MS, CREATION_POLLS] = [10, 500];
@@ -49,52 +53,82 @@ function idOf(stream: Stream, config: StreamConfig | undefined): string {
   return id;
 }
 
-async function provisionStream(stream: Stream, settings: StreamSettings): Promise<string> {
+/**
+ * The server's own eviction could drop a quiet object's only event, or a timer. So a stream with a cap refuses
+ * publishes when it is full, and `CapacityGuard` covers the case in which it would still evict.
+ */
+function limitsFor({ replicas, maxBytes }: StreamSettings, capped: boolean): Limits {
+  return { num_replicas: replicas, max_bytes: capped ? maxBytes : -1, discard: capped ? "new" : "old" };
+}
+
+/** TIMERS and STATE get a cap only in an account that requires one of every stream. */
+async function cappedIfRequired(
+  stream: Stream,
+  capped: boolean,
+  apply: (capped: boolean) => Promise<void>,
+): Promise<void> {
+  try {
+    await apply(capped);
+  } catch (error) {
+    const { maxBytesRequired, maxBytesTooHigh, insufficientStorage } = JETSTREAM_CODES;
+    if (!capped && hasCode(error, maxBytesRequired)) return cappedIfRequired(stream, true, apply);
+    if (!hasCode(error, insufficientStorage, maxBytesTooHigh)) throw error;
+    const limit = hasCode(error, maxBytesTooHigh)
+      ? "the account's limit on one stream"
+      : "the server's max_file_store or the account's storage";
+    throw new BusError(`NATS has no room for ${stream.name}. Lower \`bus.maxBytes\`, or raise ${limit}.`);
+  }
+}
+
+async function create(stream: Stream, settings: StreamSettings): Promise<StreamConfig | undefined> {
   const { connection, name, role } = stream;
-  const lastValueOnly = !isLog(role);
-  const limits = { num_replicas: settings.replicas, max_bytes: lastValueOnly ? -1 : settings.maxBytes };
-  let config = await configOf(stream);
-  if (!config) {
-    try {
-      await connection.api(`STREAM.CREATE.${name}`, {
+  if (!stream.isManaged)
+    throw new BusError(`The stream ${name} is not there yet, and this NATS user may not create it. A watcher does.`);
+  try {
+    await cappedIfRequired(stream, isLog(role), (capped) =>
+      connection.api(`STREAM.CREATE.${name}`, {
         name,
         description: `Reckon format ${FORMAT}, id ${connection.platform.randomBytes(6).toString("hex")}`,
         subjects: [`${stream.prefix}>`],
         storage: "file",
-        // The server's own eviction could drop a quiet object's only event, so a full log refuses publishes instead.
-        // `CapacityGuard` covers the case in which it would still evict.
-        ...(lastValueOnly ? { max_msgs_per_subject: 1, discard: "old" } : { discard: "new" }),
-        ...limits,
-      });
-    } catch (error) {
-      if (hasCode(error, JETSTREAM_CODES.insufficientStorage)) {
-        throw new BusError(
-          `NATS has no room for ${name}. Lower \`bus.maxBytes\`, or raise the server's max_file_store.`,
-        );
-      }
-      // Another service may have been quicker.
-      if (!(await configOf(stream))) throw error;
-    }
-    config = await configOf(stream);
+        ...(!isLog(role) && { max_msgs_per_subject: 1 }),
+        ...limitsFor(settings, capped),
+      }),
+    );
+  } catch (error) {
+    // Another service may have been quicker.
+    if (!(await configOf(stream))) throw error;
   }
+  return configOf(stream);
+}
+
+function updateLimits(stream: Stream, config: StreamConfig, settings: StreamSettings): Promise<void> {
+  const hasCap = config.max_bytes > 0;
+  return cappedIfRequired(stream, isLog(stream.role) || (hasCap && config.discard === "new"), async (capped) => {
+    const limits = limitsFor(settings, capped);
+    // A cap below what is stored would make the server evict the oldest messages, living or not.
+    if (capped && (!hasCap || limits.max_bytes < config.max_bytes)) {
+      const { bytes } = await stream.info();
+      if (bytes > limits.max_bytes / 2) limits.max_bytes = hasCap ? config.max_bytes : 2 * bytes;
+    }
+    if (config.num_replicas !== limits.num_replicas || config.max_bytes !== limits.max_bytes)
+      await stream.connection.api(`STREAM.UPDATE.${stream.name}`, { ...config, ...limits });
+  });
+}
+
+async function provisionStream(stream: Stream, settings: StreamSettings): Promise<string> {
+  const config = (await configOf(stream)) ?? (await create(stream, settings));
   const id = idOf(stream, config);
   stream.health.identify(config?.description);
-  // Lowering the cap below what is stored would make the server evict the oldest events, living or not.
-  if (
-    limits.max_bytes > 0 &&
-    config &&
-    limits.max_bytes < config.max_bytes &&
-    (await stream.info()).bytes > limits.max_bytes / 2
-  ) {
-    limits.max_bytes = config.max_bytes;
-  }
-  if (config?.num_replicas !== limits.num_replicas || config.max_bytes !== limits.max_bytes) {
-    await connection.api(`STREAM.UPDATE.${name}`, { ...config, ...limits });
-  }
+  // The others go on under whatever limits there are, since during a deploy the watcher's configuration is not theirs.
+  if (config && stream.isManaged) await updateLimits(stream, config, settings);
   return id;
 }
 
-/** Creates the streams that are missing, and updates their limits. Returns a text that names this set of streams. */
+/**
+ * Creates the streams that are missing, and updates their limits. Returns a text that names this set of streams. For a
+ * user that may do neither, it throws until the streams are there.
+ */
 export async function provision(bus: Bus, settings: StreamSettings): Promise<string> {
   const ids: string[] = [];
   for (const role of STREAMS) ids.push(await provisionStream(bus[role], settings));

@@ -1,5 +1,4 @@
 import type { Cancel } from "../platform/clock.js";
-import { BusError } from "./errors.js";
 import { PULL_BYTES } from "./in-flight.js";
 import { Delivery, isDelivery } from "./message.js";
 import { deleteConsumer } from "./placement.js";
@@ -71,11 +70,7 @@ export class PullConsumer {
     this.#position = options.afterSeq;
     this.#lastPulledAtMs = platform.clock.monotonicMs();
     this.#inbox = transport.newInbox();
-    this.#subscription = transport.subscribe(
-      `${this.#inbox}.*`,
-      (message) => this.#receive(message),
-      (error) => connection.close(new BusError(`NATS refused a subscription: ${error.message}`)),
-    );
+    this.#subscription = transport.subscribe(`${this.#inbox}.*`, (message) => this.#receive(message));
     this.#stopTicking = platform.clock.every(TICK_MS, () => {
       if (typeof this.#pull === "object" && ++this.#silentTicks > SILENT_TICKS) this.close("lost");
     });

@@ -6,3 +6,12 @@ export type NatsService = (typeof NATS_SERVICES)[number];
 export function natsInboxPrefix(installation: string, service: NatsService): string {
   return `_INBOX_${installation}_${service}`;
 }
+
+/**
+ * Whether a connection may create and change streams, and remove messages from the logs. NATS 2.9 cannot be asked, and
+ * an attempt would be logged as a violation. So the two users that may not are known by their inboxes.
+ */
+export function managesStreams(installation: string, inbox: string): boolean {
+  const limited: readonly NatsService[] = ["reconciler", "writer"];
+  return !limited.some((service) => inbox.startsWith(`${natsInboxPrefix(installation, service)}.`));
+}

@@ -9,6 +9,7 @@ import { decodeFrame, encodeFrame, encodeSpill, spilledChunks, UnreadableError }
 import { LARGEST_MESSAGE_BYTES } from "./in-flight.js";
 import type { Keyring } from "./keyring.js";
 import { SUMMARY_HEADER, type Delivery, type RawMessage } from "./message.js";
+import { managesStreams } from "./rights.js";
 import { provesNothingStored, storeOnce } from "./store-once.js";
 import { StreamHealth } from "./stream-health.js";
 
@@ -51,7 +52,9 @@ export class Stream {
   /** The latest position that the server has confirmed storing for this connection. */
   confirmedSeq = 0;
   readonly health: StreamHealth;
-  readonly #capacity: CapacityGuard | undefined;
+  /** Whether this connection's user may create and change the stream. */
+  readonly isManaged: boolean;
+  readonly #capacity = new CapacityGuard(() => this.info());
 
   constructor(
     readonly connection: Connection,
@@ -61,15 +64,31 @@ export class Stream {
     this.name = `${options.installation}_${role.toUpperCase()}`;
     this.prefix = `reckon.${options.installation}.${role}.`;
     this.health = new StreamHealth(connection, this.name);
-    this.#capacity = isLog(role) ? new CapacityGuard(() => this.info()) : undefined;
+    this.isManaged = managesStreams(options.installation, connection.inbox);
   }
 
   /** Resolves to the message's position once it is stored. A value of any size can be published. */
   async publish(subject: string, value: unknown, options: PublishOptions = {}): Promise<number> {
     const data = encodeFrame(value, subject, options.encrypt ? this.options.keyring : undefined);
     const room = Math.min(this.connection.transport.maxPayloadBytes, LARGEST_MESSAGE_BYTES) - HEADER_ROOM;
-    if (data.length <= room) return this.#store(subject, data, options);
+    const messages = data.length <= room ? 1 : Math.ceil(data.length / room) + 1;
+    const framing = this.prefix.length + subject.length + (options.summary?.length ?? 0) + FRAMING_BYTES;
+    // Room for all the pieces is claimed at once, so that attempts on a full stream leave none behind.
+    const bytes = data.length + messages * framing;
+    if (!(await this.#capacity.claim(bytes)))
+      throw new BusFullError(
+        `Publishing to ${this.name}: it is full.${isLog(this.role) ? "" : " Raise `bus.maxBytes`."}`,
+      );
+    try {
+      return await (messages === 1
+        ? this.#store(subject, data, options)
+        : this.#storeInPieces(subject, data, room, options));
+    } finally {
+      this.#capacity.settle(bytes);
+    }
+  }
 
+  async #storeInPieces(subject: string, data: Buffer, room: number, options: PublishOptions): Promise<number> {
     const chunks: number[] = [];
     try {
       for (let at = 0; at < data.length; at += room) {
@@ -79,8 +98,10 @@ export class Stream {
       }
       return await this.#store(subject, encodeSpill(chunks), options);
     } catch (error) {
-      // Only a refusal proves that nothing points at the chunks. Compaction collects the others.
-      if (provesNothingStored(error)) await Promise.all(chunks.map((seq) => this.remove(seq)));
+      // Only a refusal proves that nothing points at the chunks. Compaction collects the others, and
+      // those that this user may not remove. It does not look at TIMERS, which only the workers write.
+      if ((this.isManaged || this.role === "timers") && provesNothingStored(error))
+        await Promise.all(chunks.map((seq) => this.remove(seq)));
       throw error;
     }
   }
@@ -199,16 +220,9 @@ export class Stream {
   }
 
   async #store(subject: string, data: Uint8Array, options: PublishOptions): Promise<number> {
-    const bytes = this.prefix.length + subject.length + (options.summary?.length ?? 0) + data.length + FRAMING_BYTES;
-    if (this.#capacity && !(await this.#capacity.claim(bytes)))
-      throw new BusFullError(`Publishing to ${this.name}: it is full.`);
-    try {
-      const seq = await storeOnce(this, subject, data, options);
-      this.confirmedSeq = Math.max(this.confirmedSeq, seq);
-      return seq;
-    } finally {
-      this.#capacity?.settle(bytes);
-    }
+    const seq = await storeOnce(this, subject, data, options);
+    this.confirmedSeq = Math.max(this.confirmedSeq, seq);
+    return seq;
   }
 
   #api<T>(operation: string, body: object, timeoutMs?: number): Promise<T> {
@@ -219,7 +233,7 @@ export class Stream {
 
   async #fetch(request: object): Promise<RawMessage | undefined> {
     const { logReads, stateReads } = this.connection.inFlight;
-    const reads = this.#capacity ? logReads : stateReads;
+    const reads = isLog(this.role) ? logReads : stateReads;
     if (!reads.tryTake()) await reads.take();
     try {
       const { message } = await this.#api<ApiMessage>("MSG.GET", request);

@@ -34,17 +34,15 @@ export interface Transport {
   readonly maxPayloadBytes: number;
   /** Whether the server is one node of several. */
   readonly clustered: boolean;
-  /** Settles, with the cause if there is one, when the connection ends. */
+  /** The JetStream domain that its requests go to, if one was chosen. */
+  readonly domain?: string;
+  /** Settles, with the cause if there is one, when the connection ends. A subject that the server refuses ends it. */
   readonly closed: Promise<Error | void>;
   /** A subject that nothing else uses. */
   newInbox(): string;
   /** After the end of the connection it does nothing. */
   publish(subject: string, data: string | Uint8Array, envelope: Envelope): void;
-  subscribe(
-    subject: string,
-    onMessage: (message: ReceivedMessage) => void,
-    onRefused?: (error: Error) => void,
-  ): Subscription;
+  subscribe(subject: string, onMessage: (message: ReceivedMessage) => void): Subscription;
   /** Resolves once the server at the other end has answered, whatever the state of JetStream. */
   ping(): Promise<void>;
   close(): void;

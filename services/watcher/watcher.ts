@@ -43,7 +43,7 @@ export async function watcher(context: ServiceContext, clients: readonly Cluster
         ]),
   );
   const sizes = (field: "bytes" | "maxBytes") => (): Sample[] =>
-    [...(compactor?.sizes ?? [])].map(([stream, info]) => [{ stream }, info[field]]);
+    [...(compactor?.sizes ?? []), ...(compactor?.otherSizes ?? [])].map(([stream, info]) => [{ stream }, info[field]]);
   sampledGauge(
     metrics,
     "reckon_stream_bytes",

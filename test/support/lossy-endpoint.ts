@@ -56,12 +56,12 @@ export class LossyEndpoint implements BusEndpoint {
       clustered: this.clustered,
       ping: () => (this.lacking === "link" ? new Promise(() => undefined) : transport.ping()),
       publish,
-      subscribe: (subject, onMessage, onRefused) => {
+      subscribe: (subject, onMessage) => {
         listeners.set(subject, onMessage);
         const hear = (message: ReceivedMessage): void => {
           if (!this.lacking && !useUp(this.#received, (picks) => picks(message))) onMessage(message);
         };
-        return transport.subscribe(subject, hear, onRefused);
+        return transport.subscribe(subject, hear);
       },
     };
   }

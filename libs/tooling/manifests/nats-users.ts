@@ -52,7 +52,7 @@ const NEEDS: Record<NatsService, Needs> = {
   },
   writer: {
     publishes: { results: [">"], state: AS_A_MEMBER },
-    reads: ["decisions", "state"],
+    reads: ["decisions", "results", "state"],
     acknowledges: ["decisions"],
     calls: TO_SHARE_DECISIONS,
     overhears: [],

@@ -2,6 +2,7 @@ import { BusError } from "../../../libs/bus/errors.js";
 import type { StreamInfo } from "../../../libs/bus/stream.js";
 import { linkedAbort } from "../../../libs/platform/abort.js";
 import type { Horizon } from "../../../libs/protocol/retention.js";
+import type { StreamName } from "../../../libs/protocol/subjects.js";
 import type { ServiceContext } from "../../../libs/runtime/host/service.js";
 import type { Membership } from "../../../libs/runtime/membership/membership.js";
 import { cutAt, type Cut } from "./cut.js";
@@ -32,6 +33,8 @@ const fullness = ({ bytes, maxBytes }: StreamInfo): number => bytes / maxBytes;
 export class Compactor {
   /** The latest sizes of EVENTS, DECISIONS and RESULTS. */
   sizes: ReadonlyMap<Log, StreamInfo> = new Map();
+  /** Those of TIMERS and STATE, where they have a cap. */
+  otherSizes: ReadonlyMap<StreamName, StreamInfo> = new Map();
   readonly #signal: AbortSignal;
   readonly #windowMs: number;
   readonly #retention: StoredRetention;
@@ -83,7 +86,7 @@ export class Compactor {
     let noted = { atMs: retention.value.horizons.at(-1)?.atMs ?? 0, fullness: 0 };
     let tidiedAtMs = clock.nowMs();
     while (!signal.aborted) {
-      const full = await this.#measure();
+      const [full] = await Promise.all([this.#measure(), this.#measureOthers()]);
       const nowMs = clock.nowMs();
       this.#firstEventAtMs ??= (await bus.events.get(this.sizes.get("events")?.firstSeq || 1))?.atMs;
       this.#holds.noteWorkers();
@@ -110,6 +113,13 @@ export class Compactor {
     const { bus } = this.membership;
     this.sizes = new Map(await Promise.all(LOGS.map(async (log) => [log, await bus[log].info()] as const)));
     return Math.max(...[...this.sizes.values()].map(fullness));
+  }
+
+  /** This is also how a watcher learns that TIMERS is gone, which a worker's NATS user may not create again. */
+  async #measureOthers(): Promise<void> {
+    const { timers, state } = this.membership.bus;
+    const sizes = await Promise.all([timers, state].map(async (stream) => [stream.role, await stream.info()] as const));
+    this.otherSizes = new Map(sizes.filter(([, { maxBytes }]) => maxBytes > 0));
   }
 
   /** What stuck controllers hoard goes first, then everyone's history, and last what lagging controllers hoard. */

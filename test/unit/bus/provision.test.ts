@@ -14,7 +14,7 @@ test("a stream that is listed but has no store yet is asked for nothing else unt
   const bus = Object.fromEntries(
     STREAMS.map((role) => [
       role,
-      { name: role, role, health: { identify() {} }, connection: { api, platform: systemPlatform } },
+      { name: role, role, isManaged: true, health: { identify() {} }, connection: { api, platform: systemPlatform } },
     ]),
   );
   await provision(bus, { replicas: 1, maxBytes: 2 });
