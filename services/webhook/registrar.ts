@@ -16,9 +16,11 @@ import {
   type Endpoint,
   type Registration,
   type RegistrationType,
+  type SystemNamespaces,
   type WebhookAddress,
 } from "../../libs/tooling/manifests/registration.js";
 import { bundleWith } from "./certificate.js";
+import { FIELD_MANAGER, mergeRegistration, withoutClaims } from "./merge-registration.js";
 
 export interface RegistrarOptions {
   readonly installation: string;
@@ -28,6 +30,7 @@ export interface RegistrarOptions {
   /** The kinds whose CRDs in this cluster send their conversions here. */
   readonly kinds: readonly Kind[];
   readonly address: WebhookAddress;
+  readonly systemNamespaces?: SystemNamespaces;
   readonly log: Logger;
   readonly signal: AbortSignal;
 }
@@ -107,13 +110,14 @@ export class Registrar {
   }
 
   async #syncOne(type: RegistrationType, trust: readonly string[], mustSee: boolean): Promise<void> {
-    const { installation, client, endpoints, address, log, signal } = this.options;
+    const { installation, client, endpoints, address, systemNamespaces, log, signal } = this.options;
     const name = registrationName(installation);
     const resource = { apiVersion: "admissionregistration.k8s.io/v1", plural: type.plural, name };
     const call = { resource, signal, silenceMs: 10_000 };
+    const write = { ...call, query: { fieldManager: FIELD_MANAGER } };
     const fields = { cluster: client.cluster, kind: type.kind, name };
 
-    const wanted = registrationFor(installation, type, endpoints, address);
+    const wanted = registrationFor(installation, type, endpoints, address, systemNamespaces);
     const stored = await client.call<Registration>({ ...call, verb: "get" }).catch((error: unknown) => {
       // A cluster that needs no registration need not grant the right to look for one.
       if (!hasStatus(error, 404) && !(hasStatus(error, 403) && !wanted && !mustSee)) throw error;
@@ -127,31 +131,25 @@ export class Registrar {
         if (!hasStatus(error, 403, 404)) throw error;
         if (error.status === 404 || !stored.webhooks?.length) return;
         // The manifests grant neither delete nor create. An empty registration is as harmless, and can be filled again.
-        await client.call({ ...call, verb: "update", body: { ...stored, webhooks: [] } });
+        await client.call({ ...write, verb: "update", body: { ...stored, webhooks: [] } });
         log.info(fields, "Emptied the registration");
       }
       return;
     }
 
-    // What a definition cannot say, such as `matchConditions`, stays as the cluster's owner set it.
-    const webhooks = wanted.webhooks?.map((entry) => {
-      const before = stored?.webhooks?.find((other) => other.name === entry.name);
-      const caBundle = bundleWith(trust, before?.clientConfig.caBundle, Date.now());
-      return { ...before, ...entry, clientConfig: { ...entry.clientConfig, ...(caBundle && { caBundle }) } };
-    });
+    const body = mergeRegistration(stored, wanted, trust);
     if (!stored) {
-      const collection = { ...resource, name: undefined };
       await client
-        .call({ ...call, verb: "create", resource: collection, body: { ...wanted, webhooks } })
+        .call({ ...write, verb: "create", resource: { ...resource, name: undefined }, body })
         .catch((cause: unknown) => {
           if (!hasStatus(cause, 403)) throw cause;
           const fix = "Apply the output of `reckon manifests`, which holds it";
           throw new Error(`There is no ${type.kind} "${name}", and this account may not create it. ${fix}.`, { cause });
         });
-    } else if (!jsonEqual(webhooks, stored.webhooks)) {
-      const metadata = { ...stored.metadata, labels: { ...stored.metadata.labels, ...wanted.metadata.labels } };
-      await client.call({ ...call, verb: "update", body: { ...stored, metadata, webhooks } });
-    } else return;
-    log.info({ ...fields, webhooks: webhooks?.map((entry) => entry.name) }, "Registered");
+    }
+    const latest = stored && body ? await client.call<Registration>({ ...write, verb: "update", body }) : stored;
+    if (body) log.info({ ...fields, webhooks: body.webhooks?.map((entry) => entry.name) }, "Registered");
+    const unclaimed = latest && withoutClaims(latest);
+    if (unclaimed) await client.call({ ...write, verb: "update", body: unclaimed });
   }
 }

@@ -9,7 +9,7 @@ import { listen } from "../../libs/runtime/host/probes.js";
 import type { Service, ServiceContext } from "../../libs/runtime/host/service.js";
 import { jsonEqual } from "../../libs/sdk/merge-patch.js";
 import { convertedKinds } from "../../libs/tooling/manifests/conversions.js";
-import { endpointsOf } from "../../libs/tooling/manifests/registration.js";
+import { endpointsOf, registrationWarnings } from "../../libs/tooling/manifests/registration.js";
 import { addressFor, hostsOf, localUrl, type AddressOptions } from "./address.js";
 import { readIdentity, type CertificateFiles } from "./certificate-files.js";
 import { expiryMs, issuedBy, ownAuthority, type Identity, type IdentitySource } from "./certificate.js";
@@ -48,6 +48,7 @@ function identitySource(options: WebhookOptions, { config, metrics, stopping }: 
 
 function registrarsFor(options: WebhookOptions, port: number, context: ServiceContext): Registrar[] {
   const { config, log, metrics, stopping: signal } = context;
+  const systemNamespaces = config.webhooks?.systemNamespaces;
   return [...config.clusters].flatMap(([name, settings]) => {
     const endpoints = endpointsOf(config.plans).filter(({ plan }) => plan.cluster === name);
     const kinds = convertedKinds(config.plans.filter(({ cluster }) => cluster === name));
@@ -62,7 +63,16 @@ function registrarsFor(options: WebhookOptions, port: number, context: ServiceCo
     }
     const cluster = { name, server: client.server, remote: settings.kubeconfig !== undefined };
     const address = isCalled ? addressFor(cluster, options, port) : { url: "" };
-    return new Registrar({ installation: config.name, client, endpoints, kinds, address, log, signal });
+    return new Registrar({
+      installation: config.name,
+      client,
+      endpoints,
+      kinds,
+      address,
+      systemNamespaces,
+      log,
+      signal,
+    });
   });
 }
 
@@ -82,6 +92,9 @@ export function webhook(options: WebhookOptions): Service {
     const server = createReviewServer(routes, context);
     const tlsPort = await listen(server, options.host, options.tlsPort, "--tls-port");
     const registrars = options.register ? registrarsFor(options, tlsPort, context) : [];
+    const level = config.webhooks?.systemNamespaces ? "info" : "warn";
+    if (options.register)
+      for (const line of registrationWarnings(config, { namespace: options.service?.namespace })) log[level](line);
     const needed = registrars.filter(({ options: { endpoints, kinds } }) => endpoints.length + kinds.length > 0);
     let served: Identity | undefined;
     let latest: { identity: Identity; sinceMs: number } | undefined;

@@ -180,6 +180,7 @@ test("registration waits for the API server, is repaired, and follows the config
   expect(await kube.api.get(registration("Validating"))).toEqual(untouched);
   await first.process.stop();
   expect(first.process.logs.filter(({ msg }) => msg === "Registered")).toHaveLength(3);
+  expect(first.process.logs.map(({ msg }) => msg).join()).toMatch(/stamp.example.com covers kube-system.*`skip`/);
 
   const second = await start([], "one");
   await second.ready();
