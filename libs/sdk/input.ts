@@ -82,12 +82,25 @@ export interface FetchDeclaration<Settings = unknown> {
 
 export type WriteVerb = "create" | "patch" | "delete";
 
+/** The roles that a controller's bindings may refer to: their names, or `true` for all. */
+export interface BindableRoles {
+  readonly roles?: true | readonly string[];
+  readonly clusterRoles?: true | readonly string[];
+}
+
 /** Allows writes to a kind. An entry for the `for` kind or an `owns` kind replaces its default, which allows all. */
 export interface WriteDeclaration<Settings = unknown> {
   readonly kind: Kind;
   readonly namespace?: FromSettings<Namespaces, Settings>;
   /** On the object itself; `apply` needs `create` and `patch`. Default: all three. */
   readonly verbs?: readonly WriteVerb[];
-  /** Subresources that may be patched. Default: `status`, if the kind has it. */
+  /**
+   * Subresources that may be patched. Default: `status`, if the kind has it. `finalizers` lets the kind be an `owner`
+   * on a cluster that checks the right to block its deletion.
+   */
   readonly subresources?: readonly string[];
+  /** For Role and ClusterRole: they may grant rights that the writer does not hold. */
+  readonly escalate?: boolean;
+  /** For RoleBinding and ClusterRoleBinding: they may refer to these roles, whose rights the writer need not hold. */
+  readonly bind?: FromSettings<BindableRoles | undefined, Settings>;
 }

@@ -121,6 +121,7 @@ export class Registrar {
     const stored = await client.call<Registration>({ ...call, verb: "get" }).catch((error: unknown) => {
       // A cluster that needs no registration need not grant the right to look for one.
       if (!hasStatus(error, 404) && !(hasStatus(error, 403) && !wanted && !mustSee)) throw error;
+      return undefined;
     });
     if (!wanted) {
       if (!stored || !meetsAll(parseSelector(installationLabels(installation)), stored.metadata.labels)) return;

@@ -1,22 +1,31 @@
-// examples/cronjob on real servers, with its conversion webhook.
+// examples/cronjob on real servers, with its conversion webhook and the rights that `reckon manifests` gives it.
 import { join, resolve } from "node:path";
 import { expect, test } from "vitest";
+import { loadConfig } from "../../libs/runtime/config/config.js";
+import { accountFor, watcherPermissions, writerPermissions } from "../../libs/tooling/manifests/rbac.js";
 import { readManifests } from "../../libs/tooling/stack/index.js";
 import { installationOn, useStack } from "../support/installation.js";
 
 const EXAMPLE = resolve(import.meta.dirname, "../../examples/cronjob");
 const LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration";
-const stack = useStack();
+const stack = useStack({
+  kube: { apiServerFlags: ["--enable-admission-plugins=OwnerReferencesPermissionEnforcement"] },
+});
 
 test("a CronJob that is created as v2 reads as v1, and gets its Job", async () => {
   const { api, request } = stack.kube;
   const { configure, launch, run } = installationOn(stack);
-  configure({ controllers: [{ use: join(EXAMPLE, "controller.ts") }] });
+  const { name, plans } = await loadConfig(configure({ controllers: [{ use: join(EXAMPLE, "controller.ts") }] }));
+  const rights = [...plans.flatMap(watcherPermissions), ...plans.flatMap(writerPermissions)];
+  await api.apply(accountFor({ name, namespace: "default" }, "all", rights));
+  const KUBECONFIG = stack.kube.kubeconfigFor({
+    token: await stack.kube.serviceAccountToken("default", `${name}-all`),
+  });
 
   // A client-side `kubectl apply` keeps the whole CRD in an annotation, and the server takes 256 KiB of those.
   const [crd] = await readManifests((await run("manifests", "--crds-only")).stdout);
   await api.apply({ ...crd, metadata: { ...crd.metadata, annotations: { [LAST_APPLIED]: JSON.stringify(crd) } } });
-  const services = [launch("webhook", { args: ["--tls-port", "0"] }), launch("run")];
+  const services = [launch("webhook", { args: ["--tls-port", "0"] }), launch("run", { env: { KUBECONFIG } })];
   await Promise.all(services.map((service) => service.ready()));
 
   const [sample] = await readManifests(join(EXAMPLE, "sample.yaml"));

@@ -80,6 +80,8 @@ const definitionSchema = z.strictObject({
           namespace: derived,
           verbs: z.array(z.enum(["create", "patch", "delete"])).optional(),
           subresources: z.array(z.string().regex(/^[a-z]+$/)).optional(),
+          escalate: flag,
+          bind: derived,
         }),
       ),
     )

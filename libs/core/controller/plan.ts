@@ -13,6 +13,7 @@ import { DEFAULT_BACKOFF, type Timing } from "../keys/next-step.js";
 import { checkDefinition, checkDerived, isKind } from "./definition.js";
 import { formatFields, parseFields, type FieldTerm } from "./field-selector.js";
 import { formatPath, problemsIn, type Problem } from "./issues.js";
+import { checkRoleRights, type RoleRights } from "./role-rights.js";
 
 /** A declared input in one namespace, or in all. */
 export interface Input extends Pick<WatchInput, "kind" | "when" | "map" | "handler" | "indexes" | "optional"> {
@@ -23,7 +24,7 @@ export interface Input extends Pick<WatchInput, "kind" | "when" | "map" | "handl
 }
 
 /** The right to write one kind. */
-export interface Grant {
+export interface Grant extends RoleRights {
   readonly kind: Kind;
   readonly namespace?: string;
   readonly verbs: readonly WriteVerb[];
@@ -166,12 +167,12 @@ function planTiming(backoff: { initial?: Duration; max?: Duration } = {}, resync
 }
 
 function planGrants(definition: ControllerDefinition, inputs: readonly Input[], settings: unknown): Grant[] {
-  const grant = (declared: WriteDeclaration, namespace: string | undefined): Grant => ({
-    kind: declared.kind,
-    namespace,
-    verbs: declared.verbs ?? ALL_VERBS,
-    subresources: declared.subresources ?? (declared.kind.statusSubresource ? ["status"] : []),
-  });
+  const grant = (declared: WriteDeclaration, namespace: string | undefined): Grant => {
+    const { kind, verbs = ALL_VERBS, subresources = kind.statusSubresource ? ["status"] : [], escalate } = declared;
+    const rights = { escalate, bind: fromSettings(declared.bind, settings) };
+    checkRoleRights(kind, verbs, rights);
+    return { kind, namespace, verbs, subresources, ...rights };
+  };
   const declared = (definition.writes ?? []).map((one): WriteDeclaration => (isKind(one) ? { kind: one } : one));
   const writable = inputs.filter(({ role }) => role === "for" || role === "owns");
   return [

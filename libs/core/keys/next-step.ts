@@ -1,5 +1,6 @@
 import type { RunOutcome } from "../../protocol/decision.js";
 import type { Result } from "../../protocol/result.js";
+import { withAdvice } from "../writes/advice.js";
 
 /** When a controller's keys run by themselves: its `backoff` and its `resync`. */
 export interface Timing {
@@ -63,7 +64,7 @@ export function nextStep(
     history.conflicts < FREE_CONFLICTS ? { type: "again", cause: "conflict" } : retry(error);
 
   if (result?.status === "fenced") return { type: "hand-over" };
-  if (result?.status === "failed") return retry(result.message ?? "A write failed.");
+  if (result?.status === "failed") return retry(withAdvice(result.message ?? "A write failed."));
   if (result?.status === "conflict" && endsInConflict(outcome, result)) return conflict(result.message ?? "Conflict.");
   switch (outcome.type) {
     case "done":
@@ -75,7 +76,7 @@ export function nextStep(
     case "conflict":
       return conflict(outcome.message);
     case "error":
-      return retry(outcome.message);
+      return retry(withAdvice(outcome.message));
     case "terminal":
       return { type: "give-up", error: outcome.message };
     case "aborted":

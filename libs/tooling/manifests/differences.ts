@@ -10,12 +10,16 @@ import { watcherPermissions, writerPermissions } from "./rbac.js";
 function rightsOf(plans: readonly Plan[]): Record<string, string> {
   const verbs = new Map<string, Set<string>>();
   for (const plan of plans) {
-    for (const { group, resource, verb, namespace } of [...watcherPermissions(plan), ...writerPermissions(plan)]) {
+    for (const { group, resource, verb, namespace, name: only } of [
+      ...watcherPermissions(plan),
+      ...writerPermissions(plan),
+    ]) {
       const [plural, subresource] = resource.split("/");
       const name = [
         plural,
         group && `.${group}`,
         subresource && `/${subresource}`,
+        only && ` named ${only}`,
         namespace && ` in ${namespace}`,
         plan.cluster !== "default" && ` (cluster ${plan.cluster})`,
       ]

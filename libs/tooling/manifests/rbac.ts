@@ -1,4 +1,5 @@
-import { sameKind, type Plan } from "../../core/controller/plan.js";
+import { sameKind, type Grant, type Plan } from "../../core/controller/plan.js";
+import { RBAC_GROUP } from "../../core/controller/role-rights.js";
 import { groupOf, type Kind } from "../../sdk/kind.js";
 import { metadataOf, type Manifest, type Site } from "./manifest.js";
 import { REGISTRATION_TYPES, registrationName } from "./registration.js";
@@ -12,7 +13,7 @@ export interface Permission {
   readonly name?: string;
 }
 
-const RBAC = "rbac.authorization.k8s.io";
+const FINALIZERS = "finalizers";
 
 function allow(
   { apiVersion, plural }: { readonly apiVersion: string; readonly plural: string },
@@ -27,7 +28,47 @@ export function watcherPermissions({ sources }: Plan): Permission[] {
   return sources.flatMap((source) => allow(source, ["list", "watch"], { namespace: source.namespace }));
 }
 
-export function writerPermissions({ grants, fetches, inputs, primary, primaries, eventSource }: Plan): Permission[] {
+/** `bind` is checked on the role, in the namespace of the binding. */
+function rolePermissions({ kind, namespace, escalate, bind }: Grant): Permission[] {
+  const binding = (plural: string, names: true | readonly string[] = []): Permission[] =>
+    (names === true ? [{ namespace }] : names.map((name) => ({ namespace, name }))).flatMap((scope) =>
+      allow({ apiVersion: kind.apiVersion, plural }, ["bind"], scope),
+    );
+  return [
+    ...allow(kind, escalate ? ["escalate"] : [], { namespace }),
+    ...binding("roles", bind?.roles),
+    ...binding("clusterroles", bind?.clusterRoles),
+  ];
+}
+
+/**
+ * Where a cluster checks owner references, one that blocks its owner's deletion needs `update` on the owner's
+ * finalizers. A kind that the controller may patch gets that unasked, since it can set a finalizer there anyway.
+ */
+function ownerPermissions({ grants, inputs, primary, primaries }: Plan): Permission[] {
+  const isChild = (kind: Kind): boolean =>
+    !sameKind(kind, primary.kind) || inputs.some((input) => input.role === "owns" && sameKind(input.kind, kind));
+  // Such a cluster lets only those who may delete an object change its owners.
+  const children = grants.filter(
+    ({ kind, verbs }) =>
+      isChild(kind) && (verbs.includes("create") || (verbs.includes("patch") && verbs.includes("delete"))),
+  );
+  const mayOwn = ({ kind, verbs, subresources }: Grant): boolean =>
+    subresources.includes(FINALIZERS) ||
+    (verbs.includes("patch") && children.some((child) => !sameKind(child.kind, kind)));
+  const owners = [
+    ...(children.length > 0 ? primaries.map(({ kind, source: { namespace } }) => ({ kind, namespace })) : []),
+    ...grants.filter(mayOwn),
+  ];
+  return owners.flatMap(({ kind, namespace }) => [
+    ...allow(kind, ["update"], { namespace, subresource: FINALIZERS }),
+    // The writer reads an owner afresh before it gives it a child.
+    ...allow(kind, ["get"], { namespace }),
+  ]);
+}
+
+export function writerPermissions(plan: Plan): Permission[] {
+  const { grants, fetches, primaries, eventSource } = plan;
   const reads = fetches.flatMap(({ kind, namespace }) => allow(kind, ["get"], { namespace }));
   const own = primaries.map(({ kind, source: { namespace } }) => ({ kind, namespace }));
   const writes = grants.flatMap(({ kind, namespace, verbs, subresources }) => [
@@ -35,23 +76,13 @@ export function writerPermissions({ grants, fetches, inputs, primary, primaries,
     ...allow(kind, verbs.length + subresources.length > 0 ? ["get", ...verbs] : [], { namespace }),
     ...subresources.flatMap((subresource) => allow(kind, ["patch"], { namespace, subresource })),
   ]);
-  // An owner reference with `blockOwnerDeletion` needs this, where the cluster enforces it.
-  const isChild = (kind: Kind): boolean =>
-    !sameKind(kind, primary.kind) || inputs.some((input) => input.role === "owns" && sameKind(input.kind, kind));
-  const owning = grants.some(({ kind, verbs }) => verbs.includes("create") && isChild(kind))
-    ? own.flatMap(({ kind, namespace }) => [
-        ...allow(kind, ["update"], { namespace, subresource: "finalizers" }),
-        // The writer reads an owner afresh before it gives it a child.
-        ...allow(kind, ["get"], { namespace }),
-      ])
-    : [];
   const subjects = eventSource === undefined ? [] : [...own, ...grants];
   const events = subjects.flatMap(({ kind, namespace }) =>
     allow({ apiVersion: "v1", plural: "events" }, ["create", "patch"], {
       namespace: kind.namespaced ? namespace : "default",
     }),
   );
-  return [...reads, ...writes, ...owning, ...events];
+  return [...reads, ...writes, ...grants.flatMap(rolePermissions), ...ownerPermissions(plan), ...events];
 }
 
 /** No `create`: a replica that is still running must not bring back a registration that an uninstall has deleted. */
@@ -89,13 +120,15 @@ export function accountFor(site: Site, service: string, permissions: readonly Pe
   const metadata = metadataOf(site, service);
   // Roles live outside the installation's namespace, where another installation of the same name must not replace them.
   const name = `${metadata.name}.${site.namespace}`;
-  const hasEverywhere = ({ group, resource, verb }: Permission): boolean =>
-    permissions.some((one) => !one.namespace && one.group === group && one.resource === resource && one.verb === verb);
+  const hasEverywhere = ({ group, resource, verb, name: only }: Permission): boolean =>
+    permissions
+      .filter((one) => !one.namespace && (one.name ?? only) === only)
+      .some((one) => one.group === group && one.resource === resource && one.verb === verb);
   const needed = permissions.filter((one) => !one.namespace || !hasEverywhere(one));
   const roles = [...new Set(needed.map(({ namespace = "" }) => namespace))].sort().flatMap((namespace) => {
     const kind = namespace ? "Role" : "ClusterRole";
     const shared = {
-      apiVersion: `${RBAC}/v1`,
+      apiVersion: `${RBAC_GROUP}/v1`,
       kind,
       metadata: { ...metadata, name, namespace: namespace || undefined },
     };
@@ -104,7 +137,7 @@ export function accountFor(site: Site, service: string, permissions: readonly Pe
       {
         ...shared,
         kind: `${kind}Binding`,
-        roleRef: { apiGroup: RBAC, kind, name },
+        roleRef: { apiGroup: RBAC_GROUP, kind, name },
         subjects: [{ kind: "ServiceAccount", name: metadata.name, namespace: site.namespace }],
       },
     ];

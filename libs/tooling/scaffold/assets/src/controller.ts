@@ -7,6 +7,8 @@ export default defineController({
   for: { kind: Website, when: generationChanged },
   // and when a ConfigMap that it owns is edited or deleted.
   owns: [kinds.ConfigMap],
+  // It may patch a Website and its status, but neither create nor delete one.
+  writes: [{ kind: Website, verbs: ["patch"] }],
 
   // Say what should be true. A write that would change nothing is not sent.
   reconcile(site, ctx) {
