@@ -9,11 +9,17 @@ x-waits: &waits
   nats: { condition: service_healthy }
   secrets: { condition: service_completed_successfully }
   certificates: { condition: service_completed_successfully }
+  project: { condition: service_completed_successfully, restart: true }
 
 services:
   etcd: !reset null
   kube-apiserver: !reset null
   crds: !reset null
+
+  project:
+    volumes:
+      # There is no default, so that the example settings never act on a real cluster by accident.
+      - ${RECKON_PROJECT:?set it to the folder with your reckon.yaml}:/run/source:ro,z
 
   certificates:
     command: [import-kubeconfig, --from=/run/import/kubeconfig, --access=/run/access]
@@ -23,14 +29,11 @@ services:
         source: ${RECKON_KUBECONFIG:?set it to a kubeconfig file with its credentials inside}
         target: /run/import/kubeconfig
         read_only: true
-        bind: { create_host_path: false }
+        bind: { create_host_path: false, selinux: z }
 
   watcher:
     depends_on: !override
       <<: *waits
-    volumes:
-      # There is no default, so that the example settings never act on a real cluster by accident.
-      - ${RECKON_PROJECT:?set it to the folder with your reckon.yaml}:/app/deploy/project:ro
 
   writer:
     depends_on: !override

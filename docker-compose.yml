@@ -4,10 +4,14 @@ name: reckon
 
 x-values:
   - &config /app/deploy/project/reckon.yaml
-  - &project ${RECKON_PROJECT:-./deploy/built-ins}:/app/deploy/project:ro
-  - &is-ready "fetch(process.argv[1]).then((answer) => process.exit(answer.ok ? 0 : 1))"
+  - &project project:/app/deploy/project:ro
+  # `z` lets a container use a folder of the host under SELinux.
+  - &host ./deploy/compose:/run/host:z
+  # It must have no space: podman 4 splits a health check's arguments there.
+  - &is-ready "fetch(process.argv[1]).then(({ok})=>process.exit(ok?0:1))"
   - &health { interval: 5s, timeout: 5s, retries: 6, start_period: 60s }
   - &done { condition: service_completed_successfully }
+  - &copied { condition: service_completed_successfully, restart: true }
   - &healthy { condition: service_healthy }
 
 # Each service builds the same cached image under its own name, since builds that share a name race.
@@ -33,7 +37,7 @@ x-service: &service
     NATS_URL: nats://nats:4222
     RECKON_KEY_FILE: /run/shared/key
   volumes: [*project, "shared:/run/shared:ro"]
-  depends_on: { nats: *healthy, secrets: *done }
+  depends_on: { nats: *healthy, secrets: *done, project: *copied }
 
 x-with-cluster: &with-cluster
   <<: *service
@@ -41,15 +45,22 @@ x-with-cluster: &with-cluster
     <<: *bus
     KUBECONFIG: /run/access/kubeconfig
   volumes: [*project, "shared:/run/shared:ro", "access:/run/access:ro"]
-  depends_on: { nats: *healthy, secrets: *done, crds: *done }
+  depends_on: { nats: *healthy, secrets: *done, project: *copied, crds: *done }
 
 services:
+  # The services' user may be unable to read the project's folder, so they run from a copy.
+  project:
+    <<: *setup
+    user: "0:0"
+    command: [project, --from=/run/source, --to=/run/project]
+    volumes: ["${RECKON_PROJECT:-./deploy/built-ins}:/run/source:ro,z", "project:/run/project"]
+
   secrets:
     <<: *setup
     # Root can write to new volumes, and can hand a file to the host's user.
     user: "0:0"
     command: [secrets, --shared=/run/shared, --host=/run/host]
-    volumes: ["shared:/run/shared", "./deploy/compose:/run/host"]
+    volumes: ["shared:/run/shared", *host]
 
   certificates:
     <<: *setup
@@ -61,7 +72,7 @@ services:
       - --host=/run/host
       - --server=https://kube-apiserver:6443
       - --host-server=https://127.0.0.1:${RECKON_KUBE_PORT:-6443}
-    volumes: ["pki:/run/pki", "access:/run/access", "./deploy/compose:/run/host"]
+    volumes: ["pki:/run/pki", "access:/run/access", *host]
 
   etcd:
     image: registry.k8s.io/etcd:3.6.4-0
@@ -107,15 +118,15 @@ services:
     <<: *setup
     command: [crds, --pki=/run/pki, --server=https://kube-apiserver:6443, --config, *config]
     volumes: [*project, "pki:/run/pki:ro"]
-    depends_on: { kube-apiserver: { condition: service_started } }
+    depends_on: { kube-apiserver: { condition: service_started }, project: *copied }
 
   nats:
-    image: docker.io/library/nats:2.10.29-alpine
+    image: docker.io/library/nats:2.15.1-alpine
     restart: unless-stopped
     entrypoint: [nats-server]
-    command: [--jetstream, --store_dir=/data, --addr=0.0.0.0, --port=4222, --http_port=8222]
+    command: [--config=/etc/nats/nats.conf, --store_dir=/data, --addr=0.0.0.0, --port=4222, --http_port=8222]
     ports: ["127.0.0.1:${RECKON_NATS_PORT:-4222}:4222"]
-    volumes: ["nats:/data"]
+    volumes: ["nats:/data", "./deploy/compose/nats.conf:/etc/nats/nats.conf:ro,z"]
     healthcheck:
       <<: *health
       test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8222/healthz"]
@@ -146,7 +157,7 @@ services:
     <<: *with-cluster
     command:
       [webhook, --config, *config, --host, 0.0.0.0, --port, "8084", --tls-port, "9443", --url, "https://webhook:9443"]
-    depends_on: { secrets: *done, crds: *done }
+    depends_on: { secrets: *done, project: *copied, crds: *done }
     healthcheck:
       <<: *health
       test: [CMD, node, -e, *is-ready, "http://127.0.0.1:8084/readyz"]
@@ -163,6 +174,7 @@ services:
 volumes:
   nats:
   etcd:
+  project: # the copy of RECKON_PROJECT
   pki: # the API server's keys
   access: # the kubeconfig, which the reconciler and the console do not get
   shared: # the key for Secrets on the bus, and the console's token

@@ -31,6 +31,17 @@ test("images are pinned, ports are on loopback, and the reconciler can be scaled
   expect(JSON.stringify([reconciler.environment, reconciler.volumes])).not.toMatch(/KUBECONFIG|access|pki/);
 });
 
+test("every mount of the host has an SELinux label, and no argument of a health check has a space", () => {
+  const mounts = Object.values(services).flatMap(({ volumes = [] }) => volumes.filter((one) => /^[./]/.test(one)));
+  expect(mounts.length).toBeGreaterThan(0);
+  for (const mount of mounts) expect(mount).toMatch(/[:,]z$/);
+  expect(
+    Object.values(services)
+      .flatMap(({ healthcheck }) => healthcheck?.test ?? [])
+      .join(""),
+  ).not.toContain(" ");
+});
+
 /** `docker compose up --wait`. Each volume is a folder, and so is deploy/compose. */
 async function up(dir) {
   const programs = await findPrograms(SERVER_PROGRAMS);
@@ -40,6 +51,8 @@ async function up(dir) {
   onTestFailed(() => children.forEach(([name, child]) => console.log(`--- ${name}\n${child.tail(15)}`)));
   onTestFinished(() => Promise.all(children.map(([, child]) => child.kill())));
   mkdirSync(join(dir, "bin"));
+  symlinkSync(join(root, "examples"), join(dir, "examples"));
+  const folders = { "./deploy/built-ins": join(root, "deploy/built-ins"), project: join(dir, "deploy/project") };
   symlinkSync(RECKON_MAIN, join(dir, "bin/reckon"));
   const PATH = [join(dir, "bin"), dirname(process.execPath), process.env.PATH].join(delimiter);
 
@@ -47,7 +60,7 @@ async function up(dir) {
     const { entrypoint = ["reckon"], command, environment = {}, volumes = [], healthcheck, restart } = services[name];
     const mounts = { "/app": root };
     for (const [source, target] of volumes.map((volume) => volume.split(":"))) {
-      mounts[target] = source === "./deploy/built-ins" ? join(root, source) : join(dir, source);
+      mounts[target] = folders[source] ?? join(dir, source);
       mkdirSync(mounts[target], { recursive: true });
     }
     const move = relocator(mounts, { ...shared, ...(await freePortsFor([8082])) });
@@ -61,7 +74,9 @@ async function up(dir) {
       NATS_URL: undefined,
       ...own,
     };
-    const [program, ...args] = [...entrypoint, ...command].map(relocate);
+    // The local stack's NATS may be too old for the settings of nats.conf. test/containers runs those.
+    const portable = command.map((word) => (word.endsWith("/nats.conf") ? "--jetstream" : word));
+    const [program, ...args] = [...entrypoint, ...portable].map(relocate);
     const child = startProcess(programs[program] ?? program, args, { env });
     children.push([name, child]);
     if (!restart) return expect((await child.exited).code, name).toBe(0);
@@ -105,6 +120,6 @@ test("the stack comes up, the built-ins converge, and the host's kubeconfig and 
   const ask = async (headers) => (await fetch(`http://127.0.0.1:${ports[8085]}/api/overview`, { headers })).status;
   expect([await ask({}), await ask({ authorization: `Bearer ${token}` })]).toEqual([401, 200]);
 
-  await Promise.all(["secrets", "certificates", "crds"].map(run));
+  await Promise.all(["project", "secrets", "certificates", "crds"].map(run));
   expect(read()).toEqual([kubeconfig, token]);
 });

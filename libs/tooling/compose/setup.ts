@@ -12,6 +12,7 @@ import { createKubeApi } from "../stack/kube-api.js";
 import { connectToKube } from "../stack/kube-request.js";
 import { writeKubeconfig } from "../stack/kubeconfig.js";
 import { waitFor } from "../stack/wait.js";
+import { copyProject } from "./copy-project.js";
 
 const RENEW_BEFORE_MS = 30 * 86_400_000;
 const API_SERVER_START_MS = 180_000;
@@ -98,6 +99,7 @@ const program = new Command("setup");
 function step<Flags>(name: string, flags: readonly string[], action: (flags: Flags) => void | Promise<void>): void {
   flags.reduce((command, flag) => command.requiredOption(`--${flag} <value>`), program.command(name)).action(action);
 }
+step("project", ["from", "to"], ({ from, to }: Record<"from" | "to", string>) => copyProject(from, to));
 step("secrets", ["shared", "host"], secrets);
 step("certificates", ["pki", "access", "host", "server", "host-server"], certificates);
 step("import-kubeconfig", ["from", "access"], importKubeconfig);

@@ -10,6 +10,7 @@ export interface Engine {
   call(args: readonly string[]): Promise<string>;
 }
 
+export const PODMAN_STORE = join(CACHE, "root");
 const LABEL = "kube-reckon.test=true";
 const KEPT_FOR = "72h";
 
@@ -18,7 +19,8 @@ function podman(): Engine {
   const programs = systemPrograms("podman", "unshare", "runc");
   mkdirSync(CACHE, { recursive: true });
   const own = [
-    ...["root", "runroot", "tmpdir"].map((flag) => `--${flag}=${join(CACHE, flag)}`),
+    `--root=${PODMAN_STORE}`,
+    ...["runroot", "tmpdir"].map((flag) => `--${flag}=${join(CACHE, flag)}`),
     ...["--storage-driver=overlay", "--runtime=runc", "--cgroup-manager=cgroupfs", "--events-backend=none"],
   ];
   // In a mount namespace, so that a build that is killed leaves no mount.

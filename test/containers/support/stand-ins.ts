@@ -91,7 +91,9 @@ export async function standIn(original: string): Promise<string> {
     throw new Error(`${original} cannot be pulled, and has no stand-in. Add one in ${import.meta.filename}.`);
   const programs = Object.entries(recipe.programs ?? {}).map(([program, path]) => [join(BIN, program), path] as const);
   programs.push(["/bin/busybox", systemPrograms("busybox").busybox]);
-  const libraries = (await Promise.all(programs.map(([, path]) => librariesOf(path)))).flat();
+  // A program can need the loader although ldd calls it static, so the shell's libraries go in too.
+  const linked = ["/bin/sh", ...programs.map(([, path]) => path)];
+  const libraries = (await Promise.all(linked.map(librariesOf))).flat();
   const files = { ...Object.fromEntries([...programs, ...libraries]), ...recipe.copies };
 
   const words = [...Object.keys(files), JSON.stringify([recipe.scripts, recipe.settings])];
