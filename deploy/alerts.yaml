@@ -11,11 +11,17 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} does not answer on /metrics."
       - alert: ReckonAbsent
-        expr: absent(reckon_owned_partitions) or absent(reckon_watch_age_seconds)
+        # The second half finds one installation among several, for an hour after its last Pod has gone.
+        expr: >-
+          absent(reckon_owned_partitions) or absent(reckon_watch_age_seconds) or absent(reckon_writer_stuck_controllers)
+          or (group by (namespace) (max_over_time(up{job=~".*reckon.*"}[1h])) unless (
+          group by (namespace) (reckon_owned_partitions)
+          * group by (namespace) (reckon_watch_age_seconds)
+          * group by (namespace) (reckon_writer_stuck_controllers)))
         for: 10m
         labels: { severity: critical }
         annotations:
-          summary: No reconciler, or no watcher, reports. Read their /readyz.
+          summary: No watcher, no reconciler or no writer reports. Read their /readyz.
       - alert: ReckonPartitionsUnowned
         expr: sum by (namespace, controller) (reckon_owned_partitions) < 32
         for: 5m
@@ -28,12 +34,22 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "The watch of {{ $labels.source }} has been silent for {{ $value | humanizeDuration }}."
+      - alert: ReckonApiUnreachable
+        # Watchers that cannot reach the cluster take turns at trying, so no watch grows old enough to be stale.
+        expr: >-
+          sum by (namespace, instance, host) (rate(rest_client_requests_total{job=~".*reckon.*", code="<error>"}[5m])) > 0
+          unless sum by (namespace, instance, host) (rate(rest_client_requests_total{job=~".*reckon.*", code!="<error>"}[5m])) > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} gets no answer from {{ $labels.host }}."
       - alert: ReckonLagging
-        expr: sum by (namespace, controller) (reckon_lag_events) > 1000
+        # Every worker reads the whole log, so their lags do not add up.
+        expr: max by (namespace, controller) (reckon_lag_events) > 1000
         for: 10m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.controller }} is {{ $value }} events behind the log. Add reconcilers."
+          summary: "A worker of {{ $labels.controller }} is {{ $value }} events behind the log. Give it more CPU, or narrow the inputs."
       - alert: ReckonQueueSlow
         expr: >-
           histogram_quantile(0.99, sum by (namespace, controller, le)
@@ -93,13 +109,12 @@ groups:
         annotations:
           summary: "{{ $value | humanizePercentage }} of the requests to {{ $labels.host }} fail or are not allowed."
       - alert: ReckonStreamNearlyFull
-        expr: >-
-          max by (namespace, stream) (reckon_stream_bytes)
-          / max by (namespace, stream) (reckon_stream_max_bytes > 0) > 0.9
-        for: 10m
+        # Compaction gives up history from 70%, and what lagging controllers hold from 80%. Publishers stop short of 90%.
+        expr: max by (namespace, stream) (reckon_stream_bytes / (reckon_stream_max_bytes > 0)) > 0.8
+        for: 5m
         labels: { severity: critical }
         annotations:
-          summary: "{{ $labels.stream }} is {{ $value | humanizePercentage }} full, and takes nothing when full. Raise bus.maxBytes."
+          summary: "{{ $labels.stream }} is {{ $value | humanizePercentage }} full, and takes nothing from 90%. Raise bus.maxBytes."
       - alert: ReckonUnreadableMessages
         # The second half catches the first message, which starts the series.
         expr: >-

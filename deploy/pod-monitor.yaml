@@ -11,3 +11,9 @@ spec:
       app.kubernetes.io/name: reckon
   podMetricsEndpoints:
     - port: metrics
+      relabelings:
+        - { sourceLabels: [__meta_kubernetes_pod_label_app_kubernetes_io_instance], targetLabel: installation }
+    # The webhook's container, where it shares a Pod with the other services.
+    - port: webhook-metrics
+      relabelings:
+        - { sourceLabels: [__meta_kubernetes_pod_label_app_kubernetes_io_instance], targetLabel: installation }
