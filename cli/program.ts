@@ -2,6 +2,7 @@ import { readFileSync } from "node:fs";
 import { Command } from "commander";
 import { addConsoleCommand } from "./console.js";
 import { addDevCommand } from "./dev.js";
+import { addDoctorCommand } from "./doctor.js";
 import { addForgetCommand } from "./forget.js";
 import { addHistoryCommands } from "./history/commands.js";
 import { addImportCommand } from "./import.js";
@@ -26,6 +27,7 @@ export function createProgram(): Command {
   addPipelineCommands(program);
   addWebhookCommand(program);
   addManifestsCommand(program);
+  addDoctorCommand(program);
   addHistoryCommands(program);
   addStatusCommand(program);
   addForgetCommand(program);

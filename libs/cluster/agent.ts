@@ -49,26 +49,26 @@ function tlsOptions({ cluster }: Login, { ca, ...identity }: Proof["tls"]): Conn
 }
 
 /** The proxy, not this machine, looks up the server's name. */
-async function socksTunnel(proxy: URL, server: URL): Promise<Socket> {
+async function socksTunnel(proxy: URL, server: URL, timeout: number): Promise<Socket> {
   const { SocksClient } = await import("socks");
   const login = { userId: unescape(proxy.username), password: unescape(proxy.password) };
   const connecting = SocksClient.createConnection({
     command: "connect",
     proxy: { host: hostOf(proxy), port: portOf(proxy), type: proxy.protocol.includes("4") ? 4 : 5, ...login },
     destination: { host: hostOf(server), port: portOf(server) },
-    timeout: TUNNEL_TIMEOUT_MS,
+    timeout,
   });
   // The library's error carries the password, and would be logged with it.
   return (await connecting.catch(({ message }: Error) => Promise.reject(new Error(message)))).socket;
 }
 
-function httpTunnel(proxy: URL, server: URL, ca: Proof["tls"]["ca"]): Promise<Socket> {
+function httpTunnel(proxy: URL, server: URL, timeout: number, ca: Proof["tls"]["ca"]): Promise<Socket> {
   const target = `${server.hostname}:${portOf(server)}`;
   const login = Buffer.from(`${unescape(proxy.username)}:${unescape(proxy.password)}`).toString("base64");
   const [host, secure] = [hostOf(proxy), proxy.protocol === "https:"];
   return new Promise((resolve, reject) => {
     const request = (secure ? httpsRequest : httpRequest)({
-      ...{ method: "CONNECT", host, port: portOf(proxy), path: target, agent: false, timeout: TUNNEL_TIMEOUT_MS },
+      ...{ method: "CONNECT", host, port: portOf(proxy), path: target, agent: false, timeout },
       ...(secure && { servername: isIP(host) ? "" : host, ca: [...usualAuthorities(), ...(ca ? [ca] : [])] }),
       headers: {
         ...{ host: target, connection: "keep-alive" },
@@ -95,7 +95,11 @@ export function agentFor(login: Login, tls: Proof["tls"]): HttpAgent {
 
   const connect = (agent as unknown as { createConnection(options: object): Socket }).createConnection.bind(agent);
   const createConnection = (options: ClientRequestArgs, done: (error: unknown, socket?: Duplex) => void): void => {
-    (proxy.protocol.startsWith("socks") ? socksTunnel(proxy, server) : httpTunnel(proxy, server, tls.ca))
+    const timeout = Math.min(options.timeout || Infinity, TUNNEL_TIMEOUT_MS);
+    (proxy.protocol.startsWith("socks")
+      ? socksTunnel(proxy, server, timeout)
+      : httpTunnel(proxy, server, timeout, tls.ca)
+    )
       .then((socket) => {
         socket.setNoDelay().setKeepAlive(true, POOL.keepAliveMsecs);
         // Node starts a request's timer for a socket that it has connected itself, and for no other before it is secure.

@@ -6,15 +6,17 @@ export interface Resource {
   readonly namespace?: string;
   readonly name?: string;
   readonly subresource?: string;
+  /** One more segment, which the subresource `proxy` passes on. */
+  readonly path?: string;
 }
 
 const segment = (part: string | undefined): string => (part === undefined ? "" : `/${encodeURIComponent(part)}`);
 
 export function pathOf(resource: Resource | undefined): string {
   if (!resource) return "/api";
-  const { apiVersion, plural, namespace, name, subresource } = resource;
+  const { apiVersion, plural, namespace, name, subresource, path } = resource;
   const scope = namespace === undefined ? "" : `/namespaces${segment(namespace)}`;
-  return `/${apiVersion.includes("/") ? "apis" : "api"}/${apiVersion}${scope}${segment(plural)}${segment(name)}${segment(subresource)}`;
+  return `/${apiVersion.includes("/") ? "apis" : "api"}/${apiVersion}${scope}${segment(plural)}${segment(name)}${segment(subresource)}${segment(path)}`;
 }
 
 /** In RBAC's words: `patch deployments/status (apps) "web" in shop`. */
