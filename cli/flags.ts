@@ -54,8 +54,8 @@ export function withServiceFlags(command: Command, defaultPort: number): Command
     .option("--port <port>", "serves /healthz, /readyz and /metrics; 0 picks a free one", parsePort, defaultPort)
     .addOption(
       new Option("--host <address>", "the address to listen on").default(
-        process.env.KUBERNETES_SERVICE_HOST ? "0.0.0.0" : "127.0.0.1",
-        "loopback; in a Pod, all",
+        process.env.KUBERNETES_SERVICE_HOST ? "::" : "127.0.0.1",
+        "loopback; in a Pod, all of IPv6 and IPv4",
       ),
     )
     .addOption(logLevelOption());

@@ -1,7 +1,9 @@
 import { InvalidArgumentError, Option, type Command } from "commander";
 import { UsageError } from "../libs/platform/usage-error.js";
+import type { Config } from "../libs/runtime/config/config.js";
 import type { InstallationOptions } from "../libs/tooling/manifests/installation.js";
 import type { Manifest } from "../libs/tooling/manifests/manifest.js";
+import { addCopyCommand } from "./copy.js";
 import { DEFAULT_CONFIG } from "./flags.js";
 import { parseWebhookUrl } from "./webhook.js";
 
@@ -11,6 +13,7 @@ interface ManifestsFlags extends Omit<InstallationOptions, "image" | "namespace"
   readonly namespace?: string;
   readonly cluster?: string;
   readonly crdsOnly?: boolean;
+  readonly chart?: string;
   readonly json?: boolean;
 }
 
@@ -45,6 +48,14 @@ async function checkNats(url: string): Promise<void> {
   }
 }
 
+async function warnAbout(config: Config, { namespace, size = "full" }: ManifestsFlags): Promise<void> {
+  const { printable } = await import("../libs/runtime/host/logger.js");
+  const { unusedSettings } = await import("../libs/tooling/manifests/choices.js");
+  const { registrationWarnings } = await import("../libs/tooling/manifests/registration.js");
+  for (const warning of [...unusedSettings(config.deploy, size), ...registrationWarnings(config, { namespace })])
+    console.error(printable(`Warning: ${warning}`));
+}
+
 async function generate(flags: ManifestsFlags): Promise<{ manifests: Manifest[]; commands: string[] }> {
   const { image, namespace, cluster } = flags;
   const { loadConfig } = await import("../libs/runtime/config/config.js");
@@ -70,12 +81,25 @@ async function generate(flags: ManifestsFlags): Promise<{ manifests: Manifest[];
   if (flags.nats !== undefined) await checkNats(flags.nats);
   const { secretCommands } = await import("../libs/tooling/manifests/prerequisites.js");
   const [config, options] = [await loadConfig(flags.config), { ...flags, image, namespace }];
+  await warnAbout(config, flags);
   return { manifests: installationManifests(config, options), commands: secretCommands(config, options) };
+}
+
+async function saveChart(folder: string, flags: ManifestsFlags): Promise<void> {
+  const { loadConfig } = await import("../libs/runtime/config/config.js");
+  const { chartFiles, writeChart } = await import("../libs/tooling/chart/chart.js");
+  const { printable } = await import("../libs/runtime/host/logger.js");
+  if (flags.nats !== undefined) await checkNats(flags.nats);
+  const config = await loadConfig(flags.config);
+  await warnAbout(config, flags);
+  writeChart(folder, chartFiles(config, flags));
+  process.stdout.write(`${printable(`Wrote the chart of ${config.name} to ${folder}.`)}\n`);
 }
 
 async function print(flags: ManifestsFlags): Promise<void> {
   // What a module prints while it loads must not end up among the manifests.
   console.log = console.info = console.debug = console.error;
+  if (flags.chart !== undefined) return saveChart(flags.chart, flags);
   const { manifests, commands } = await generate(flags);
   const { formatYaml } = await import("../libs/tooling/manifests/manifest.js");
   const { missingNamespaces } = await import("../libs/tooling/manifests/prerequisites.js");
@@ -98,9 +122,15 @@ export function addManifestsCommand(program: Command): void {
     .option("--image <image>", "the image with your project, whose entry point is reckon", parseImage)
     .option("-n, --namespace <name>", "the namespace to deploy to", parseNamespace)
     .option("--create-namespace", "also print the namespace, at the restricted Pod Security level")
+    .addOption(
+      new Option("--size <size>", "small is one Pod; growing takes its timers and history to the full size")
+        .choices(["full", "small", "growing"])
+        .default("full"),
+    )
+    .option("--openshift", "leave the Pods' user IDs to the cluster")
     .option("--app-dir <path>", "where the image holds the project", matching(/^\//, "Give an absolute path."), "/app")
     .addOption(new Option("--nats <url>", "use this NATS, and print none").conflicts(["natsImage", "storageClass"]))
-    .option("--nats-image <image>", "the image of the printed NATS", parseImage, "nats:2.10.29-alpine")
+    .option("--nats-image <image>", "the image of the printed NATS (default: a current one)", parseImage)
     .option("--storage-class <name>", "for its volumes (default: the cluster's)", parseName)
     .option("--webhook-url <url>", "where other clusters reach the webhook", parseWebhookUrl)
     .option(
@@ -111,6 +141,12 @@ export function addManifestsCommand(program: Command): void {
     .option("--cluster <name>", "print what this other cluster needs instead")
     .option("--crds-only", "print only the CRDs")
     .option("--upstream-crds", "include stand-ins for the upstream kinds that the built-ins use")
+    .addOption(
+      new Option("--chart <folder>", "write a Helm chart there instead")
+        .argParser(matching(/./, "Give a folder."))
+        .conflicts(["namespace", "createNamespace", "cluster", "crdsOnly", "json"]),
+    )
     .option("--json", "print a JSON List")
     .action(print);
+  addCopyCommand(program);
 }

@@ -16,5 +16,6 @@ export async function loadSetup(flags: ServiceFlags, offBus = false): Promise<Se
         "Make one with `reckon keygen > reckon.key`, and give it to every service with --key-file or RECKON_KEY.",
     );
   }
-  return { config, keyring, busEndpoint: natsEndpoint(address) };
+  const awaitsCopy = process.env.RECKON_AWAIT_COPY === "true";
+  return { config: { ...config, awaitsCopy }, keyring, busEndpoint: natsEndpoint(address) };
 }

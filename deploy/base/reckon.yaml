@@ -2,6 +2,7 @@
 # Also needed, once:
 #   kubectl create namespace openshift-machine-api
 #   kubectl -n reckon create secret generic reckon-nats --from-literal=password="$(openssl rand -hex 24)" --from-literal=route-password="$(openssl rand -hex 24)"
+#   kubectl -n reckon create secret generic reckon-nats-users --from-literal=watcher="$(openssl rand -hex 24)" --from-literal=reconciler="$(openssl rand -hex 24)" --from-literal=writer="$(openssl rand -hex 24)"
 ---
 apiVersion: v1
 kind: Namespace
@@ -10,6 +11,397 @@ metadata:
   labels:
     pod-security.kubernetes.io/enforce: restricted
     pod-security.kubernetes.io/warn: restricted
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: reckon-config-6e82e9bc44
+  namespace: reckon
+  labels:
+    app.kubernetes.io/name: reckon
+    app.kubernetes.io/instance: reckon
+    app.kubernetes.io/component: config
+immutable: true
+data:
+  reckon.yaml: |
+    name: reckon
+    controllers:
+      - use: machine-validity
+        settings:
+          operatorVersion: example
+      - use: node-critical-components
+      - use: node-resources
+      - use: registry-deployment
+        settings:
+          registryVersion: 2.6.13.Final
+          operatorName: reckon
+          images:
+            mem: quay.io/apicurio/apicurio-registry-mem:2.6.13.Final
+            sql: quay.io/apicurio/apicurio-registry-sql:2.6.13.Final
+            kafkasql: quay.io/apicurio/apicurio-registry-kafkasql:2.6.13.Final
+      - use: shoot-schedule
+        settings:
+          seedName: east
+          version: v1.4.0
+          servedAsCrd: true
+          flow: /app/examples/shoot-flow/flow.js
+    bus:
+      replicas: 3
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: reckon-nats
+  namespace: reckon
+  labels:
+    app.kubernetes.io/name: reckon
+    app.kubernetes.io/instance: reckon
+    app.kubernetes.io/component: nats
+automountServiceAccountToken: false
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: reckon-nats-1fbaa20154
+  namespace: reckon
+  labels:
+    app.kubernetes.io/name: reckon
+    app.kubernetes.io/instance: reckon
+    app.kubernetes.io/component: nats
+immutable: true
+data:
+  nats.conf: |
+    server_name: $POD_NAME
+    port: 4222
+    http_port: 8222
+    # A worker reads nothing while its controllers compute, and should not be dropped for that.
+    write_deadline: "60s"
+    jetstream {
+      sync_interval: $SYNC_INTERVAL
+      # NATS 2.9 lacks that setting, and lets it pass only if it is used as a variable. The next line overrides this one.
+      store_dir: $sync_interval
+      store_dir: "/data"
+      max_file_store: 4563402752
+      max_memory_store: 67108864
+    }
+    authorization {
+      users: [
+        { user: "reckon", password: $QUOTED_PASSWORD }
+        { user: "watcher", password: $QUOTED_WATCHER_PASSWORD, permissions: {"publish":{"allow":["reckon.reckon.events.>","reckon.reckon.state.live.member.*","reckon.reckon.state.live.installation","reckon.reckon.state.~chunk.*","reckon.reckon.state.live.lease.*","reckon.reckon.state.retention","$JS.API.STREAM.INFO.reckon_EVENTS","$JS.API.STREAM.INFO.reckon_DECISIONS","$JS.API.STREAM.INFO.reckon_RESULTS","$JS.API.STREAM.INFO.reckon_TIMERS","$JS.API.STREAM.INFO.reckon_STATE","$JS.API.STREAM.MSG.GET.reckon_EVENTS","$JS.API.STREAM.MSG.GET.reckon_DECISIONS","$JS.API.STREAM.MSG.GET.reckon_RESULTS","$JS.API.STREAM.MSG.GET.reckon_STATE","$JS.API.CONSUMER.CREATE.reckon_EVENTS.*","$JS.API.CONSUMER.CREATE.reckon_DECISIONS.*","$JS.API.CONSUMER.CREATE.reckon_RESULTS.*","$JS.API.CONSUMER.CREATE.reckon_STATE.*","$JS.API.CONSUMER.MSG.NEXT.reckon_EVENTS.*","$JS.API.CONSUMER.MSG.NEXT.reckon_DECISIONS.*","$JS.API.CONSUMER.MSG.NEXT.reckon_RESULTS.*","$JS.API.CONSUMER.MSG.NEXT.reckon_STATE.*","$JS.API.CONSUMER.DELETE.reckon_EVENTS.*","$JS.API.CONSUMER.DELETE.reckon_DECISIONS.*","$JS.API.CONSUMER.DELETE.reckon_RESULTS.*","$JS.API.CONSUMER.DELETE.reckon_STATE.*","$JS.API.STREAM.CREATE.reckon_EVENTS","$JS.API.STREAM.CREATE.reckon_DECISIONS","$JS.API.STREAM.CREATE.reckon_RESULTS","$JS.API.STREAM.CREATE.reckon_TIMERS","$JS.API.STREAM.CREATE.reckon_STATE","$JS.API.STREAM.UPDATE.reckon_EVENTS","$JS.API.STREAM.UPDATE.reckon_DECISIONS","$JS.API.STREAM.UPDATE.reckon_RESULTS","$JS.API.STREAM.UPDATE.reckon_TIMERS","$JS.API.STREAM.UPDATE.reckon_STATE","$JS.API.STREAM.PURGE.reckon_EVENTS","$JS.API.STREAM.PURGE.reckon_DECISIONS","$JS.API.STREAM.PURGE.reckon_RESULTS","$JS.API.STREAM.MSG.DELETE.reckon_EVENTS","$JS.API.STREAM.MSG.DELETE.reckon_DECISIONS","$JS.API.STREAM.MSG.DELETE.reckon_RESULTS","$JS.API.STREAM.MSG.DELETE.reckon_STATE","$JS.API.CONSUMER.NAMES.reckon_DECISIONS"]},"subscribe":{"allow":["_INBOX_reckon_watcher.>","reckon.reckon.events.>"]}} }
+        { user: "reconciler", password: $QUOTED_RECONCILER_PASSWORD, permissions: {"publish":{"allow":["reckon.reckon.decisions.>","reckon.reckon.timers.>","reckon.reckon.state.live.member.*","reckon.reckon.state.live.installation","reckon.reckon.state.~chunk.*","reckon.reckon.state.live.partitions.*","reckon.reckon.state.checkpoint.>","reckon.reckon.state.effects.>","reckon.reckon.state.limit.>","$JS.API.STREAM.INFO.reckon_EVENTS","$JS.API.STREAM.INFO.reckon_DECISIONS","$JS.API.STREAM.INFO.reckon_RESULTS","$JS.API.STREAM.INFO.reckon_TIMERS","$JS.API.STREAM.INFO.reckon_STATE","$JS.API.STREAM.MSG.GET.reckon_EVENTS","$JS.API.STREAM.MSG.GET.reckon_DECISIONS","$JS.API.STREAM.MSG.GET.reckon_RESULTS","$JS.API.STREAM.MSG.GET.reckon_TIMERS","$JS.API.STREAM.MSG.GET.reckon_STATE","$JS.API.CONSUMER.CREATE.reckon_EVENTS.*","$JS.API.CONSUMER.CREATE.reckon_DECISIONS.*","$JS.API.CONSUMER.CREATE.reckon_RESULTS.*","$JS.API.CONSUMER.CREATE.reckon_TIMERS.*","$JS.API.CONSUMER.CREATE.reckon_STATE.*","$JS.API.CONSUMER.MSG.NEXT.reckon_EVENTS.*","$JS.API.CONSUMER.MSG.NEXT.reckon_DECISIONS.*","$JS.API.CONSUMER.MSG.NEXT.reckon_RESULTS.*","$JS.API.CONSUMER.MSG.NEXT.reckon_TIMERS.*","$JS.API.CONSUMER.MSG.NEXT.reckon_STATE.*","$JS.API.CONSUMER.DELETE.reckon_EVENTS.*","$JS.API.CONSUMER.DELETE.reckon_DECISIONS.*","$JS.API.CONSUMER.DELETE.reckon_RESULTS.*","$JS.API.CONSUMER.DELETE.reckon_TIMERS.*","$JS.API.CONSUMER.DELETE.reckon_STATE.*","$JS.API.CONSUMER.INFO.reckon_DECISIONS.*","$JS.API.CONSUMER.DURABLE.CREATE.reckon_DECISIONS.*","$JS.API.STREAM.MSG.DELETE.reckon_TIMERS","$JS.API.STREAM.MSG.DELETE.reckon_STATE","$JS.ACK.reckon_TIMERS.>","$JS.ACK.*.*.reckon_TIMERS.>"]},"subscribe":{"allow":["_INBOX_reckon_reconciler.>"]}} }
+        { user: "writer", password: $QUOTED_WRITER_PASSWORD, permissions: {"publish":{"allow":["reckon.reckon.results.>","reckon.reckon.state.live.member.*","reckon.reckon.state.live.installation","reckon.reckon.state.~chunk.*","$JS.API.STREAM.INFO.reckon_EVENTS","$JS.API.STREAM.INFO.reckon_DECISIONS","$JS.API.STREAM.INFO.reckon_RESULTS","$JS.API.STREAM.INFO.reckon_TIMERS","$JS.API.STREAM.INFO.reckon_STATE","$JS.API.STREAM.MSG.GET.reckon_DECISIONS","$JS.API.STREAM.MSG.GET.reckon_RESULTS","$JS.API.STREAM.MSG.GET.reckon_STATE","$JS.API.CONSUMER.CREATE.reckon_DECISIONS.*","$JS.API.CONSUMER.CREATE.reckon_RESULTS.*","$JS.API.CONSUMER.CREATE.reckon_STATE.*","$JS.API.CONSUMER.MSG.NEXT.reckon_DECISIONS.*","$JS.API.CONSUMER.MSG.NEXT.reckon_RESULTS.*","$JS.API.CONSUMER.MSG.NEXT.reckon_STATE.*","$JS.API.CONSUMER.DELETE.reckon_DECISIONS.*","$JS.API.CONSUMER.DELETE.reckon_RESULTS.*","$JS.API.CONSUMER.DELETE.reckon_STATE.*","$JS.API.CONSUMER.INFO.reckon_DECISIONS.*","$JS.API.CONSUMER.DURABLE.CREATE.reckon_DECISIONS.*","$JS.ACK.reckon_DECISIONS.>","$JS.ACK.*.*.reckon_DECISIONS.>"]},"subscribe":{"allow":["_INBOX_reckon_writer.>"]}} }
+      ]
+    }
+    lame_duck_grace_period: "10s"
+    lame_duck_duration: "30s"
+    cluster {
+      name: "reckon"
+      port: 6222
+      no_advertise: true
+      authorization { user: "route", password: $QUOTED_ROUTE_PASSWORD }
+      routes: $ROUTES
+    }
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: reckon-nats
+  namespace: reckon
+  labels:
+    app.kubernetes.io/name: reckon
+    app.kubernetes.io/instance: reckon
+    app.kubernetes.io/component: nats
+spec:
+  selector:
+    app.kubernetes.io/name: reckon
+    app.kubernetes.io/instance: reckon
+    app.kubernetes.io/component: nats
+  ports:
+    - name: client
+      port: 4222
+      appProtocol: tcp
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: reckon-nats-peers
+  namespace: reckon
+  labels:
+    app.kubernetes.io/name: reckon
+    app.kubernetes.io/instance: reckon
+    app.kubernetes.io/component: nats
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector:
+    app.kubernetes.io/name: reckon
+    app.kubernetes.io/instance: reckon
+    app.kubernetes.io/component: nats
+  ports:
+    - name: cluster
+      port: 6222
+      appProtocol: tcp
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: reckon-nats
+  namespace: reckon
+  labels:
+    app.kubernetes.io/name: reckon
+    app.kubernetes.io/instance: reckon
+    app.kubernetes.io/component: nats
+spec:
+  podSelector:
+    matchLabels:
+      app.kubernetes.io/name: reckon
+      app.kubernetes.io/instance: reckon
+      app.kubernetes.io/component: nats
+  policyTypes:
+    - Ingress
+  ingress:
+    - from:
+        - podSelector:
+            matchLabels:
+              app.kubernetes.io/name: reckon
+              app.kubernetes.io/instance: reckon
+            matchExpressions:
+              - key: app.kubernetes.io/component
+                operator: In
+                values:
+                  - watcher
+                  - reconciler
+                  - writer
+                  - console
+                  - small
+      ports:
+        - port: 4222
+          protocol: TCP
+    - from:
+        - podSelector:
+            matchLabels:
+              app.kubernetes.io/name: reckon
+              app.kubernetes.io/instance: reckon
+              app.kubernetes.io/component: nats
+      ports:
+        - port: 6222
+          protocol: TCP
+---
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  name: reckon-nats
+  namespace: reckon
+  labels:
+    app.kubernetes.io/name: reckon
+    app.kubernetes.io/instance: reckon
+    app.kubernetes.io/component: nats
+spec:
+  replicas: 3
+  serviceName: reckon-nats-peers
+  podManagementPolicy: Parallel
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: reckon
+      app.kubernetes.io/instance: reckon
+      app.kubernetes.io/component: nats
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: reckon
+        app.kubernetes.io/instance: reckon
+        app.kubernetes.io/component: nats
+    spec:
+      serviceAccountName: reckon-nats
+      automountServiceAccountToken: false
+      terminationGracePeriodSeconds: 60
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 1000
+        runAsGroup: 1000
+        fsGroup: 1000
+        fsGroupChangePolicy: OnRootMismatch
+        seccompProfile:
+          type: RuntimeDefault
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: reckon
+              app.kubernetes.io/instance: reckon
+              app.kubernetes.io/component: nats
+        - maxSkew: 1
+          topologyKey: topology.kubernetes.io/zone
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: reckon
+              app.kubernetes.io/instance: reckon
+              app.kubernetes.io/component: nats
+      containers:
+        - name: nats
+          image: nats:2.15.1-alpine
+          args:
+            - --config
+            - /etc/nats/nats.conf
+          env:
+            - name: POD_NAME
+              valueFrom:
+                fieldRef:
+                  apiVersion: v1
+                  fieldPath: metadata.name
+            - name: PASSWORD
+              valueFrom:
+                secretKeyRef:
+                  name: reckon-nats
+                  key: password
+            - name: ROUTE_PASSWORD
+              valueFrom:
+                secretKeyRef:
+                  name: reckon-nats
+                  key: route-password
+            - name: QUOTED_PASSWORD
+              value: '"$(PASSWORD)"'
+            - name: QUOTED_ROUTE_PASSWORD
+              value: '"$(ROUTE_PASSWORD)"'
+            - name: WATCHER_password
+              valueFrom:
+                secretKeyRef:
+                  name: reckon-nats-users
+                  key: watcher
+                  optional: true
+            - name: WATCHER_route-password
+              value: hidden
+            - name: QUOTED_WATCHER_PASSWORD
+              value: '"$(WATCHER_password)"'
+            - name: RECONCILER_password
+              valueFrom:
+                secretKeyRef:
+                  name: reckon-nats-users
+                  key: reconciler
+                  optional: true
+            - name: RECONCILER_route-password
+              value: hidden
+            - name: QUOTED_RECONCILER_PASSWORD
+              value: '"$(RECONCILER_password)"'
+            - name: WRITER_password
+              valueFrom:
+                secretKeyRef:
+                  name: reckon-nats-users
+                  key: writer
+                  optional: true
+            - name: WRITER_route-password
+              value: hidden
+            - name: QUOTED_WRITER_PASSWORD
+              value: '"$(WRITER_password)"'
+            - name: ROUTES
+              value: '["nats://route:$(ROUTE_PASSWORD)@reckon-nats-0.reckon-nats-peers.reckon.svc.cluster.local:6222","nats://route:$(ROUTE_PASSWORD)@reckon-nats-1.reckon-nats-peers.reckon.svc.cluster.local:6222","nats://route:$(ROUTE_PASSWORD)@reckon-nats-2.reckon-nats-peers.reckon.svc.cluster.local:6222"]'
+            - name: SYNC_INTERVAL
+              value: '"1s"'
+            - name: LIMIT_MIB
+              valueFrom:
+                resourceFieldRef:
+                  resource: limits.memory
+                  divisor: 1Mi
+            - name: GOMEMLIMIT
+              value: $(LIMIT_MIB)000000
+          ports:
+            - name: client
+              containerPort: 4222
+            - name: cluster
+              containerPort: 6222
+            - name: monitor
+              containerPort: 8222
+          startupProbe:
+            httpGet:
+              path: /healthz
+              port: monitor
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 300
+          livenessProbe:
+            httpGet:
+              path: /healthz?js-enabled-only=true
+              port: monitor
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet:
+              path: /healthz?js-server-only=true
+              port: monitor
+            periodSeconds: 5
+            timeoutSeconds: 5
+            failureThreshold: 3
+          resources:
+            requests:
+              cpu: 100m
+              memory: 256Mi
+            limits:
+              memory: 1Gi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop:
+                - ALL
+          volumeMounts:
+            - name: config
+              mountPath: /etc/nats
+              readOnly: true
+            - name: data
+              mountPath: /data
+          envFrom:
+            - prefix: WATCHER_
+              secretRef:
+                name: reckon-nats
+            - prefix: RECONCILER_
+              secretRef:
+                name: reckon-nats
+            - prefix: WRITER_
+              secretRef:
+                name: reckon-nats
+          lifecycle:
+            preStop:
+              exec:
+                command:
+                  - nats-server
+                  - --signal
+                  - ldm=1
+      volumes:
+        - name: config
+          configMap:
+            name: reckon-nats-1fbaa20154
+  volumeClaimTemplates:
+    - metadata:
+        name: data
+      spec:
+        accessModes:
+          - ReadWriteOnce
+        resources:
+          requests:
+            storage: 6Gi
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: reckon-nats
+  namespace: reckon
+  labels:
+    app.kubernetes.io/name: reckon
+    app.kubernetes.io/instance: reckon
+    app.kubernetes.io/component: nats
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: reckon
+      app.kubernetes.io/instance: reckon
+      app.kubernetes.io/component: nats
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -184,6 +576,171 @@ subjects:
     name: reckon-watcher
     namespace: reckon
 ---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: reckon-watcher
+  namespace: reckon
+  labels:
+    app.kubernetes.io/name: reckon
+    app.kubernetes.io/instance: reckon
+    app.kubernetes.io/component: watcher
+spec:
+  replicas: 2
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: reckon
+      app.kubernetes.io/instance: reckon
+      app.kubernetes.io/component: watcher
+  strategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxUnavailable: 0
+      maxSurge: 1
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: reckon
+        app.kubernetes.io/instance: reckon
+        app.kubernetes.io/component: watcher
+      annotations:
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "8081"
+    spec:
+      serviceAccountName: reckon-watcher
+      automountServiceAccountToken: true
+      terminationGracePeriodSeconds: 30
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 1000
+        runAsGroup: 1000
+        fsGroup: 1000
+        fsGroupChangePolicy: OnRootMismatch
+        seccompProfile:
+          type: RuntimeDefault
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: reckon
+              app.kubernetes.io/instance: reckon
+              app.kubernetes.io/component: watcher
+        - maxSkew: 1
+          topologyKey: topology.kubernetes.io/zone
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: reckon
+              app.kubernetes.io/instance: reckon
+              app.kubernetes.io/component: watcher
+      containers:
+        - name: watcher
+          image: kube-reckon:local
+          args:
+            - watcher
+            - --config
+            - /etc/reckon/config/reckon.yaml
+            - --port
+            - "8081"
+          env:
+            - name: NATS_URL
+              value: nats://reckon-nats:4222
+            - name: NATS_USER
+              value: watcher
+            - name: WATCHER_password
+              valueFrom:
+                secretKeyRef:
+                  name: reckon-nats-users
+                  key: watcher
+                  optional: true
+            - name: WATCHER_route-password
+              value: hidden
+            - name: NATS_PASSWORD
+              value: $(WATCHER_password)
+            - name: NATS_INBOX_PREFIX
+              value: _INBOX_reckon_watcher
+            - name: RECKON_AWAIT_COPY
+              valueFrom:
+                configMapKeyRef:
+                  name: reckon-small
+                  key: holds-streams
+                  optional: true
+          envFrom:
+            - prefix: WATCHER_
+              secretRef:
+                name: reckon-nats
+          ports:
+            - name: metrics
+              containerPort: 8081
+          startupProbe:
+            httpGet:
+              path: /healthz
+              port: metrics
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 300
+          livenessProbe:
+            httpGet:
+              path: /healthz
+              port: metrics
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet:
+              path: /readyz
+              port: metrics
+            periodSeconds: 5
+            timeoutSeconds: 5
+            failureThreshold: 3
+          resources:
+            requests:
+              cpu: 100m
+              memory: 192Mi
+            limits:
+              memory: 512Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop:
+                - ALL
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - name: config
+              mountPath: /etc/reckon/config
+              readOnly: true
+            - name: tmp
+              mountPath: /tmp
+      volumes:
+        - name: config
+          configMap:
+            name: reckon-config-6e82e9bc44
+        - name: tmp
+          emptyDir:
+            sizeLimit: 256Mi
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: reckon-watcher
+  namespace: reckon
+  labels:
+    app.kubernetes.io/name: reckon
+    app.kubernetes.io/instance: reckon
+    app.kubernetes.io/component: watcher
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: reckon
+      app.kubernetes.io/instance: reckon
+      app.kubernetes.io/component: watcher
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -194,6 +751,171 @@ metadata:
     app.kubernetes.io/instance: reckon
     app.kubernetes.io/component: reconciler
 automountServiceAccountToken: false
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: reckon-reconciler
+  namespace: reckon
+  labels:
+    app.kubernetes.io/name: reckon
+    app.kubernetes.io/instance: reckon
+    app.kubernetes.io/component: reconciler
+spec:
+  replicas: 3
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: reckon
+      app.kubernetes.io/instance: reckon
+      app.kubernetes.io/component: reconciler
+  strategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxUnavailable: 0
+      maxSurge: 1
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: reckon
+        app.kubernetes.io/instance: reckon
+        app.kubernetes.io/component: reconciler
+      annotations:
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "8082"
+    spec:
+      serviceAccountName: reckon-reconciler
+      automountServiceAccountToken: false
+      terminationGracePeriodSeconds: 30
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 1000
+        runAsGroup: 1000
+        fsGroup: 1000
+        fsGroupChangePolicy: OnRootMismatch
+        seccompProfile:
+          type: RuntimeDefault
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: reckon
+              app.kubernetes.io/instance: reckon
+              app.kubernetes.io/component: reconciler
+        - maxSkew: 1
+          topologyKey: topology.kubernetes.io/zone
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: reckon
+              app.kubernetes.io/instance: reckon
+              app.kubernetes.io/component: reconciler
+      containers:
+        - name: reconciler
+          image: kube-reckon:local
+          args:
+            - reconciler
+            - --config
+            - /etc/reckon/config/reckon.yaml
+            - --port
+            - "8082"
+          env:
+            - name: NATS_URL
+              value: nats://reckon-nats:4222
+            - name: NATS_USER
+              value: reconciler
+            - name: RECONCILER_password
+              valueFrom:
+                secretKeyRef:
+                  name: reckon-nats-users
+                  key: reconciler
+                  optional: true
+            - name: RECONCILER_route-password
+              value: hidden
+            - name: NATS_PASSWORD
+              value: $(RECONCILER_password)
+            - name: NATS_INBOX_PREFIX
+              value: _INBOX_reckon_reconciler
+            - name: RECKON_AWAIT_COPY
+              valueFrom:
+                configMapKeyRef:
+                  name: reckon-small
+                  key: holds-streams
+                  optional: true
+          envFrom:
+            - prefix: RECONCILER_
+              secretRef:
+                name: reckon-nats
+          ports:
+            - name: metrics
+              containerPort: 8082
+          startupProbe:
+            httpGet:
+              path: /healthz
+              port: metrics
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 300
+          livenessProbe:
+            httpGet:
+              path: /healthz
+              port: metrics
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet:
+              path: /readyz
+              port: metrics
+            periodSeconds: 5
+            timeoutSeconds: 5
+            failureThreshold: 3
+          resources:
+            requests:
+              cpu: 100m
+              memory: 192Mi
+            limits:
+              memory: 1Gi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop:
+                - ALL
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - name: config
+              mountPath: /etc/reckon/config
+              readOnly: true
+            - name: tmp
+              mountPath: /tmp
+      volumes:
+        - name: config
+          configMap:
+            name: reckon-config-6e82e9bc44
+        - name: tmp
+          emptyDir:
+            sizeLimit: 256Mi
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: reckon-reconciler
+  namespace: reckon
+  labels:
+    app.kubernetes.io/name: reckon
+    app.kubernetes.io/instance: reckon
+    app.kubernetes.io/component: reconciler
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: reckon
+      app.kubernetes.io/instance: reckon
+      app.kubernetes.io/component: reconciler
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -320,621 +1042,6 @@ subjects:
     name: reckon-writer
     namespace: reckon
 ---
-apiVersion: v1
-kind: ConfigMap
-metadata:
-  name: reckon-config-6e82e9bc44
-  namespace: reckon
-  labels:
-    app.kubernetes.io/name: reckon
-    app.kubernetes.io/instance: reckon
-    app.kubernetes.io/component: config
-immutable: true
-data:
-  reckon.yaml: |
-    name: reckon
-    controllers:
-      - use: machine-validity
-        settings:
-          operatorVersion: example
-      - use: node-critical-components
-      - use: node-resources
-      - use: registry-deployment
-        settings:
-          registryVersion: 2.6.13.Final
-          operatorName: reckon
-          images:
-            mem: quay.io/apicurio/apicurio-registry-mem:2.6.13.Final
-            sql: quay.io/apicurio/apicurio-registry-sql:2.6.13.Final
-            kafkasql: quay.io/apicurio/apicurio-registry-kafkasql:2.6.13.Final
-      - use: shoot-schedule
-        settings:
-          seedName: east
-          version: v1.4.0
-          servedAsCrd: true
-          flow: /app/examples/shoot-flow/flow.js
-    bus:
-      replicas: 3
----
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  name: reckon-nats
-  namespace: reckon
-  labels:
-    app.kubernetes.io/name: reckon
-    app.kubernetes.io/instance: reckon
-    app.kubernetes.io/component: nats
-automountServiceAccountToken: false
----
-apiVersion: v1
-kind: ConfigMap
-metadata:
-  name: reckon-nats-53a015fbb9
-  namespace: reckon
-  labels:
-    app.kubernetes.io/name: reckon
-    app.kubernetes.io/instance: reckon
-    app.kubernetes.io/component: nats
-immutable: true
-data:
-  nats.conf: |
-    server_name: $POD_NAME
-    port: 4222
-    http_port: 8222
-    authorization { user: "reckon", password: $QUOTED_PASSWORD }
-    # A worker reads nothing while its controllers compute, and should not be dropped for that.
-    write_deadline: "60s"
-    jetstream { store_dir: "/data", max_file_store: 4563402752, max_memory_store: 67108864 }
-    cluster {
-      name: "reckon"
-      port: 6222
-      no_advertise: true
-      authorization { user: "route", password: $QUOTED_ROUTE_PASSWORD }
-      routes: $ROUTES
-    }
----
-apiVersion: v1
-kind: Service
-metadata:
-  name: reckon-nats
-  namespace: reckon
-  labels:
-    app.kubernetes.io/name: reckon
-    app.kubernetes.io/instance: reckon
-    app.kubernetes.io/component: nats
-spec:
-  selector:
-    app.kubernetes.io/name: reckon
-    app.kubernetes.io/instance: reckon
-    app.kubernetes.io/component: nats
-  ports:
-    - name: client
-      port: 4222
-      appProtocol: tcp
----
-apiVersion: v1
-kind: Service
-metadata:
-  name: reckon-nats-peers
-  namespace: reckon
-  labels:
-    app.kubernetes.io/name: reckon
-    app.kubernetes.io/instance: reckon
-    app.kubernetes.io/component: nats
-spec:
-  clusterIP: None
-  publishNotReadyAddresses: true
-  selector:
-    app.kubernetes.io/name: reckon
-    app.kubernetes.io/instance: reckon
-    app.kubernetes.io/component: nats
-  ports:
-    - name: cluster
-      port: 6222
-      appProtocol: tcp
----
-apiVersion: networking.k8s.io/v1
-kind: NetworkPolicy
-metadata:
-  name: reckon-nats
-  namespace: reckon
-  labels:
-    app.kubernetes.io/name: reckon
-    app.kubernetes.io/instance: reckon
-    app.kubernetes.io/component: nats
-spec:
-  podSelector:
-    matchLabels:
-      app.kubernetes.io/name: reckon
-      app.kubernetes.io/instance: reckon
-      app.kubernetes.io/component: nats
-  policyTypes:
-    - Ingress
-  ingress:
-    - from:
-        - podSelector:
-            matchLabels:
-              app.kubernetes.io/name: reckon
-              app.kubernetes.io/instance: reckon
-            matchExpressions:
-              - key: app.kubernetes.io/component
-                operator: In
-                values:
-                  - watcher
-                  - reconciler
-                  - writer
-                  - console
-      ports:
-        - port: 4222
-          protocol: TCP
-    - from:
-        - podSelector:
-            matchLabels:
-              app.kubernetes.io/name: reckon
-              app.kubernetes.io/instance: reckon
-              app.kubernetes.io/component: nats
-      ports:
-        - port: 6222
-          protocol: TCP
----
-apiVersion: apps/v1
-kind: StatefulSet
-metadata:
-  name: reckon-nats
-  namespace: reckon
-  labels:
-    app.kubernetes.io/name: reckon
-    app.kubernetes.io/instance: reckon
-    app.kubernetes.io/component: nats
-spec:
-  replicas: 3
-  serviceName: reckon-nats-peers
-  podManagementPolicy: Parallel
-  selector:
-    matchLabels:
-      app.kubernetes.io/name: reckon
-      app.kubernetes.io/instance: reckon
-      app.kubernetes.io/component: nats
-  template:
-    metadata:
-      labels:
-        app.kubernetes.io/name: reckon
-        app.kubernetes.io/instance: reckon
-        app.kubernetes.io/component: nats
-    spec:
-      serviceAccountName: reckon-nats
-      automountServiceAccountToken: false
-      enableServiceLinks: false
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 1000
-        runAsGroup: 1000
-        fsGroup: 1000
-        fsGroupChangePolicy: OnRootMismatch
-        seccompProfile:
-          type: RuntimeDefault
-      topologySpreadConstraints:
-        - maxSkew: 1
-          topologyKey: kubernetes.io/hostname
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels:
-              app.kubernetes.io/name: reckon
-              app.kubernetes.io/instance: reckon
-              app.kubernetes.io/component: nats
-        - maxSkew: 1
-          topologyKey: topology.kubernetes.io/zone
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels:
-              app.kubernetes.io/name: reckon
-              app.kubernetes.io/instance: reckon
-              app.kubernetes.io/component: nats
-      containers:
-        - name: nats
-          image: nats:2.10.29-alpine
-          args:
-            - --config
-            - /etc/nats/nats.conf
-          env:
-            - name: POD_NAME
-              valueFrom:
-                fieldRef:
-                  apiVersion: v1
-                  fieldPath: metadata.name
-            - name: PASSWORD
-              valueFrom:
-                secretKeyRef:
-                  name: reckon-nats
-                  key: password
-            - name: ROUTE_PASSWORD
-              valueFrom:
-                secretKeyRef:
-                  name: reckon-nats
-                  key: route-password
-            - name: QUOTED_PASSWORD
-              value: '"$(PASSWORD)"'
-            - name: QUOTED_ROUTE_PASSWORD
-              value: '"$(ROUTE_PASSWORD)"'
-            - name: ROUTES
-              value: '["nats://route:$(ROUTE_PASSWORD)@reckon-nats-0.reckon-nats-peers:6222","nats://route:$(ROUTE_PASSWORD)@reckon-nats-1.reckon-nats-peers:6222","nats://route:$(ROUTE_PASSWORD)@reckon-nats-2.reckon-nats-peers:6222"]'
-            - name: GOMEMLIMIT
-              value: 800MiB
-          ports:
-            - name: client
-              containerPort: 4222
-            - name: cluster
-              containerPort: 6222
-            - name: monitor
-              containerPort: 8222
-          startupProbe:
-            httpGet:
-              path: /healthz
-              port: monitor
-            periodSeconds: 2
-            timeoutSeconds: 5
-            failureThreshold: 300
-          livenessProbe:
-            httpGet:
-              path: /healthz?js-enabled-only=true
-              port: monitor
-            periodSeconds: 10
-            timeoutSeconds: 5
-            failureThreshold: 6
-          readinessProbe:
-            httpGet:
-              path: /healthz?js-server-only=true
-              port: monitor
-            periodSeconds: 5
-            timeoutSeconds: 5
-            failureThreshold: 3
-          resources:
-            requests:
-              cpu: 100m
-              memory: 256Mi
-            limits:
-              memory: 1Gi
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities:
-              drop:
-                - ALL
-          volumeMounts:
-            - name: config
-              mountPath: /etc/nats
-              readOnly: true
-            - name: data
-              mountPath: /data
-      volumes:
-        - name: config
-          configMap:
-            name: reckon-nats-53a015fbb9
-  volumeClaimTemplates:
-    - metadata:
-        name: data
-      spec:
-        accessModes:
-          - ReadWriteOnce
-        resources:
-          requests:
-            storage: 6Gi
----
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata:
-  name: reckon-nats
-  namespace: reckon
-  labels:
-    app.kubernetes.io/name: reckon
-    app.kubernetes.io/instance: reckon
-    app.kubernetes.io/component: nats
-spec:
-  maxUnavailable: 1
-  unhealthyPodEvictionPolicy: AlwaysAllow
-  selector:
-    matchLabels:
-      app.kubernetes.io/name: reckon
-      app.kubernetes.io/instance: reckon
-      app.kubernetes.io/component: nats
----
-apiVersion: apps/v1
-kind: Deployment
-metadata:
-  name: reckon-watcher
-  namespace: reckon
-  labels:
-    app.kubernetes.io/name: reckon
-    app.kubernetes.io/instance: reckon
-    app.kubernetes.io/component: watcher
-spec:
-  replicas: 2
-  selector:
-    matchLabels:
-      app.kubernetes.io/name: reckon
-      app.kubernetes.io/instance: reckon
-      app.kubernetes.io/component: watcher
-  strategy:
-    type: RollingUpdate
-    rollingUpdate:
-      maxUnavailable: 0
-      maxSurge: 1
-  template:
-    metadata:
-      labels:
-        app.kubernetes.io/name: reckon
-        app.kubernetes.io/instance: reckon
-        app.kubernetes.io/component: watcher
-      annotations:
-        prometheus.io/scrape: "true"
-        prometheus.io/port: "8081"
-    spec:
-      serviceAccountName: reckon-watcher
-      automountServiceAccountToken: true
-      terminationGracePeriodSeconds: 30
-      enableServiceLinks: false
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 1000
-        runAsGroup: 1000
-        fsGroup: 1000
-        fsGroupChangePolicy: OnRootMismatch
-        seccompProfile:
-          type: RuntimeDefault
-      topologySpreadConstraints:
-        - maxSkew: 1
-          topologyKey: kubernetes.io/hostname
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels:
-              app.kubernetes.io/name: reckon
-              app.kubernetes.io/instance: reckon
-              app.kubernetes.io/component: watcher
-        - maxSkew: 1
-          topologyKey: topology.kubernetes.io/zone
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels:
-              app.kubernetes.io/name: reckon
-              app.kubernetes.io/instance: reckon
-              app.kubernetes.io/component: watcher
-      containers:
-        - name: watcher
-          image: kube-reckon:local
-          args:
-            - watcher
-            - --config
-            - /etc/reckon/config/reckon.yaml
-            - --port
-            - "8081"
-          env:
-            - name: NATS_URL
-              value: nats://reckon-nats:4222
-            - name: NATS_USER
-              value: reckon
-            - name: NATS_PASSWORD
-              valueFrom:
-                secretKeyRef:
-                  name: reckon-nats
-                  key: password
-          ports:
-            - name: metrics
-              containerPort: 8081
-          startupProbe:
-            httpGet:
-              path: /healthz
-              port: metrics
-            periodSeconds: 2
-            timeoutSeconds: 5
-            failureThreshold: 300
-          livenessProbe:
-            httpGet:
-              path: /healthz
-              port: metrics
-            periodSeconds: 10
-            timeoutSeconds: 5
-            failureThreshold: 6
-          readinessProbe:
-            httpGet:
-              path: /readyz
-              port: metrics
-            periodSeconds: 5
-            timeoutSeconds: 5
-            failureThreshold: 3
-          resources:
-            requests:
-              cpu: 100m
-              memory: 192Mi
-            limits:
-              memory: 512Mi
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities:
-              drop:
-                - ALL
-          terminationMessagePolicy: FallbackToLogsOnError
-          volumeMounts:
-            - name: config
-              mountPath: /etc/reckon/config
-              readOnly: true
-            - name: tmp
-              mountPath: /tmp
-      volumes:
-        - name: config
-          configMap:
-            name: reckon-config-6e82e9bc44
-        - name: tmp
-          emptyDir:
-            sizeLimit: 256Mi
----
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata:
-  name: reckon-watcher
-  namespace: reckon
-  labels:
-    app.kubernetes.io/name: reckon
-    app.kubernetes.io/instance: reckon
-    app.kubernetes.io/component: watcher
-spec:
-  maxUnavailable: 1
-  unhealthyPodEvictionPolicy: AlwaysAllow
-  selector:
-    matchLabels:
-      app.kubernetes.io/name: reckon
-      app.kubernetes.io/instance: reckon
-      app.kubernetes.io/component: watcher
----
-apiVersion: apps/v1
-kind: Deployment
-metadata:
-  name: reckon-reconciler
-  namespace: reckon
-  labels:
-    app.kubernetes.io/name: reckon
-    app.kubernetes.io/instance: reckon
-    app.kubernetes.io/component: reconciler
-spec:
-  replicas: 3
-  selector:
-    matchLabels:
-      app.kubernetes.io/name: reckon
-      app.kubernetes.io/instance: reckon
-      app.kubernetes.io/component: reconciler
-  strategy:
-    type: RollingUpdate
-    rollingUpdate:
-      maxUnavailable: 0
-      maxSurge: 1
-  template:
-    metadata:
-      labels:
-        app.kubernetes.io/name: reckon
-        app.kubernetes.io/instance: reckon
-        app.kubernetes.io/component: reconciler
-      annotations:
-        prometheus.io/scrape: "true"
-        prometheus.io/port: "8082"
-    spec:
-      serviceAccountName: reckon-reconciler
-      automountServiceAccountToken: false
-      terminationGracePeriodSeconds: 30
-      enableServiceLinks: false
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 1000
-        runAsGroup: 1000
-        fsGroup: 1000
-        fsGroupChangePolicy: OnRootMismatch
-        seccompProfile:
-          type: RuntimeDefault
-      topologySpreadConstraints:
-        - maxSkew: 1
-          topologyKey: kubernetes.io/hostname
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels:
-              app.kubernetes.io/name: reckon
-              app.kubernetes.io/instance: reckon
-              app.kubernetes.io/component: reconciler
-        - maxSkew: 1
-          topologyKey: topology.kubernetes.io/zone
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels:
-              app.kubernetes.io/name: reckon
-              app.kubernetes.io/instance: reckon
-              app.kubernetes.io/component: reconciler
-      containers:
-        - name: reconciler
-          image: kube-reckon:local
-          args:
-            - reconciler
-            - --config
-            - /etc/reckon/config/reckon.yaml
-            - --port
-            - "8082"
-          env:
-            - name: NATS_URL
-              value: nats://reckon-nats:4222
-            - name: NATS_USER
-              value: reckon
-            - name: NATS_PASSWORD
-              valueFrom:
-                secretKeyRef:
-                  name: reckon-nats
-                  key: password
-          ports:
-            - name: metrics
-              containerPort: 8082
-          startupProbe:
-            httpGet:
-              path: /healthz
-              port: metrics
-            periodSeconds: 2
-            timeoutSeconds: 5
-            failureThreshold: 300
-          livenessProbe:
-            httpGet:
-              path: /healthz
-              port: metrics
-            periodSeconds: 10
-            timeoutSeconds: 5
-            failureThreshold: 6
-          readinessProbe:
-            httpGet:
-              path: /readyz
-              port: metrics
-            periodSeconds: 5
-            timeoutSeconds: 5
-            failureThreshold: 3
-          resources:
-            requests:
-              cpu: 100m
-              memory: 192Mi
-            limits:
-              memory: 1Gi
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities:
-              drop:
-                - ALL
-          terminationMessagePolicy: FallbackToLogsOnError
-          volumeMounts:
-            - name: config
-              mountPath: /etc/reckon/config
-              readOnly: true
-            - name: tmp
-              mountPath: /tmp
-      volumes:
-        - name: config
-          configMap:
-            name: reckon-config-6e82e9bc44
-        - name: tmp
-          emptyDir:
-            sizeLimit: 256Mi
----
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata:
-  name: reckon-reconciler
-  namespace: reckon
-  labels:
-    app.kubernetes.io/name: reckon
-    app.kubernetes.io/instance: reckon
-    app.kubernetes.io/component: reconciler
-spec:
-  maxUnavailable: 1
-  unhealthyPodEvictionPolicy: AlwaysAllow
-  selector:
-    matchLabels:
-      app.kubernetes.io/name: reckon
-      app.kubernetes.io/instance: reckon
-      app.kubernetes.io/component: reconciler
----
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -1008,12 +1115,29 @@ spec:
             - name: NATS_URL
               value: nats://reckon-nats:4222
             - name: NATS_USER
-              value: reckon
-            - name: NATS_PASSWORD
+              value: writer
+            - name: WRITER_password
               valueFrom:
                 secretKeyRef:
-                  name: reckon-nats
-                  key: password
+                  name: reckon-nats-users
+                  key: writer
+                  optional: true
+            - name: WRITER_route-password
+              value: hidden
+            - name: NATS_PASSWORD
+              value: $(WRITER_password)
+            - name: NATS_INBOX_PREFIX
+              value: _INBOX_reckon_writer
+            - name: RECKON_AWAIT_COPY
+              valueFrom:
+                configMapKeyRef:
+                  name: reckon-small
+                  key: holds-streams
+                  optional: true
+          envFrom:
+            - prefix: WRITER_
+              secretRef:
+                name: reckon-nats
           ports:
             - name: metrics
               containerPort: 8083
@@ -1082,6 +1206,25 @@ spec:
       app.kubernetes.io/name: reckon
       app.kubernetes.io/instance: reckon
       app.kubernetes.io/component: writer
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: reckon-webhook
+  namespace: reckon
+  labels:
+    app.kubernetes.io/name: reckon
+    app.kubernetes.io/instance: reckon
+    app.kubernetes.io/component: webhook
+spec:
+  selector:
+    app.kubernetes.io/name: reckon
+    app.kubernetes.io/instance: reckon
+    app.kubernetes.io/component: webhook
+  ports:
+    - name: https
+      port: 443
+      targetPort: https
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -1178,25 +1321,6 @@ subjects:
   - kind: ServiceAccount
     name: reckon-webhook
     namespace: reckon
----
-apiVersion: v1
-kind: Service
-metadata:
-  name: reckon-webhook
-  namespace: reckon
-  labels:
-    app.kubernetes.io/name: reckon
-    app.kubernetes.io/instance: reckon
-    app.kubernetes.io/component: webhook
-spec:
-  selector:
-    app.kubernetes.io/name: reckon
-    app.kubernetes.io/instance: reckon
-    app.kubernetes.io/component: webhook
-  ports:
-    - name: https
-      port: 443
-      targetPort: https
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -1352,6 +1476,8 @@ metadata:
     app.kubernetes.io/name: reckon
     app.kubernetes.io/instance: reckon
     app.kubernetes.io/component: webhook
+  annotations:
+    kube-reckon/printed-expressions: "{}"
 webhooks:
   - name: node.local.extensions.gardener.cloud
     clientConfig:

@@ -27,6 +27,9 @@ export const installationSchema = z.object({
 });
 export type Installation = z.infer<typeof installationSchema>;
 
+/** Says that `reckon copy` has brought all of the streams here. `stateSeq` is where the original STATE ended. */
+export const copiedSchema = z.object({ v: formatSchema, stateSeq: seqSchema });
+
 const controllerStateSchema = z.object({
   revision: z.string(),
   /** The source of the `for` kind. Only workers report this field and those below it, except `writes`. */

@@ -58,6 +58,7 @@ export const subjects = {
   checkpoint: (controller: string, partition: number | "*"): string => `checkpoint.${controller}.${partition}`,
   allCheckpoints: "checkpoint.>",
   retention: "retention",
+  copied: "copied",
   memo: (controller: string, key: string): string => `effects.${controller}.${keyTokens(key)}`,
   memos: (controller: string): string => `effects.${controller}.>`,
   allMemos: "effects.>",

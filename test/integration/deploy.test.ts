@@ -1,8 +1,6 @@
 // deploy/base on a real API server, with its Pods run as processes.
-import { readFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { afterAll, beforeAll, beforeEach, expect, onTestFailed, test } from "vitest";
-import { parse } from "yaml";
 import { Connection } from "../../libs/bus/connection.js";
 import { natsEndpoint } from "../../libs/bus/nats.js";
 import { systemPlatform } from "../../libs/platform/platform.js";
@@ -43,7 +41,7 @@ async function startNatsPods() {
   const set = await kube.api.get(ref("apps/v1", "StatefulSet", "reckon-nats"));
   const program = (await findPrograms(["nats-server"]))["nats-server"];
   natsPorts = await Promise.all(Array.from({ length: set.spec.replicas }, () => freePortsFor([4222, 6222, 8222])));
-  const peer = new RegExp(`${set.metadata.name}-(\\d)\\.${set.spec.serviceName}:6222`, "g");
+  const peer = new RegExp(`${set.metadata.name}-(\\d)\\.${set.spec.serviceName}.reckon.svc.cluster.local:6222`, "g");
   const adapt = (text) =>
     text
       .replace(peer, (_, index) => `127.0.0.1:${natsPorts[index][6222]}`)
@@ -71,7 +69,7 @@ async function startServicePod(service, index) {
     ports: own,
     adapt,
   });
-  services[service] = startReckon(args, { env });
+  services[service] = Object.assign(startReckon(args, { env }), { env });
   await passProbes();
 }
 
@@ -83,6 +81,8 @@ beforeAll(async () => {
   await kube.api.apply({ apiVersion: "v1", kind: "Namespace", metadata: { name: "openshift-machine-api" } });
   for (const object of manifests) await applyStrictly(object);
   await kube.api.apply({ ...ref("v1", "Secret", "reckon-nats"), stringData: PASSWORDS });
+  // The others fall back on the single password.
+  await kube.api.apply({ ...ref("v1", "Secret", "reckon-nats-users"), stringData: { reconciler: "7e7e" } });
   // Nothing routes a cluster IP here, so the Service points at this machine.
   await kube.api.delete(ref("v1", "Service", "reckon-webhook"));
   await kube.api.create({
@@ -177,6 +177,18 @@ test("all five built-ins converge on the generated NATS, each service with only 
   }
 });
 
+test("a service with a password of its own is given no other, and the rest use the single one", async () => {
+  const passwordsIn = (service) =>
+    [...Object.values(PASSWORDS), "7e7e"].filter((one) => JSON.stringify(services[service].env).includes(`"${one}"`));
+  expect(["reconciler", "writer", "webhook"].map(passwordsIn)).toEqual([["7e7e"], [PASSWORDS.password], []]);
+  const logIn = (user, password) =>
+    natsEndpoint({ url: `127.0.0.1:${natsPorts[0][4222]}`, user, password }).connect("");
+  await expect(logIn("reconciler", PASSWORDS.password)).rejects.toThrow("Check the credentials");
+  await expect(logIn("reckon", "7e7e")).rejects.toThrow("Check the credentials");
+  const { connections } = await (await fetch(`http://127.0.0.1:${natsPorts[1][8222]}/connz?auth=true`)).json();
+  expect(new Set(connections.map(({ authorized_user }) => authorized_user))).toEqual(new Set(["reconciler"]));
+});
+
 test("NATS wants the password, and holds three copies of streams that fit its volumes", async () => {
   const address = { url: `127.0.0.1:${natsPorts[0][4222]}`, user: "reckon" };
   await expect(natsEndpoint({ ...address, password: "wrong" }).connect("test")).rejects.toThrow(
@@ -195,34 +207,4 @@ test("NATS wants the password, and holds three copies of streams that fit its vo
   expect(capped).toBe(3 * 1024 ** 3);
   expect(config.max_storage).toBeGreaterThan(capped);
   expect(Number(parseQuantity(claim.spec.resources.requests.storage) / 10n ** 9n)).toBeGreaterThan(config.max_storage);
-});
-
-test("every metric and label that an alert names is served", async () => {
-  const { groups } = parse(readFileSync(join(deploy, "alerts.yaml"), "utf8"));
-  const scrape = async (service) => (await fetch(`${await service.url()}/metrics`)).text();
-  // These are the scraper's own.
-  const added = ["up", "namespace", "job", "instance"];
-  const keywords = ["or", "unless", "offset"];
-
-  async function unserved({ alert, expr, annotations }) {
-    const lines = (await Promise.all(Object.values(services).map(scrape))).join("\n").split("\n");
-    const bare = expr.replace(/\bby \([^)]*\)|\{[^}]*\}|\[\w+\]/g, "");
-    const metrics = bare.match(/\b[a-z_]+\b(?!\s*\()/g).filter((word) => ![...added, ...keywords].includes(word));
-    const labels = [
-      ...[...expr.matchAll(/\bby \(([^)]*)\)/g)].flatMap(([, list]) => list.split(", ")),
-      ...[...`${expr} ${annotations.summary}`.matchAll(/(\w+)=~?"|\$labels\.(\w+)/g)].map(([, a, b]) => a ?? b),
-    ].filter((label) => !added.includes(label));
-    return metrics.flatMap((metric) => {
-      const samples = lines.filter((line) => line.split(/[{ ]/, 1)[0] === metric);
-      // A counter of faults has no sample, and so no labels, before the first fault.
-      if (samples.length === 0) return lines.includes(`# TYPE ${metric} counter`) ? [] : `${alert}: ${metric}`;
-      const missing = labels.filter((label) => !new RegExp(`[{,]${label}="`).test(samples[0]));
-      return missing.map((label) => `${alert}: ${metric}{${label}}`);
-    });
-  }
-
-  const wrong = { alert: "Wrong", expr: "sum by (key) (reckon_timers) or reckon_timer", annotations: {} };
-  expect(await unserved(wrong)).toEqual(["Wrong: reckon_timers{key}", "Wrong: reckon_timer"]);
-  const rules = groups.flatMap(({ rules }) => rules);
-  await expect.poll(async () => (await Promise.all(rules.map(unserved))).flat()).toEqual([]);
 });

@@ -1,6 +1,7 @@
 // Does a kubelet's part for the generated Pods: variables, volumes, the account's token and the probes.
 import { mkdirSync, writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";
+import { parseQuantity } from "../../libs/sdk/quantity.js";
 import { type LocalKube, waitFor } from "../../libs/tooling/stack/index.js";
 import { relocator } from "./relocation.js";
 
@@ -15,7 +16,7 @@ export async function preparePod(
 ) {
   const [container] = template.spec.containers;
   const dataOf = async (kind, name) =>
-    (await kube.api.get({ apiVersion: "v1", kind, metadata: { name, namespace } })).data;
+    (await kube.api.get({ apiVersion: "v1", kind, metadata: { name, namespace } }))?.data;
   const mounts = { "/app": resolve(import.meta.dirname, "../..") };
   for (const mount of container.volumeMounts) mounts[mount.mountPath] = join(dir, name, mount.name);
   const relocate = (text) => relocator(mounts, ports)(adapt(text));
@@ -29,10 +30,19 @@ export async function preparePod(
   }
 
   const env: Record<string, string> = {};
-  for (const { name: variable, value, valueFrom } of container.env ?? []) {
-    const secret = valueFrom?.secretKeyRef;
-    if (secret) env[variable] = atob((await dataOf("Secret", secret.name))[secret.key]);
-    else env[variable] = valueFrom?.fieldRef.fieldPath === "metadata.name" ? name : expand(relocate(value), env);
+  for (const { prefix, secretRef } of container.envFrom ?? [])
+    for (const [key, value] of Object.entries(await dataOf("Secret", secretRef.name))) env[prefix + key] = atob(value);
+  for (const { name: variable, value, valueFrom = {} } of container.env ?? []) {
+    const { secretKeyRef, configMapKeyRef, fieldRef, resourceFieldRef } = valueFrom;
+    const from = secretKeyRef ?? configMapKeyRef;
+    if (from) {
+      const stored = (await dataOf(secretKeyRef ? "Secret" : "ConfigMap", from.name))?.[from.key];
+      if (stored !== undefined || !from.optional) env[variable] = secretKeyRef ? atob(stored) : stored;
+    } else if (resourceFieldRef) {
+      env[variable] = String(
+        parseQuantity(container.resources.limits.memory) / parseQuantity(resourceFieldRef.divisor),
+      );
+    } else env[variable] = fieldRef?.fieldPath === "metadata.name" ? name : expand(relocate(value), env);
   }
   // The root file system is read-only, so without this mount there is no temporary folder.
   env.TMPDIR = mounts["/tmp"] ?? join(dir, "read-only");

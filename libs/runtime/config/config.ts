@@ -9,6 +9,7 @@ import { isJsonObject } from "../../sdk/merge-patch.js";
 import { moduleSettingNames } from "../../sdk/module-setting.js";
 import { BUILT_INS } from "./built-ins.js";
 import { readConfigFile, type ConfigFile } from "./config-file.js";
+import type { DeploySettings } from "./deploy-schema.js";
 import { hashFiles, loadModule, ModuleError, type LoadedModule } from "./module.js";
 import type { ClusterSettings, ConfigValues, ControllerEntry } from "./schema.js";
 
@@ -30,6 +31,9 @@ export interface Config {
   readonly modules?: ReadonlyMap<string, ControllerModule>;
   readonly bus: { readonly replicas: number; readonly maxBytes: number };
   readonly webhooks?: ConfigValues["webhooks"];
+  readonly deploy?: DeploySettings;
+  /** Its streams will come from `reckon copy`, so the services make none. */
+  readonly awaitsCopy?: boolean;
   readonly historyWindowMs: number;
   readonly watchTimeoutMs: number;
   readonly drainTimeoutMs: number;
@@ -109,7 +113,7 @@ async function loadEntry(
 /** Throws `UsageError` with the file, the key and the fix. */
 export async function loadConfig(path: string): Promise<Config> {
   const file = readConfigFile(path);
-  const { name, controllers, clusters, bus, webhooks, historyWindow, watchTimeout, drainTimeout } = file.values;
+  const { name, controllers, clusters, bus, webhooks, deploy, historyWindow, watchTimeout, drainTimeout } = file.values;
   const files = [resolve(path)];
   const plans: Plan[] = [];
   const modules = new Map<string, ControllerModule>();
@@ -134,6 +138,7 @@ export async function loadConfig(path: string): Promise<Config> {
     modules,
     bus,
     webhooks,
+    deploy,
     historyWindowMs: historyWindow,
     watchTimeoutMs: watchTimeout,
     drainTimeoutMs: drainTimeout,

@@ -2,6 +2,7 @@ import { z } from "zod";
 import { nameSchema } from "../../core/controller/definition.js";
 import { parseDuration } from "../../sdk/duration.js";
 import { parseQuantity } from "../../sdk/quantity.js";
+import { deploySchema } from "./deploy-schema.js";
 
 /** A key with nothing after it, as when all its lines are commented out, reads as absent. */
 const orEmpty = <Schema extends z.ZodType>(schema: Schema): z.ZodType<z.output<Schema>> =>
@@ -59,6 +60,7 @@ export const configSchema = z.strictObject({
   controllers: z.array(entrySchema, NO_CONTROLLERS).min(1, NO_CONTROLLERS),
   bus: orEmpty(z.strictObject({ replicas: z.int().min(1).max(5).default(1), maxBytes: bytes.prefault("1Gi") })),
   webhooks: orEmpty(z.strictObject({ systemNamespaces: z.enum(["skip", "cover"]).optional() })),
+  deploy: orEmpty(deploySchema),
   historyWindow: durationMs("1s").prefault("24h"),
   watchTimeout: durationMs("2s").prefault("45s"),
   drainTimeout: durationMs("0s").prefault("500ms"),

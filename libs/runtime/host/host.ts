@@ -1,3 +1,4 @@
+import { isIPv6 } from "node:net";
 import { setFlagsFromString } from "node:v8";
 import type { Config } from "../config/config.js";
 import { logStrays, type Hosting, type Running } from "./hosted.js";
@@ -45,7 +46,12 @@ export async function hostServices(
   });
   logStrays(log);
   log.info(
-    { port, url: `http://${host}:${port}`, installation: config.name, services: Object.keys(services) },
+    {
+      port,
+      url: `http://${isIPv6(host) ? `[${host}]` : host}:${port}`,
+      installation: config.name,
+      services: Object.keys(services),
+    },
     "Serving /healthz, /readyz and /metrics",
   );
 

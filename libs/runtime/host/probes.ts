@@ -19,7 +19,8 @@ export function listen(server: NetServer, host: string, port: number, flag = "--
         ),
       );
     });
-    server.listen(port, host, () => resolve((server.address() as AddressInfo).port));
+    // Given no host, Node listens on `::`, or on 0.0.0.0 where the kernel has no IPv6.
+    server.listen(port, host === "::" ? undefined : host, () => resolve((server.address() as AddressInfo).port));
   });
 }
 

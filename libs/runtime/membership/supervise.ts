@@ -1,3 +1,5 @@
+import { holdsCopy } from "../../bus/copy.js";
+import { BusError } from "../../bus/errors.js";
 import { provision } from "../../bus/provision.js";
 import type { StreamOptions } from "../../bus/stream.js";
 import { aborted } from "../../platform/abort.js";
@@ -8,6 +10,10 @@ import type { ServiceContext } from "../host/service.js";
 import { stayOnBus } from "../host/stay-on-bus.js";
 import { settleGeneration } from "./generation.js";
 import { Membership } from "./membership.js";
+
+const awaitingCopy = (name: string): string =>
+  "The timers and the history are still in the small install. Apply `reckon manifests --size growing`, which copies " +
+  `them. To start without them, delete the StatefulSet and the ConfigMap ${name}-small, and restart this Pod.`;
 
 function unreadableReporter({ log, metrics }: ServiceContext, service: string): StreamOptions["onUnreadable"] {
   const total = counter(
@@ -45,6 +51,7 @@ export async function supervise(
   let memory = supervisor?.memory;
 
   await stayOnBus(context, { role: service, onUnreadable }, async (bus, ready) => {
+    if (config.awaitsCopy && !memory && !(await holdsCopy(bus))) throw new BusError(awaitingCopy(config.name));
     const installation = await settleGeneration(bus, await provision(bus, config.bus), memory, log);
     const heart = supervisor?.heartFor(bus.signal, () => membership.memory);
     const membership: Membership = new Membership(bus, service, installation, readiness, memory, heart);

@@ -66,6 +66,7 @@ export function deployedConfig(config: Config, appDir: string, busReplicas: numb
     controllers,
     clusters: clusters.length > 0 ? Object.fromEntries(clusters) : undefined,
     bus,
+    deploy: undefined,
   };
   return stringify(deployed, { lineWidth: 0, aliasDuplicateObjects: false });
 }

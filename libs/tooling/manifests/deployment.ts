@@ -1,13 +1,9 @@
+import type { PodSettings } from "../../runtime/config/deploy-schema.js";
+import type { Choices, ServiceName } from "./choices.js";
 import { metadataOf, type Manifest, type Site } from "./manifest.js";
-import { podDefaults, probes, RESTRICTED_CONTAINER, selectorOf } from "./pod.js";
+import { joined, podTemplate, probes, RESTRICTED_CONTAINER, selectorOf } from "./pod.js";
 
-const SERVICES = {
-  watcher: { replicas: 2, port: 8081, memoryLimit: "512Mi" },
-  reconciler: { replicas: 3, port: 8082, memoryLimit: "1Gi" },
-  writer: { replicas: 2, port: 8083, memoryLimit: "512Mi" },
-  webhook: { replicas: 2, port: 8084, memoryLimit: "512Mi" },
-} as const;
-export type ServiceName = keyof typeof SERVICES;
+export const PORTS = { run: 8080, watcher: 8081, reconciler: 8082, writer: 8083, webhook: 8084 } as const;
 
 export interface Mount {
   readonly name: string;
@@ -15,15 +11,11 @@ export interface Mount {
   readonly source: object;
 }
 
-export interface Workload {
-  readonly service: ServiceName;
-  readonly image: string;
-  readonly configMap: string;
-  readonly drainTimeoutMs: number;
-  /** Whether it calls the API server of the cluster that it runs in. */
-  readonly needsToken: boolean;
+/** What a container needs to reach the bus or the clusters, or to be reached. */
+export interface Access {
   readonly args?: readonly string[];
   readonly env?: readonly object[];
+  readonly envFrom?: readonly object[];
   readonly ports?: readonly object[];
   readonly mounts: readonly Mount[];
 }
@@ -31,58 +23,92 @@ export interface Workload {
 const CONFIG_FOLDER = "/etc/reckon/config";
 export const CONFIG_FILE = "reckon.yaml";
 
+export const configMount = (name: string): Mount => ({
+  name: "config",
+  path: CONFIG_FOLDER,
+  source: { configMap: { name } },
+});
+
 /** Kubernetes would expand `$(NAME)` in an argument or a variable. */
 export const literal = (text: string): string => text.replaceAll("$", () => "$$");
 
-export function deployment(site: Site, workload: Workload): Manifest {
-  const { service, image, env, args = [], ports = [] } = workload;
-  const { replicas, port, memoryLimit } = SERVICES[service];
-  const metadata = metadataOf(site, service);
-  const mounts = [
-    { name: "config", path: CONFIG_FOLDER, source: { configMap: { name: workload.configMap } } },
-    ...workload.mounts,
-  ];
-  const container = {
-    name: service,
-    image,
-    args: [service, "--config", `${CONFIG_FOLDER}/${CONFIG_FILE}`, "--port", String(port), ...args.map(literal)],
-    env,
-    ports: [{ name: "metrics", containerPort: port }, ...ports],
-    ...probes("metrics", { startup: "/healthz", live: "/healthz", ready: "/readyz" }),
-    resources: { requests: { cpu: "100m", memory: "192Mi" }, limits: { memory: memoryLimit } },
+export const graceSeconds = (drainTimeoutMs: number): number => 30 + Math.floor(drainTimeoutMs / 1000);
+
+export const volumeMountsOf = (mounts: readonly Mount[]): object[] =>
+  mounts.map(({ name, path }) => ({ name, mountPath: path, readOnly: true }));
+
+export const volumesOf = (mounts: readonly Mount[]): object[] => [
+  ...new Map(mounts.map(({ name, source }) => [name, { name, ...source }])).values(),
+];
+
+export const TMP_VOLUME = { name: "tmp", emptyDir: { sizeLimit: "256Mi" } } as const;
+
+interface ContainerParts {
+  readonly command: keyof typeof PORTS;
+  readonly image: string;
+  readonly access: Access;
+  readonly settings: PodSettings;
+  readonly resources: unknown;
+  readonly portName?: string;
+}
+
+export function serviceContainer(parts: ContainerParts): object {
+  const { command, access, settings, portName = "metrics" } = parts;
+  const { args = [], ports = [] } = access;
+  return {
+    name: command,
+    image: parts.image,
+    args: [
+      command,
+      "--config",
+      `${CONFIG_FOLDER}/${CONFIG_FILE}`,
+      "--port",
+      String(PORTS[command]),
+      ...args.map(literal),
+    ],
+    env: joined(access.env, settings.env),
+    envFrom: joined(access.envFrom, settings.envFrom),
+    ports: [{ name: portName, containerPort: PORTS[command] }, ...ports],
+    ...probes(portName, { startup: "/healthz", live: "/healthz", ready: "/readyz" }),
+    resources: parts.resources,
     securityContext: RESTRICTED_CONTAINER,
     terminationMessagePolicy: "FallbackToLogsOnError",
-    volumeMounts: [
-      ...mounts.map(({ name, path }) => ({ name, mountPath: path, readOnly: true })),
-      // Modules are compiled into a temporary folder.
-      { name: "tmp", mountPath: "/tmp" },
-    ],
+    // Modules are compiled into a temporary folder.
+    volumeMounts: joined(volumeMountsOf(access.mounts), [{ name: "tmp", mountPath: "/tmp" }], settings.volumeMounts),
   };
+}
+
+export interface Workload {
+  readonly service: ServiceName;
+  readonly drainTimeoutMs: number;
+  readonly needsToken: boolean;
+  readonly access: Access;
+}
+
+export function deployment(site: Site, choices: Choices, workload: Workload): Manifest {
+  const { service, access, needsToken } = workload;
+  const settings = choices.pod(service);
+  const resources = choices.resources(service, {
+    requests: { cpu: "100m", memory: "192Mi" },
+    limits: { memory: service === "reconciler" ? "1Gi" : "512Mi" },
+  });
   return {
     apiVersion: "apps/v1",
     kind: "Deployment",
-    metadata,
+    metadata: metadataOf(site, service),
     spec: {
-      replicas,
+      replicas: settings.replicas,
       selector: selectorOf(site, service),
       strategy: { type: "RollingUpdate", rollingUpdate: { maxUnavailable: 0, maxSurge: 1 } },
-      template: {
-        metadata: {
-          labels: metadata.labels,
-          annotations: { "prometheus.io/scrape": "true", "prometheus.io/port": String(port) },
-        },
-        spec: {
-          serviceAccountName: metadata.name,
-          automountServiceAccountToken: workload.needsToken,
-          terminationGracePeriodSeconds: 30 + Math.floor(workload.drainTimeoutMs / 1000),
-          ...podDefaults(site, service),
-          containers: [container],
-          volumes: [
-            ...mounts.map(({ name, source }) => ({ name, ...source })),
-            { name: "tmp", emptyDir: { sizeLimit: "256Mi" } },
-          ],
-        },
-      },
+      template: podTemplate(site, choices, {
+        component: service,
+        settings,
+        needsToken,
+        graceSeconds: graceSeconds(workload.drainTimeoutMs),
+        metricsPort: PORTS[service],
+        containers: [serviceContainer({ command: service, image: choices.image, access, settings, resources })],
+        volumes: joined(volumesOf(access.mounts), [TMP_VOLUME], settings.volumes),
+      }),
     },
   };
 }

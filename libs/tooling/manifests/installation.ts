@@ -1,14 +1,17 @@
 import type { Plan } from "../../core/controller/plan.js";
 import { UsageError } from "../../platform/usage-error.js";
 import type { Config } from "../../runtime/config/config.js";
+import { busAccess, clusterAccess, keyAccess, remoteClustersOf, together, webhookAccess } from "./access.js";
+import { checkPods, choicesFrom, type Choices, type Given, type ServiceName, type Size } from "./choices.js";
 import { convertedKinds, needsWebhook } from "./conversions.js";
 import { crdsFor } from "./crds.js";
-import { deployedConfig, isRemote, kubeconfigFolder } from "./deployed-config.js";
-import { CONFIG_FILE, deployment, literal, type Mount, type ServiceName, type Workload } from "./deployment.js";
+import { deployedConfig, isRemote } from "./deployed-config.js";
+import { CONFIG_FILE, configMount, deployment, type Access } from "./deployment.js";
 import { contentConfigMap, metadataOf, type Manifest, type Site } from "./manifest.js";
-import { NATS_NODES, NATS_USER, natsManifests, natsSecretName, natsUrl } from "./nats.js";
+import { NATS_NODES, natsManifests } from "./nats.js";
+import { NATS_SERVICES } from "./nats-users.js";
 import { crdName } from "./own-kinds.js";
-import { disruptionBudget, fromSecret } from "./pod.js";
+import { disruptionBudget } from "./pod.js";
 import {
   accountFor,
   conversionPermissions,
@@ -19,42 +22,31 @@ import {
   type Permission,
 } from "./rbac.js";
 import { endpointsOf, registrationManifests, type WebhookAddress } from "./registration.js";
+import { awaitingCopy, growingInstall, smallInstall } from "./small.js";
 
-export interface InstallationOptions {
-  readonly image: string;
+/** What decides which objects there are. */
+export interface Shape {
   readonly namespace: string;
+  readonly size?: Size;
   readonly createNamespace?: boolean;
   /** Where the image holds the project. */
   readonly appDir: string;
   /** The address of an existing NATS. */
   readonly nats?: string;
-  readonly natsImage: string;
-  readonly storageClass?: string;
   readonly upstreamCrds?: boolean;
   /** Where other clusters reach the webhook. */
   readonly webhookUrl?: string;
   /** A Secret with `tls.crt`, `tls.key` and `ca.crt`, in place of the generated certificate. */
   readonly webhookTlsSecret?: string;
 }
+export type InstallationOptions = Shape & Given;
 
-const TLS_PORT = 9443;
-const NATS_VARIABLES = ["NATS_USER", "NATS_PASSWORD", "NATS_TOKEN", "NATS_CREDS", "NATS_CA", "NATS_CERT", "NATS_KEY"];
-
-export const keySecretName = ({ name }: Site): string => `${name}-key`;
-export const clusterSecretName = ({ name }: Site, cluster: string): string => `${name}-cluster-${cluster}`;
 const webhookService = ({ name, namespace }: Site): WebhookAddress => ({
   service: { namespace, name: `${name}-webhook`, port: 443 },
 });
 
 function webhookPermissions(site: Site, plans: readonly Plan[]): Permission[] {
   return [...registrationPermissions(site.name), ...conversionPermissions(convertedKinds(plans).map(crdName))];
-}
-
-/** The clusters besides its own that a service calls. */
-export function remoteClustersOf({ plans, clusters }: Config, service: ServiceName): string[] {
-  const served =
-    service === "reconciler" ? [] : service === "webhook" ? plans.filter((plan) => needsWebhook([plan])) : plans;
-  return [...new Set(served.map(({ cluster }) => cluster))].filter((cluster) => isRemote(clusters.get(cluster)));
 }
 
 function namespaceOf({ namespace }: Site): Manifest {
@@ -72,118 +64,136 @@ function requireWebhookUrl(cluster: string, url: string | undefined): string {
   );
 }
 
-function busAccess(site: Site, config: Config, existing: string | undefined): Pick<Workload, "env" | "mounts"> {
-  const secret = natsSecretName(site);
-  const env: object[] = [{ name: "NATS_URL", value: literal(existing ?? natsUrl(site)) }];
-  const mounts: Mount[] = [];
-  if (existing) {
-    env.push(...NATS_VARIABLES.map((name) => fromSecret(name, secret, name, true)));
-    mounts.push({ name: "nats", path: "/etc/reckon/nats", source: { secret: { secretName: secret, optional: true } } });
-  } else env.push({ name: "NATS_USER", value: NATS_USER }, fromSecret("NATS_PASSWORD", secret, "password"));
-  if (config.plans.some(({ sensitive }) => sensitive)) {
-    env.push({ name: "RECKON_KEY_FILE", value: "/etc/reckon/key/key" });
-    mounts.push({ name: "key", path: "/etc/reckon/key", source: { secret: { secretName: keySecretName(site) } } });
-  }
-  return { env, mounts };
+/** What the parts of one installation share. */
+interface Build {
+  readonly config: Config;
+  readonly site: Site;
+  readonly shape: Shape;
+  readonly choices: Choices;
+  readonly rights: Readonly<Record<ServiceName, readonly Permission[]>>;
+  /** The configuration file, for every container of a service. */
+  readonly mounted: Access;
+  /** Absent if there is nothing to serve. */
+  readonly webhook: Access | undefined;
 }
 
-function webhookAccess(
-  site: Site,
-  options: InstallationOptions,
-  url: string | undefined,
-): Pick<Workload, "args" | "ports" | "mounts"> {
-  const [secretName, path] = [options.webhookTlsSecret, "/etc/reckon/tls"];
-  const certificate = secretName
-    ? ["--tls-cert", `${path}/tls.crt`, "--tls-key", `${path}/tls.key`, "--tls-ca", `${path}/ca.crt`]
-    : ["--tls-secret", `${site.namespace}/${site.name}-webhook-ca`];
-  return {
-    args: [
-      "--tls-port",
-      String(TLS_PORT),
-      "--service",
-      `${site.namespace}/${site.name}-webhook`,
-      ...certificate,
-      ...(url ? ["--url", url] : []),
-    ],
-    ports: [{ name: "https", containerPort: TLS_PORT }],
-    mounts: secretName ? [{ name: "tls", path, source: { secret: { secretName } } }] : [],
+function account(
+  { site, choices }: Build,
+  component: ServiceName | "small",
+  rights: readonly Permission[],
+): Manifest[] {
+  const annotations = choices.pod(component === "small" ? "reconciler" : component).serviceAccountAnnotations;
+  return accountFor(site, component, rights).map((one) =>
+    one.kind === "ServiceAccount" ? { ...one, metadata: { ...one.metadata, annotations } } : one,
+  );
+}
+
+function serviceOfWebhook(site: Site, component: "webhook" | "small"): Manifest {
+  const spec = {
+    selector: metadataOf(site, component).labels,
+    ports: [{ name: "https", port: 443, targetPort: "https" }],
+    // The one Pod is unready while a controller waits, which is no reason to refuse every write.
+    ...(component === "small" && { publishNotReadyAddresses: true }),
   };
+  return { apiVersion: "v1", kind: "Service", metadata: metadataOf(site, "webhook"), spec };
+}
+
+function small(build: Build): Manifest[] {
+  const { config, site, shape, choices, mounted, webhook } = build;
+  const rights = Object.values(build.rights).flat();
+  const clusters = clusterAccess(site, config, "small");
+  return [
+    ...account(build, "small", rights),
+    ...smallInstall(site, choices, config, {
+      needsToken: rights.length > 0,
+      bus: shape.nats ? busAccess(site, shape.nats) : undefined,
+      run: together(mounted, keyAccess(site, config), clusters),
+      webhook: webhook && together(mounted, webhook, clusters),
+    }),
+    ...(webhook ? [serviceOfWebhook(site, "small")] : []),
+  ];
+}
+
+function full(build: Build): Manifest[] {
+  const { config, site, shape, choices, rights, mounted, webhook } = build;
+  const replicas = shape.nats ? config.bus.replicas : NATS_NODES;
+  const workload = (service: ServiceName, ...parts: Partial<Access>[]): Manifest[] => [
+    ...account(build, service, rights[service]),
+    deployment(site, choices, {
+      service,
+      drainTimeoutMs: config.drainTimeoutMs,
+      needsToken: rights[service].length > 0,
+      access: together(mounted, ...parts, clusterAccess(site, config, service)),
+    }),
+    disruptionBudget(site, service),
+  ];
+  return [
+    ...(shape.nats ? [] : [...accountFor(site, "nats", []), ...natsManifests(site, choices, config.bus.maxBytes)]),
+    ...(shape.size === "growing"
+      ? [
+          ...account(build, "small", []),
+          ...growingInstall(site, choices, config, busAccess(site, shape.nats), replicas),
+        ]
+      : []),
+    ...NATS_SERVICES.flatMap((service) =>
+      workload(service, busAccess(site, shape.nats, service), keyAccess(site, config), awaitingCopy(site)),
+    ),
+    ...(webhook ? [serviceOfWebhook(site, "webhook"), ...workload("webhook", webhook)] : []),
+  ];
 }
 
 /** Everything for the cluster that the services run in, in an order that applies. The same input gives the same output. */
-export function installationManifests(config: Config, options: InstallationOptions): Manifest[] {
-  const site = { name: config.name, namespace: options.namespace };
+export function manifestsWith(config: Config, shape: Shape, choices: Choices): Manifest[] {
+  const site = { name: config.name, namespace: shape.namespace };
   if (!/^[a-z].{0,46}$/.test(site.name)) {
     throw new UsageError(
       `The name "${site.name}" cannot name a Service. Start it with a letter, and keep to 47 characters.`,
     );
   }
+  // A StatefulSet's name, with 11 more characters, has to fit a label.
+  if (shape.size && shape.size !== "full" && site.name.length > 46)
+    throw new UsageError(`The name "${site.name}" is too long for a small install. Keep to 46 characters.`);
   const home = config.plans.filter(({ cluster }) => !isRemote(config.clusters.get(cluster)));
-  const busReplicas = options.nats ? undefined : NATS_NODES;
+  const busReplicas = shape.nats ? undefined : shape.size === "small" ? 1 : NATS_NODES;
   const configMap = contentConfigMap(site, "config", {
-    [CONFIG_FILE]: deployedConfig(config, options.appDir, busReplicas),
+    [CONFIG_FILE]: deployedConfig(config, shape.appDir, busReplicas),
   });
-
-  function workload(
-    service: ServiceName,
-    needsToken: boolean,
-    access: Pick<Workload, "args" | "env" | "ports" | "mounts">,
-  ): Manifest[] {
-    // Each service sees its own key of the Secret, so the watcher's credentials stay read-only there too.
-    const kubeconfigs = remoteClustersOf(config, service).map((cluster, index) => ({
-      name: `cluster-${index}`,
-      path: kubeconfigFolder(cluster),
-      source: {
-        secret: { secretName: clusterSecretName(site, cluster), items: [{ key: service, path: "kubeconfig" }] },
-      },
-    }));
-    const shared = { image: options.image, configMap: configMap.metadata.name, drainTimeoutMs: config.drainTimeoutMs };
-    const mounts = [...access.mounts, ...kubeconfigs];
-    return [deployment(site, { ...shared, ...access, service, needsToken, mounts }), disruptionBudget(site, service)];
-  }
-
-  function webhook(): Manifest[] {
-    const [remote] = remoteClustersOf(config, "webhook");
-    const url = remote === undefined ? undefined : requireWebhookUrl(remote, options.webhookUrl);
-    const permissions = [
-      ...(home.length > 0 ? webhookPermissions(site, home) : []),
-      ...(options.webhookTlsSecret ? [] : secretPermissions(site.namespace, `${site.name}-webhook-ca`)),
-    ];
-    const metadata = metadataOf(site, "webhook");
-    const ports = [{ name: "https", port: 443, targetPort: "https" }];
-    return [
-      ...accountFor(site, "webhook", permissions),
-      { apiVersion: "v1", kind: "Service", metadata, spec: { selector: metadata.labels, ports } },
-      ...workload("webhook", permissions.length > 0, webhookAccess(site, options, url)),
-      ...registrationManifests(config, site, home, webhookService(site)),
-    ];
-  }
-
   // Two webhooks that clash are refused here, whichever clusters they are on.
   const serves = endpointsOf(config.plans).length > 0 || needsWebhook(config.plans);
-  const bus = busAccess(site, config, options.nats);
-  const nats = { image: options.natsImage, storageClass: options.storageClass, maxBytes: config.bus.maxBytes };
+  const [remote] = remoteClustersOf(config, "webhook");
+  const url = remote === undefined ? undefined : requireWebhookUrl(remote, shape.webhookUrl);
+  const ofWebhook = [
+    ...(home.length > 0 ? webhookPermissions(site, home) : []),
+    ...(shape.webhookTlsSecret ? [] : secretPermissions(site.namespace, `${site.name}-webhook-ca`)),
+  ];
+  const build: Build = {
+    ...{ config, site, shape, choices },
+    rights: {
+      watcher: home.flatMap(watcherPermissions),
+      reconciler: [],
+      writer: home.flatMap(writerPermissions),
+      webhook: serves ? ofWebhook : [],
+    },
+    mounted: { mounts: [configMount(configMap.metadata.name)] },
+    webhook: serves ? webhookAccess(site, choices.webhookPort, shape.webhookTlsSecret, url) : undefined,
+  };
   return [
-    ...(options.createNamespace ? [namespaceOf(site)] : []),
-    ...crdsFor({ plans: home }, { upstream: options.upstreamCrds, webhook: webhookService(site) }),
-    ...accountFor(site, "watcher", home.flatMap(watcherPermissions)),
-    ...accountFor(site, "reconciler", []),
-    ...accountFor(site, "writer", home.flatMap(writerPermissions)),
+    ...(shape.createNamespace ? [namespaceOf(site)] : []),
+    ...crdsFor({ plans: home }, { upstream: shape.upstreamCrds, webhook: webhookService(site) }),
     configMap,
-    ...(options.nats ? [] : [...accountFor(site, "nats", []), ...natsManifests(site, nats)]),
-    ...workload("watcher", home.length > 0, bus),
-    ...workload("reconciler", false, bus),
-    ...workload("writer", home.length > 0, bus),
-    ...(serves ? webhook() : []),
+    ...(shape.size === "small" ? small(build) : full(build)),
+    ...registrationManifests(config, site, home, webhookService(site)),
   ];
 }
 
+export function installationManifests(config: Config, options: InstallationOptions): Manifest[] {
+  const manifests = manifestsWith(config, options, choicesFrom(config.deploy, options));
+  checkPods(manifests);
+  return manifests;
+}
+
 /** What another cluster needs: CRDs, the accounts to make its kubeconfigs from, and registrations. */
-export function remoteClusterManifests(
-  config: Config,
-  cluster: string,
-  options: Omit<InstallationOptions, "image">,
-): Manifest[] {
+export function remoteClusterManifests(config: Config, cluster: string, options: Shape): Manifest[] {
   const known = remoteClustersOf(config, "watcher");
   if (!known.includes(cluster)) {
     const fix = known.length > 0 ? `Use one of: ${known.join(", ")}.` : "Leave out --cluster.";
@@ -192,17 +202,17 @@ export function remoteClusterManifests(
   const site = { name: config.name, namespace: options.namespace };
   const plans = config.plans.filter((plan) => plan.cluster === cluster);
   const webhook = needsWebhook(plans) ? { url: requireWebhookUrl(cluster, options.webhookUrl) } : undefined;
+  const rights = {
+    watcher: plans.flatMap(watcherPermissions),
+    writer: plans.flatMap(writerPermissions),
+    ...(webhook && { webhook: webhookPermissions(site, plans) }),
+  };
+  const accounts = options.size === "small" ? { small: Object.values(rights).flat() } : rights;
   return [
     ...(options.createNamespace ? [namespaceOf(site)] : []),
     ...crdsFor({ plans }, { upstream: options.upstreamCrds, webhook }),
-    ...accountFor(site, "watcher", plans.flatMap(watcherPermissions)),
-    ...accountFor(site, "writer", plans.flatMap(writerPermissions)),
-    ...(webhook
-      ? [
-          ...accountFor(site, "webhook", webhookPermissions(site, plans)),
-          ...registrationManifests(config, site, plans, webhook),
-        ]
-      : []),
+    ...Object.entries(accounts).flatMap(([component, permissions]) => accountFor(site, component, permissions)),
+    ...(webhook ? registrationManifests(config, site, plans, webhook) : []),
   ];
 }
 

@@ -1,8 +1,7 @@
+import type { PodSettings } from "../../runtime/config/deploy-schema.js";
+import type { Choices } from "./choices.js";
 import { installationLabels } from "./labels.js";
 import { metadataOf, type Manifest, type Site } from "./manifest.js";
-
-/** `node` in the Node images. A number lets the kubelet see that it is not root. */
-const USER_ID = 1000;
 
 export const RESTRICTED_CONTAINER = {
   allowPrivilegeEscalation: false,
@@ -14,24 +13,60 @@ export const selectorOf = ({ name }: Site, component: string): object => ({
   matchLabels: installationLabels(name, component),
 });
 
-/** What every Pod has: the restricted security level, and a preference for other nodes and zones than its peers. */
-export function podDefaults(site: Site, component: string): object {
+/** The lists, joined. Nothing if they are all empty, so that no empty field is printed. */
+export function joined<T>(...lists: (readonly T[] | undefined)[]): T[] | undefined {
+  const all = lists.flatMap((list) => list ?? []);
+  return all.length > 0 ? all : undefined;
+}
+
+export interface PodParts {
+  readonly component: string;
+  readonly settings: PodSettings;
+  /** Whether it calls the API server of the cluster that it runs in. */
+  readonly needsToken: boolean;
+  readonly graceSeconds: number;
+  readonly metricsPort?: number;
+  readonly initContainers?: readonly object[];
+  readonly containers: readonly object[];
+  readonly volumes: readonly object[] | undefined;
+}
+
+/** Every Pod meets the restricted security level, and prefers other nodes and zones than its peers. */
+export function podTemplate(site: Site, { userIds }: Choices, parts: PodParts): object {
+  const { component, settings, metricsPort } = parts;
+  const { name, labels } = metadataOf(site, component);
+  const scraping = metricsPort && { "prometheus.io/scrape": "true", "prometheus.io/port": String(metricsPort) };
   return {
-    enableServiceLinks: false,
-    securityContext: {
-      runAsNonRoot: true,
-      runAsUser: USER_ID,
-      runAsGroup: USER_ID,
-      fsGroup: USER_ID,
-      fsGroupChangePolicy: "OnRootMismatch",
-      seccompProfile: { type: "RuntimeDefault" },
+    metadata: {
+      labels: { ...labels, ...settings.podLabels },
+      annotations: scraping ? { ...scraping, ...settings.podAnnotations } : settings.podAnnotations,
     },
-    topologySpreadConstraints: ["kubernetes.io/hostname", "topology.kubernetes.io/zone"].map((topologyKey) => ({
-      maxSkew: 1,
-      topologyKey,
-      whenUnsatisfiable: "ScheduleAnyway",
-      labelSelector: selectorOf(site, component),
-    })),
+    spec: {
+      serviceAccountName: name,
+      automountServiceAccountToken: parts.needsToken,
+      terminationGracePeriodSeconds: parts.graceSeconds,
+      enableServiceLinks: false,
+      securityContext: {
+        runAsNonRoot: true,
+        ...userIds,
+        fsGroupChangePolicy: "OnRootMismatch",
+        seccompProfile: { type: "RuntimeDefault" },
+      },
+      topologySpreadConstraints: ["kubernetes.io/hostname", "topology.kubernetes.io/zone"].map((topologyKey) => ({
+        maxSkew: 1,
+        topologyKey,
+        whenUnsatisfiable: "ScheduleAnyway",
+        labelSelector: selectorOf(site, component),
+      })),
+      imagePullSecrets: joined(settings.imagePullSecrets),
+      nodeSelector: settings.nodeSelector,
+      tolerations: joined(settings.tolerations),
+      affinity: settings.affinity,
+      priorityClassName: settings.priorityClassName,
+      initContainers: parts.initContainers,
+      containers: parts.containers,
+      volumes: parts.volumes,
+    },
   };
 }
 

@@ -7,6 +7,7 @@ import { parse } from "yaml";
 import { planController } from "../../../libs/core/controller/plan.js";
 import { loadConfig } from "../../../libs/runtime/config/config.js";
 import { configSchema } from "../../../libs/runtime/config/schema.js";
+import { unusedSettings } from "../../../libs/tooling/manifests/choices.js";
 import { crdsFor } from "../../../libs/tooling/manifests/crds.js";
 import {
   crdManifests,
@@ -209,4 +210,92 @@ test("with a certificate from a Secret, the webhook has no right to Secrets", as
 test("a name that YAML 1.1 reads as something else stays text", async () => {
   const manifests = await print({ controllers: [MACHINES] }, { namespace: "no", image: "1_000" });
   expect(formatYaml(manifests)).toMatch(/namespace: "no"[^]*image: "1_000"/);
+});
+
+test("Pod settings: lists are joined, maps are merged, NATS takes only placement, and the Pods' file has none", async () => {
+  const deploy = {
+    all: {
+      nodeSelector: { pool: "a", zone: "1" },
+      tolerations: [{ key: "a" }],
+      env: [{ name: "PROXY", value: "p" }],
+      resources: { limits: { cpu: 1 } },
+    },
+    reconciler: {
+      replicas: null,
+      nodeSelector: { pool: "b" },
+      tolerations: [{ key: "b" }],
+      env: [{ name: "REGION", value: "eu" }],
+      resources: { limits: { memory: "2Gi" } },
+      serviceAccountAnnotations: { role: "shop" },
+    },
+    writer: { replicas: 5 },
+    webhook: null,
+  };
+  const manifests = await print({ controllers: [MACHINES], deploy });
+  const worker = podOf(manifests, "reconciler");
+  expect(worker).toMatchObject({ nodeSelector: { pool: "b", zone: "1" }, tolerations: [{ key: "a" }, { key: "b" }] });
+  expect(worker.containers[0].env.slice(-2)).toEqual([...deploy.all.env, ...deploy.reconciler.env]);
+  expect(worker.containers[0].resources).toEqual({
+    requests: { cpu: "100m", memory: "192Mi" },
+    limits: { cpu: 1, memory: "2Gi" },
+  });
+  expect(ofKind(manifests, "Deployment").map(({ spec }) => spec.replicas)).toEqual([2, undefined, 5]);
+  const annotated = ofKind(manifests, "ServiceAccount").filter(({ metadata }) => metadata.annotations);
+  expect(annotated).toMatchObject([{ metadata: { name: "demo-reconciler", annotations: { role: "shop" } } }]);
+  const nats = ofKind(manifests, "StatefulSet")[0].spec.template.spec;
+  expect([nats.nodeSelector, nats.containers[0].resources.limits]).toEqual([
+    deploy.all.nodeSelector,
+    { memory: "1Gi" },
+  ]);
+  expect(JSON.stringify(nats)).not.toContain("PROXY");
+  expect(ofKind(manifests, "ConfigMap")).toEqual(ofKind(await print({ controllers: [MACHINES] }), "ConfigMap"));
+  expect(unusedSettings(configSchema.parse({ controllers: [MACHINES], deploy }).deploy, "small")).toEqual([
+    expect.stringContaining("not deploy.writer.replicas, deploy.reconciler.replicas."),
+  ]);
+});
+
+test.each([
+  [{ all: { env: [{ name: "NATS_URL", value: "x" }] } }, 'demo-watcher would have the variable "NATS_URL" twice'],
+  [{ writer: { volumes: [{ name: "tmp", emptyDir: {} }] } }, 'demo-writer would have the volume "tmp" twice'],
+  [{ writer: { volumeMounts: [{ name: "ca", mountPath: "/ca" }] } }, 'a mount of "ca" and no such volume'],
+  [{ webhookPort: 8084 }, "Choose another `webhookPort`"],
+  [{ all: { env: [{ name: "PORT", value: 80 }] } }, "deploy.all.env[0].value: must be text. Put it in quotes"],
+  [{ all: { podLabels: { "app.kubernetes.io/name": "x" } } }, "is set by Reckon"],
+  [{ all: { imagePullSecrets: ["pull"] } }, '"- name: SECRET"'],
+  [{ nats: { replicas: 5 } }, "deploy.nats.replicas: unknown key. Remove it, or use one of: imagePullSecrets"],
+])("the settings %j are refused", async (deploy, message) => {
+  await expect(print({ controllers: [{ use: "node-resources" }], deploy })).rejects.toThrow(message);
+});
+
+test("for OpenShift no Pod of any size names a user or a group", async () => {
+  for (const size of ["full", "small", "growing"]) {
+    const ids = async (openshift) =>
+      JSON.stringify(await print({ controllers: [{ use: "node-resources" }] }, { size, openshift })).match(
+        /"(runAsUser|runAsGroup|fsGroup)"/,
+      );
+    expect([Boolean(await ids(false)), await ids(true)]).toEqual([true, null]);
+  }
+});
+
+test("a small install is one Pod with every right of the full one, and growing keeps its volume", async () => {
+  const config = await configOf({ controllers: [{ use: "node-resources" }, MACHINES], bus: { replicas: 3 } });
+  const [full, small, growing] = ["full", "small", "growing"].map((size) =>
+    installationManifests(config, { ...OPTIONS, size }),
+  );
+  const rights = (manifests) =>
+    new Set(
+      ofKind(manifests, ".*Role").flatMap(({ rules }) =>
+        rules.flatMap(({ resources, verbs }) => verbs.map((verb) => `${verb} ${resources}`)),
+      ),
+    );
+  expect(rights(small)).toEqual(rights(full));
+  expect(names(ofKind(small, "Deployment|StatefulSet|ServiceAccount"))).toEqual(["demo-small", "demo-small"]);
+  expect([deployedConfig(small).bus, secretCommands(config, { ...OPTIONS, size: "small" })]).toEqual([
+    { replicas: 1 },
+    [],
+  ]);
+
+  const unchangeable = (manifests) => ({ ...ofKind(manifests, "StatefulSet").at(-1).spec, template: undefined });
+  expect(unchangeable(growing)).toEqual(unchangeable(small));
+  expect(growing.filter(({ metadata }) => !metadata.name.startsWith("demo-small"))).toEqual(full);
 });
