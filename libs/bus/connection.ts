@@ -10,17 +10,21 @@ import {
   type ApiError,
 } from "./errors.js";
 import { InFlight } from "./in-flight.js";
+import { NodeWatch } from "./node-watch.js";
 import { withRetries } from "./retry.js";
 import type { Envelope, ReceivedMessage, Transport } from "./transport.js";
 
 const TICK_MS = 250;
 const REQUEST_TIMEOUT_MS = 5000;
+/** While a cluster changes leaders, a request that should be quick is given up after this many ticks. */
+const UNSETTLED_TICKS = 2;
 
 interface Pending {
   readonly what: string;
   readonly resolve: (message: ReceivedMessage) => void;
   readonly reject: (error: unknown) => void;
-  ticksLeft: number;
+  readonly timeoutMs: number;
+  ticks: number;
 }
 
 /**
@@ -29,9 +33,11 @@ interface Pending {
  */
 export class Connection {
   readonly inFlight = new InFlight();
+  readonly nodes: NodeWatch = new NodeWatch(this);
   /** Whether JetStream has answered any request. */
   hasAnswered = false;
   readonly #ended = new AbortController();
+  readonly #retiring = new AbortController();
   /** Where the answers to its requests come. */
   readonly inbox: string;
   readonly #pending = new Map<string, Pending>();
@@ -53,6 +59,7 @@ export class Connection {
       pending?.resolve(message);
       this.#restIfIdle();
     });
+    void transport.retiring?.then(() => this.#retiring.abort());
     void transport.closed.then((error) =>
       this.close(
         error instanceof BusError
@@ -65,6 +72,11 @@ export class Connection {
   /** Aborts, with the reason, when the connection ends. */
   get signal(): AbortSignal {
     return this.#ended.signal;
+  }
+
+  /** Aborts when the server says that it will soon close the connection, which works until then. */
+  get retiring(): AbortSignal {
+    return this.#retiring.signal;
   }
 
   close(reason: unknown = new BusError("The connection to NATS was closed.")): void {
@@ -101,7 +113,8 @@ export class Connection {
         what,
         resolve,
         reject,
-        ticksLeft: (options.timeoutMs ?? REQUEST_TIMEOUT_MS) / TICK_MS,
+        timeoutMs: options.timeoutMs ?? REQUEST_TIMEOUT_MS,
+        ticks: 0,
       });
       this.#stopTicking ??= this.platform.clock.every(TICK_MS, () => this.#tick());
     });
@@ -140,8 +153,10 @@ export class Connection {
 
   // Time is counted in ticks, so a process that was busy or frozen reads its answers before it gives up on them.
   #tick(): void {
+    const { unsettled } = this.nodes;
     for (const [reply, pending] of this.#pending) {
-      if (pending.ticksLeft-- > 0) continue;
+      const hurried = unsettled && pending.timeoutMs < REQUEST_TIMEOUT_MS;
+      if (pending.ticks++ < (hurried ? UNSETTLED_TICKS : pending.timeoutMs / TICK_MS)) continue;
       this.#pending.delete(reply);
       pending.reject(new BusTimeoutError(`${pending.what}: NATS did not answer in time.`));
     }

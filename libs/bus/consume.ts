@@ -142,14 +142,14 @@ class Reading {
     };
     if (starting && !starting.tryTake()) await starting.take();
     try {
-      const name = await placeConsumer(stream, configOf(stream, { ...options, from }, inactiveMs), retries);
+      const placed = await placeConsumer(stream, configOf(stream, { ...options, from }, inactiveMs), retries);
       if (from === "last-per-subject") {
         this.#plainFromSeq = (await stream.last(options.filter ?? ">"))?.seq ?? 0;
         if (end) end.seq = Math.min(Math.max(end.seq, this.#plainFromSeq), end.untilSeq);
       }
       const { headersOnly, redeliverable } = options;
       const pulling = { afterSeq, headersOnly, redeliverable, inactiveMs, end, onStarted, onChange: this.#rouse };
-      return new PullConsumer(stream, name, pulling);
+      return new PullConsumer(stream, placed, pulling);
     } catch (error) {
       onStarted();
       throw error;

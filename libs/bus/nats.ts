@@ -3,6 +3,7 @@ import {
   connect,
   createInbox,
   credsAuthenticator,
+  Events,
   headers as newHeaders,
   type ConnectionOptions,
   type Msg,
@@ -83,18 +84,22 @@ function notPermitted(operation: string, subject: string, inboxPrefix = "_INBOX"
   return new NotPermittedError(`NATS does not permit this user to ${verb} to ${subject}. ${fix}.`);
 }
 
-/** The server gives a request that it refuses no answer. It only tells the connection, which ends with that. */
-function whenClosed(nats: NatsConnection, { inboxPrefix }: BusAddress): Transport["closed"] {
-  return new Promise((resolve) => {
-    void nats.closed().then(resolve);
-    void (async () => {
-      for await (const { permissionContext: refused } of nats.status()) {
-        if (!refused) continue;
-        resolve(notPermitted(refused.operation, refused.subject, inboxPrefix));
-        return nats.close();
-      }
-    })().catch(() => undefined);
-  });
+/** What the server says of the connection. A request that it refuses gets no answer, so that ends the connection. */
+function noticesOf(nats: NatsConnection, { inboxPrefix }: BusAddress): Pick<Transport, "closed" | "retiring"> {
+  let retire = (): void => undefined;
+  const retiring = new Promise<void>((resolve) => (retire = resolve));
+  async function refusal(): Promise<Error | void> {
+    for await (const { type, permissionContext: refused } of nats.status()) {
+      // A server that is alone has stopped JetStream by then, and there is no other to go to.
+      if (type === Events.LDM && nats.info?.cluster) retire();
+      if (!refused) continue;
+      // The client's own sign of the end must come second.
+      setImmediate(() => void nats.close().catch(() => undefined));
+      return notPermitted(refused.operation, refused.subject, inboxPrefix);
+    }
+    return nats.closed();
+  }
+  return { closed: Promise.race([refusal(), nats.closed()]), retiring };
 }
 
 function transportOver(nats: NatsConnection, address: BusAddress): Transport {
@@ -109,7 +114,7 @@ function transportOver(nats: NatsConnection, address: BusAddress): Transport {
     },
     clustered: Boolean(nats.info?.cluster) || isRemote,
     domain,
-    closed: whenClosed(nats, address),
+    ...noticesOf(nats, address),
     newInbox: () => createInbox(inboxPrefix),
     publish(subject, data, { reply, headers: given }) {
       if (nats.isClosed()) return;

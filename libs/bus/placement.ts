@@ -1,6 +1,7 @@
 import type { Cancel } from "../platform/clock.js";
 import type { Connection } from "./connection.js";
 import { BusError, hasCode, JETSTREAM_CODES, UnavailableError } from "./errors.js";
+import type { ReplicaGroup } from "./node-watch.js";
 import type { RetryOptions } from "./retry.js";
 import type { Stream } from "./stream.js";
 
@@ -8,11 +9,17 @@ import type { Stream } from "./stream.js";
 const ABSENT_AFTER_NS = 2_000_000_000;
 const FIRST_LOOK_MS = 200;
 
+export interface Placed {
+  readonly name: string;
+  /** The node of a cluster that holds it. */
+  readonly node: string | undefined;
+}
+
 async function lacksNode({ connection, name }: Stream): Promise<boolean> {
-  const { cluster } = await connection.apiOnce<{ cluster?: { replicas?: { current: boolean; active: number }[] } }>(
-    `STREAM.INFO.${name}`,
+  const { cluster } = await connection.apiOnce<{ cluster?: ReplicaGroup }>(`STREAM.INFO.${name}`);
+  return (cluster?.replicas ?? []).some(
+    ({ current, offline, active }) => !current || offline || active > ABSENT_AFTER_NS,
   );
-  return (cluster?.replicas ?? []).some(({ current, active }) => !current || active > ABSENT_AFTER_NS);
 }
 
 /** It never rejects: the server also removes a consumer that nobody pulls from. */
@@ -21,22 +28,22 @@ export async function deleteConsumer(connection: Connection, stream: string, con
 }
 
 /**
- * Creates a consumer that lives on one node, and returns its name. A cluster picks that node at random, and for minutes
+ * Creates a consumer that lives on one node. A cluster picks that node at random, and for minutes
  * it also picks one that has crashed, so that no answer ever comes. So while the stream lacks a node, an attempt is
  * given up early. Each attempt has a name of its own, by which it is deleted if it fails.
  */
-export function placeConsumer(stream: Stream, config: object, options: RetryOptions): Promise<string> {
+export function placeConsumer(stream: Stream, config: object, options: RetryOptions): Promise<Placed> {
   const { connection } = stream;
   const { clustered } = connection.transport;
   let attempts = 0;
 
-  async function attempt(timeoutMs: number): Promise<string> {
+  async function attempt(timeoutMs: number): Promise<Placed> {
     const name = connection.newId();
     const request = { stream_name: stream.name, config: { ...config, name, mem_storage: true, num_replicas: 1 } };
     let stopLooking: Cancel | undefined;
     try {
-      await new Promise((resolve, reject) => {
-        connection.apiOnce(`CONSUMER.CREATE.${stream.name}.${name}`, request, timeoutMs).then(resolve, reject);
+      const { cluster } = await new Promise<{ cluster?: ReplicaGroup }>((resolve, reject) => {
+        connection.apiOnce<object>(`CONSUMER.CREATE.${stream.name}.${name}`, request, timeoutMs).then(resolve, reject);
         if (!clustered) return;
         const giveUp = (): void => reject(new UnavailableError(`No NATS server took a consumer of ${stream.name}.`));
         const lookMs = FIRST_LOOK_MS * 1.3 ** attempts++;
@@ -47,7 +54,7 @@ export function placeConsumer(stream: Stream, config: object, options: RetryOpti
           );
         });
       });
-      return name;
+      return { name, node: clustered ? cluster?.leader : undefined };
     } catch (error) {
       if (error instanceof UnavailableError) void deleteConsumer(connection, stream.name, name);
       // A node that is stopping or starting refuses in many ways, and the next attempt may go to another.

@@ -1,7 +1,7 @@
 import type { Cancel } from "../platform/clock.js";
 import { PULL_BYTES } from "./in-flight.js";
 import { Delivery, isDelivery } from "./message.js";
-import { deleteConsumer } from "./placement.js";
+import { deleteConsumer, type Placed } from "./placement.js";
 import type { Stream } from "./stream.js";
 import type { ReceivedMessage, Subscription } from "./transport.js";
 
@@ -48,6 +48,7 @@ export class PullConsumer {
   readonly #inbox: string;
   readonly #subscription: Subscription;
   readonly #stopTicking: Cancel;
+  readonly #stopWatching: Cancel | undefined;
   readonly #unread: { batch: Delivery[]; bytes: number }[] = [];
   #unreadBytes = 0;
   /** That of the last message that has arrived. */
@@ -62,7 +63,7 @@ export class PullConsumer {
 
   constructor(
     private readonly stream: Stream,
-    private readonly name: string,
+    private readonly placed: Placed,
     private readonly options: PullOptions,
   ) {
     const { connection } = stream;
@@ -74,6 +75,7 @@ export class PullConsumer {
     this.#stopTicking = platform.clock.every(TICK_MS, () => {
       if (typeof this.#pull === "object" && ++this.#silentTicks > SILENT_TICKS) this.close("lost");
     });
+    if (placed.node) this.#stopWatching = connection.nodes.watch(stream.name, placed.node, () => this.close("lost"));
     this.#pullIfRoom();
   }
 
@@ -89,8 +91,9 @@ export class PullConsumer {
     if (this.closed) return;
     this.closed = how;
     this.#stopTicking();
+    this.#stopWatching?.();
     this.#subscription.unsubscribe();
-    const deleted = deleteConsumer(this.stream.connection, this.stream.name, this.name);
+    const deleted = deleteConsumer(this.stream.connection, this.stream.name, this.placed.name);
     // What the server has already sent for an open pull arrives before its answer to the deletion.
     if (how === "done" && this.#received > 0 && this.#pending === 0) this.#endPull();
     else void deleted.then(() => this.#endPull());
@@ -123,7 +126,7 @@ export class PullConsumer {
       expires: PULL_EXPIRES_MS * NS_PER_MS,
       idle_heartbeat: (end ? SCAN_HEARTBEAT_MS : FOLLOW_HEARTBEAT_MS) * NS_PER_MS,
     };
-    connection.send(`$JS.API.CONSUMER.MSG.NEXT.${name}.${this.name}`, JSON.stringify(request), pull.inbox);
+    connection.send(`$JS.API.CONSUMER.MSG.NEXT.${name}.${this.placed.name}`, JSON.stringify(request), pull.inbox);
   }
 
   #endPull(): void {

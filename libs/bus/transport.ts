@@ -38,6 +38,8 @@ export interface Transport {
   readonly domain?: string;
   /** Settles, with the cause if there is one, when the connection ends. A subject that the server refuses ends it. */
   readonly closed: Promise<Error | void>;
+  /** Resolves when a node of a cluster says that it is in lame-duck mode. */
+  readonly retiring?: Promise<void>;
   /** A subject that nothing else uses. */
   newInbox(): string;
   /** After the end of the connection it does nothing. */

@@ -1,4 +1,6 @@
+import { BusError } from "../../libs/bus/errors.js";
 import type { Cluster } from "../../libs/cluster/cluster.js";
+import { aborted } from "../../libs/platform/abort.js";
 import { counter, sampledGauge, type Sample } from "../../libs/platform/metrics.js";
 import type { ObjectEvent } from "../../libs/protocol/event.js";
 import { keyOf } from "../../libs/protocol/key.js";
@@ -71,6 +73,10 @@ export async function watcher(context: ServiceContext, clients: readonly Cluster
   );
 
   await supervise(context, "watcher", async (membership) => {
+    // Workers stay until NATS closes their connections. Moving first, it has its sources up to date when they are back.
+    void aborted(membership.bus.connection.retiring).then(() =>
+      membership.fail(new BusError("Its NATS server is in lame-duck mode. Moving to another.")),
+    );
     const watcherFor = (source: Source, within: ServiceContext): SourceWatcher => {
       const client = clients.find(({ cluster }) => cluster === source.cluster);
       if (!client) throw new Error(`There is no client for cluster "${source.cluster}".`);

@@ -84,7 +84,8 @@ export async function writer(context: ServiceContext, clients: readonly Cluster[
   );
 
   await supervise(context, "writer", async (membership) => {
-    const { signal } = linkedAbort(membership.signal, stopping);
+    // Decisions that it held when NATS closed the connection would wait for their deadline. So it drains, and joins again.
+    const { signal } = linkedAbort(membership.signal, stopping, membership.bus.connection.retiring);
     const all = clients.flatMap((client) => {
       const own = config.plans
         .filter(({ cluster }) => cluster === client.cluster)

@@ -4,6 +4,7 @@ import { Bus } from "../../../libs/bus/bus.js";
 import { BusTimeoutError, LostDataError, UnavailableError, WrongSequenceError } from "../../../libs/bus/errors.js";
 import { Keyring } from "../../../libs/bus/keyring.js";
 import { MemoryBus } from "../../../libs/bus/memory/memory-bus.js";
+import { MemoryMessage } from "../../../libs/bus/memory/memory-message.js";
 import { provision } from "../../../libs/bus/provision.js";
 import { systemClock } from "../../../libs/platform/clock.js";
 import { systemPlatform } from "../../../libs/platform/platform.js";
@@ -59,6 +60,40 @@ test("an election of 12 s is waited out, and work goes on within half a second o
   expect(await outcome(work, 500)).toEqual([1, 1, undefined]);
   expect([seen.batches.flat(), bus.signal.aborted]).toEqual([[1], false]);
 });
+
+test.for([{ offline: true }, { active: 2e9 }])(
+  "when a node is reported as %o, its consumers and lost requests are made again within 1.5 s",
+  async (sign) => {
+    const { faults, other, connect } = await setUp({ clustered: true });
+    let gone = false;
+    const withNodes = (message) => {
+      if (message.reply || !message.string()) return message;
+      const answer = JSON.parse(message.string());
+      const replicas = [{ name: "b", current: true, active: 0, ...(gone && sign) }];
+      const cluster = answer.state ? { leader: "a", replicas } : { leader: gone ? "a" : "b" };
+      return new MemoryMessage(message.subject, JSON.stringify({ ...answer, cluster }));
+    };
+    const bus = await connect({
+      async connect(name) {
+        const inner = await faults.connect(name);
+        return { ...inner, subscribe: (subject, hear) => inner.subscribe(subject, (one) => hear(withNodes(one))) };
+      },
+    });
+    await outcome(bus.events.publish("before", 1));
+    const seen = follow(bus.events);
+    await pass(5000);
+    expect(seen.restarts).toBe(0);
+
+    gone = true;
+    faults.loseDelivery("unheard");
+    faults.loseRequest("decisions.dropped");
+    const publishing = Promise.all([other.events.publish("unheard", 2), bus.decisions.publish("dropped", 3)]);
+    expect(await outcome(publishing, 1500)).toEqual([2, 1]);
+    expect([seen.batches.flat(), faults.spent]).toEqual([[1, 2], true]);
+    await pass(5000);
+    expect(seen.restarts).toBe(1);
+  },
+);
 
 test.for([
   { lacking: "leader", clustered: true, afterMs: 17_000 },
