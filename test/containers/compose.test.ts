@@ -114,6 +114,7 @@ test("`down` and then `up` keep the timers, and run no sleeping key early", asyn
   const before = (await runs()).filter(({ key }) => key.includes("spread-"));
   const timers = () => Promise.all(before.map(({ key }) => timer("sleeper", key)));
   const dueTimes = (await timers()).map(({ dueAtMs }) => dueAtMs);
+  expect(Math.min(...dueTimes)).toBeGreaterThan(Date.now());
   expect(new Set(before.map(({ key }) => key)).size).toBe(40);
 
   await stack.compose("down");
@@ -122,4 +123,18 @@ test("`down` and then `up` keep the timers, and run no sleeping key early", asyn
   await cluster().apply(sleeper("last"));
   await expect.poll(sleeperStatus).toMatchObject({ sleeping: 42, queued: 0, running: 0, unattended: 0 });
   expect((await timers()).map(({ dueAtMs }) => dueAtMs)).toEqual(dueTimes);
+});
+
+test("the override for an existing cluster needs a project, and hands the services a private kubeconfig", async () => {
+  await stack.compose("down", "--volumes");
+  const files = ["docker-compose.yml", "docker-compose.override.yml", "docker-compose.cluster.yml"];
+  const withCluster = (...args) => stack.compose(...files.map((file) => `--file=${file}`), ...args);
+  const variables = join(stack.checkout, ".env");
+  writeFileSync(variables, "RECKON_KUBECONFIG=./deploy/compose/kubeconfig\n");
+  await expect(withCluster("config")).rejects.toThrow("set it to the folder with your reckon.yaml");
+
+  appendFileSync(variables, "RECKON_PROJECT=./deploy/built-ins\n");
+  const read = (path) => withCluster("run", "--rm", "-T", "--entrypoint=cat", "watcher", path);
+  expect(await read("/run/access/kubeconfig")).toBe(readFileSync(hostFile("kubeconfig"), "utf8"));
+  expect(await read("/app/deploy/project/sleeper.ts")).toBe(SLEEPER);
 });

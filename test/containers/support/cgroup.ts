@@ -1,7 +1,8 @@
 // A cgroup that holds a sandbox and all the containers that are started in it.
-import { existsSync, mkdirSync, readFileSync, readdirSync, realpathSync, rmdirSync, writeFileSync } from "node:fs";
-import { basename, join } from "node:path";
-import { waitFor } from "../../../libs/tooling/stack/index.js";
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { existsSync, mkdirSync, readFileSync, realpathSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
 
 export interface Cgroup {
   /** Its folder in each hierarchy. */
@@ -22,24 +23,13 @@ const CPU_SHARES = 8192;
 let count = 0;
 
 const read = (...path: string[]): string => readFileSync(join(...path), "utf8").trim();
-const childrenOf = (folder: string): string[] =>
-  readdirSync(folder, { withFileTypes: true }).flatMap((entry) =>
-    entry.isDirectory() ? join(folder, entry.name) : [],
-  );
 
-function removeTree(folder: string): void {
-  if (!existsSync(folder)) return;
-  childrenOf(folder).forEach(removeTree);
-  rmdirSync(folder);
-}
-
-/** Removes what a killed test run left. */
-function sweep(parent: string): void {
-  for (const folder of childrenOf(parent)) {
-    const owner = /^reckon-test-(\d+)-\d+$/.exec(basename(folder))?.[1];
-    if (owner && !existsSync(`/proc/${owner}`)) removeTree(folder);
-  }
-}
+/** Waits for its input to end, which also happens when this process is killed. A cgroup can go only once it is empty. */
+const REMOVER = `trap '' INT TERM HUP; read -r line
+for folder; do
+  tries=0
+  until find "$folder" -depth -type d -delete; do [ $((tries += 1)) -lt 600 ] || exit 1; sleep 0.2; done
+done`;
 
 /** Version 1 nests it in this process's cgroup, whose limits then hold. Version 2 allows no process above a leaf. */
 function hierarchies(): { controllers: string; mount: string; parent: string }[] {
@@ -61,7 +51,6 @@ export function createCgroup(): Cgroup {
   const name = `reckon-test-${process.pid}-${count++}`;
   const all = hierarchies();
   const folders = all.map(({ parent }) => {
-    sweep(parent);
     const folder = join(parent, name);
     mkdirSync(folder);
     if (IS_UNIFIED) return folder;
@@ -70,6 +59,11 @@ export function createCgroup(): Cgroup {
     if (existsSync(join(folder, "cpu.shares"))) writeFileSync(join(folder, "cpu.shares"), `${CPU_SHARES}`);
     return folder;
   });
+  const remover = spawn("sh", ["-c", REMOVER, "sh", ...folders], {
+    detached: true,
+    stdio: ["pipe", "ignore", "ignore"],
+  });
+  const removed = once(remover, "exit");
   const remount = ({ controllers, mount }: (typeof all)[number]): string =>
     `umount -l ${mount}; mount -t ${controllers ? `cgroup -o ${controllers}` : "cgroup2"} cgroup ${mount}`;
 
@@ -86,7 +80,9 @@ export function createCgroup(): Cgroup {
       return Number(read(folder, usage)) - Number(inactive.exec(read(folder, "memory.stat"))?.[1]);
     },
     async remove() {
-      await waitFor(`the cgroup ${name} to be empty`, () => (folders.forEach(removeTree), true));
+      remover.stdin.end();
+      const [code] = await removed;
+      if (code !== 0) throw new Error(`The cgroup ${name} still holds processes.`);
     },
   };
 }

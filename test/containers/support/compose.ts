@@ -52,7 +52,7 @@ export async function startCompose(): Promise<ComposeStack> {
   const program = await condaProgram("docker-compose", "docker-compose");
   const scratch = scratchFolder("reckon-checkout");
   const checkout = scratch.path;
-  for (const path of ["docker-compose.yml", "deploy"])
+  for (const path of ["docker-compose.yml", "docker-compose.cluster.yml", "deploy"])
     cpSync(join(ROOT, path), join(checkout, path), { recursive: true });
   writeFileSync(join(checkout, "docker-compose.override.yml"), await imagesOverride());
   await makePrivate(checkout);
@@ -67,6 +67,7 @@ export async function startCompose(): Promise<ComposeStack> {
     COMPOSE_PROJECT_NAME: `reckon-test-${randomBytes(4).toString("hex")}`,
     COMPOSE_FILE: undefined,
     RECKON_PROJECT: undefined,
+    RECKON_KUBECONFIG: undefined,
     RECKON_KUBE_PORT: `${ports.kube}`,
     RECKON_NATS_PORT: `${ports.nats}`,
     RECKON_CONSOLE_PORT: `${ports.console}`,

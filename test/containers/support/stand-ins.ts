@@ -6,6 +6,7 @@ import { condaProgram } from "../../support/conda.js";
 import { run } from "./command.js";
 import { condaPackage } from "./conda-package.js";
 import { build, digest, hasImage, testImageName } from "./engine.js";
+import { natsProgram } from "./nats-program.js";
 import { systemPrograms } from "./system.js";
 
 interface Recipe {
@@ -42,8 +43,8 @@ async function node(tag: string): Promise<Recipe> {
 
 const RECIPES: Record<string, (tag: string) => Promise<Recipe>> = {
   node,
-  nats: async () => ({
-    programs: await findPrograms(["nats-server"]),
+  nats: async (tag) => ({
+    programs: { "nats-server": await natsProgram(tag) },
     scripts: { "docker-entrypoint.sh": 'case "${1:--}" in -*) exec nats-server "$@" ;; *) exec "$@" ;; esac' },
     settings: ['ENTRYPOINT ["docker-entrypoint.sh"]'],
   }),
@@ -83,7 +84,7 @@ async function assemble(root: string, files: Record<string, string>, recipe: Rec
   chmodSync(join(root, "tmp"), 0o1777);
 }
 
-/** Makes the stand-in for an image such as `nats:2.10.29-alpine`, unless it is there, and gives its name. */
+/** Makes the stand-in for an image such as `nats:2.15.1-alpine`, unless it is there, and gives its name. */
 export async function standIn(original: string): Promise<string> {
   const [, name = "", tag = ""] = /([^/:]+)(?::([^/]+))?$/.exec(original) ?? [];
   const recipe = await RECIPES[name]?.(tag);
