@@ -10,6 +10,7 @@ import { run } from "./support/command.js";
 import { reckonImage } from "./support/images.js";
 import { install, rolledOut } from "./support/install.js";
 import { type ClusterNode, isReady, startNode } from "./support/node.js";
+import { newProject } from "./support/project.js";
 
 const NAMESPACE = "reckon";
 const TOKEN = "/var/run/secrets/kubernetes.io/serviceaccount/token";
@@ -68,9 +69,25 @@ test("a Pod finds NATS by its Service's name", async () => {
   expect(await inPodOf("reconciler", "node", "-e", lookUp)).toBe(address);
 });
 
-test("any user can read all of the image's /app, although its sources were private", async () => {
-  const closed = ["!", "-perm", "-o+r", "-o", "-type", "d", "!", "-perm", "-o+x"];
-  expect(await inPodOf("reconciler", "find", "/app", ...closed)).toBe("");
+test("any user id can read and run both Dockerfiles' images, although their sources were private", async ({
+  onTestFinished,
+}) => {
+  const project = await newProject();
+  onTestFinished(project.remove);
+  const closed = ["/app", "!", "-perm", "-o+r", "-o", "-type", "d", "!", "-perm", "-o+x"];
+  const securityContext = { runAsUser: 1_000_710_000, runAsGroup: 0 };
+  for (const [name, image] of Object.entries({ reckon: await reckonImage(), project: await project.image() })) {
+    await node.loadImage(image);
+    const containers = [
+      { name: "find", image, command: ["find", ...closed] },
+      { name: "help", image, args: ["--help"] },
+    ];
+    const spec = { restartPolicy: "Never", securityContext, containers };
+    const pod = await node.api.create({ apiVersion: "v1", kind: "Pod", metadata: { name }, spec });
+    const phase = async () => (await node.api.get(pod)).status.phase;
+    await expect.poll(phase).toMatch(/Succeeded|Failed/);
+    expect([await phase(), await node.kubectl(["logs", name, "--container=find"])], name).toEqual(["Succeeded", ""]);
+  }
 });
 
 test("the built-ins converge, with the printed roles", () => expectBuiltInsToConverge(node.api));
