@@ -3,7 +3,6 @@ import { UsageError } from "../libs/platform/usage-error.js";
 import type { Config } from "../libs/runtime/config/config.js";
 import type { InstallationOptions } from "../libs/tooling/manifests/installation.js";
 import type { Manifest } from "../libs/tooling/manifests/manifest.js";
-import { addCopyCommand } from "./copy.js";
 import { DEFAULT_CONFIG } from "./flags.js";
 import { parseWebhookUrl } from "./webhook.js";
 
@@ -148,5 +147,4 @@ export function addManifestsCommand(program: Command): void {
     )
     .option("--json", "print a JSON List")
     .action(print);
-  addCopyCommand(program);
 }

@@ -1,6 +1,7 @@
 import { readFileSync } from "node:fs";
 import { Command } from "commander";
 import { addConsoleCommand } from "./console.js";
+import { addCopyCommand } from "./copy.js";
 import { addDevCommand } from "./dev.js";
 import { addDoctorCommand } from "./doctor.js";
 import { addForgetCommand } from "./forget.js";
@@ -28,6 +29,7 @@ export function createProgram(): Command {
   addWebhookCommand(program);
   addManifestsCommand(program);
   addDoctorCommand(program);
+  addCopyCommand(program);
   addHistoryCommands(program);
   addStatusCommand(program);
   addForgetCommand(program);

@@ -82,7 +82,10 @@ describe("docs/configuration.md", () => {
 
   test("has each key of the schema, and no other", () => {
     const keys = keysOf(z.toJSONSchema(configSchema, { unrepresentable: "any" }), "");
-    expect(rows.map(([key]) => key).sort()).toEqual(keys.sort());
+    expect(rows.map(([key]) => key).sort()).toEqual(keys.filter((key) => !key.startsWith("deploy.")).sort());
+    // What is inside a Pod's settings is Kubernetes' to describe.
+    const ofDeploy = keys.flatMap((key) => /^deploy\.\w+$|(?<=^deploy\.\w+\.)\w+$/.exec(key)?.[0] ?? []);
+    expect(new Set(rowsIn(sections.get("deploy")).flatMap(([names]) => codeIn(names)))).toEqual(new Set(ofDeploy));
   });
 
   test("writing out its defaults changes nothing", () => {
