@@ -10,7 +10,7 @@ import { busOf, IMAGE, passwordOn, publish, site, tutorialProject } from "./supp
 
 let node, project, chart;
 const kubectl = (...args) => node.kubectl(["--namespace=shop", ...args]);
-const helm = (...args) => node.helm([...args, "--namespace=shop", "--wait", "--timeout=10m"]);
+const helm = (...args) => node.helm([...args, "--namespace=shop", "--wait", "--timeout=4m"]);
 const secrets = () =>
   kubectl("get", "secret/shop-nats", "secret/shop-nats-users", "--output=jsonpath={.items[*].data}");
 const isRefused = () =>

@@ -8,8 +8,8 @@ export default defineConfig({
     // Each file starts a cluster of its own, and some measure waits.
     fileParallelism: false,
     reporters: ["verbose"],
-    testTimeout: 900_000,
+    testTimeout: 420_000,
     hookTimeout: 1_800_000,
-    expect: { poll: { timeout: 180_000, interval: 250 } },
+    expect: { poll: { timeout: 120_000, interval: 250 } },
   },
 });

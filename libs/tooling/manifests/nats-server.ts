@@ -9,8 +9,7 @@ const [MIB, GIB] = [1024 ** 2, 1024 ** 3];
 const storeBytes = (maxBytes: number): number => 4 * maxBytes + 256 * MIB;
 
 export function storageConfig(maxBytes: number): string {
-  return `http_port: ${NATS_PORTS.monitor}
-# A worker reads nothing while its controllers compute, and should not be dropped for that.
+  return `# A worker reads nothing while its controllers compute, and should not be dropped for that.
 write_deadline: "60s"
 jetstream {
   sync_interval: $SYNC_INTERVAL

@@ -39,6 +39,7 @@ function serverConfig(site: Site, maxBytes: number): string {
   });
   return `server_name: $POD_NAME
 port: ${NATS_PORTS.client}
+http_port: ${NATS_PORTS.monitor}
 ${storageConfig(maxBytes)}authorization {
   users: [
     { user: "${NATS_USER}", password: $QUOTED_PASSWORD }

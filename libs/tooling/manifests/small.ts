@@ -48,8 +48,9 @@ function statefulSet(site: Site, choices: Choices, pod: Omit<PodParts, "componen
 
 /** The server is a sidecar: it starts before the Pod's other containers, and stops after them. */
 function withOwnNats(site: Site, choices: Choices, { bus }: Config, pod: Omit<PodParts, "component">): Manifest[] {
+  // The kubelet's probes come from outside the Pod. To NATS, that address means all of IPv6 too.
   const settings = contentConfigMap(site, "small", {
-    "nats.conf": `listen: "${OWN_NATS}"\n${storageConfig(bus.maxBytes)}`,
+    "nats.conf": `listen: "${OWN_NATS}"\nhttp: "0.0.0.0:${NATS_PORTS.monitor}"\n${storageConfig(bus.maxBytes)}`,
   });
   const server = natsContainer(choices, {
     configVolume: "nats-config",

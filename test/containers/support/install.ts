@@ -32,7 +32,7 @@ export async function rolledOut(node: ClusterNode, namespace: string): Promise<v
   const names = await node.kubectl(["get", "deployments,statefulsets", `--namespace=${namespace}`, "--output=name"]);
   if (!names.trim()) throw new Error(`The namespace ${namespace} has no Deployment and no StatefulSet.`);
   for (const name of names.trim().split("\n"))
-    await node.kubectl(["rollout", "status", name, `--namespace=${namespace}`, "--timeout=10m"]);
+    await node.kubectl(["rollout", "status", name, `--namespace=${namespace}`, "--timeout=4m"]);
 }
 
 /** Loads the images, applies the manifests and runs their header. It does not wait for the Pods. */

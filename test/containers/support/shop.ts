@@ -25,9 +25,10 @@ export const site = (name: string, spec = {}) => ({
   spec: { html: name, ...spec },
 });
 
+/** Without the footer, if the sample has made one. */
 export async function pagesOn({ api }: ClusterNode) {
   const pages = await api.list("v1", "ConfigMap", "default");
-  return Object.fromEntries(pages.map(({ metadata, data }) => [metadata.name, data?.["index.html"]]));
+  return Object.fromEntries(pages.map(({ metadata, data }) => [metadata.name, data?.["index.html"]?.replace("<hr>", "")]));
 }
 
 /** Gives these sites this text, and waits until their pages have it. */
@@ -64,7 +65,7 @@ export async function waitsDuring(node: ClusterNode, names: string[], disturb: (
       env: node.env,
       onLine(line) {
         const [name, html] = line.split(" ");
-        seen.get(name)?.push({ value: Number(html), atMs: performance.now() });
+        seen.get(name)?.push({ value: Number.parseInt(html), atMs: performance.now() });
       },
     },
   );
