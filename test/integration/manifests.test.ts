@@ -32,7 +32,8 @@ test("YAML and JSON hold the same objects, and nothing that a module prints", as
   ]);
   expect(await readManifests(yaml.stdout)).toEqual(JSON.parse(json.stdout).items);
   expect(yaml.stdout).toMatch(
-    /^# {3}kubectl create namespace shop\n# {3}kubectl -n shop create secret generic test-\d+-nats /m,
+    // Pods wait for the last, so the users must be there by then.
+    /^# {3}kubectl create namespace shop\n# .* generic test-\d+-nats-users .*\n# .* generic test-\d+-nats /m,
   );
   expect(yaml.stderr).toBe("loading\n");
   expect(parse(crds.stdout).metadata.name).toBe("websites.example.com");

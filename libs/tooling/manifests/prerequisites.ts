@@ -14,9 +14,10 @@ export interface NeededSecret {
 /** The Secrets that the manifests refer to. The manifests themselves hold no credentials. */
 export function neededSecrets(config: Config, shape: Pick<Shape, "namespace" | "nats" | "size">): NeededSecret[] {
   const [site, isSmall] = [{ name: config.name, namespace: shape.namespace }, shape.size === "small"];
+  // Pods wait for the second alone. One that started between the two would disagree with the rest about the passwords.
   const passwords: NeededSecret[] = [
-    { name: natsSecretName(site), keys: ["password", "route-password"], holds: "passwords" },
     { name: usersSecretName(site), keys: NATS_SERVICES, holds: "passwords" },
+    { name: natsSecretName(site), keys: ["password", "route-password"], holds: "passwords" },
   ];
   const key: NeededSecret = { name: keySecretName(site), keys: ["key"], holds: "key" };
   const callers = isSmall ? ["small"] : ["watcher", "writer", "webhook"];
