@@ -100,6 +100,8 @@ export function deployment(site: Site, choices: Choices, workload: Workload): Ma
       replicas: settings.replicas,
       selector: selectorOf(site, service),
       strategy: { type: "RollingUpdate", rollingUpdate: { maxUnavailable: 0, maxSurge: 1 } },
+      // A worker is ready before it has taken its share. The next one should stop only after that.
+      minReadySeconds: service === "reconciler" ? 5 : undefined,
       template: podTemplate(site, choices, {
         component: service,
         settings,

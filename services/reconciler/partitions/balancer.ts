@@ -30,6 +30,8 @@ const REMEMBERED_REVISIONS = 20;
 export class Balancer {
   /** What it last looked at, if only a change of that can give it something to do. */
   #settled: { readonly leases: PartitionLeases; readonly shifts: number } | undefined;
+  /** Takeovers under way. Workers give partitions up at different moments, so a claim does not wait for the one before. */
+  #taking = 0;
 
   constructor(
     private readonly scope: ControllerScope,
@@ -58,6 +60,7 @@ export class Balancer {
       await this.scope.until(() => (step = this.#nextStep()) !== undefined, stopping);
       if (!stopping.aborted) await step?.();
     }
+    await this.scope.until(() => this.#taking === 0);
     await this.handover.stop();
   }
 
@@ -78,9 +81,10 @@ export class Balancer {
 
     const members = live.present();
     const assignment = assign(name, leases, members);
+    const missing = shareOf(id, name, assignment, members) - holder.partitions.size;
+    if (this.#taking > 0) return missing > 0 && !leases.rollout ? this.#claim(leases, assignment, missing) : undefined;
     const other = this.rollout.nextStep(leases, assignment, members) ?? this.handover.nextStep(leases);
     if (other) return other;
-    const missing = shareOf(id, name, assignment, members) - holder.partitions.size;
     if (missing === 0 && !leases.rollout && !leases.finishing) this.#settled = { leases, shifts: live.shifts };
     return missing < 0
       ? () => this.#shed(-missing)
@@ -122,7 +126,14 @@ export class Balancer {
       });
       const onTrial = rollout?.revision === revision;
       if (await this.table.write(leases, { serving: onTrial ? serving : revision, partitions }))
-        await this.holder.take(claims);
+        this.scope.spawn(this.#take(claims));
     };
+  }
+
+  async #take(claims: readonly Claim[]): Promise<void> {
+    this.#taking++;
+    await this.holder.take(claims);
+    this.#taking--;
+    this.scope.look();
   }
 }

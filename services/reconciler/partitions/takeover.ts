@@ -170,15 +170,17 @@ export async function takeOver(parts: TakeoverParts, taken: readonly Taken[], on
   // Nothing is awaited between the change of phase above and this, so each event is either replayed or heard live.
   const heardFrom = view.positions();
 
-  for (const source of sources) {
+  const catchUp = async (source: string): Promise<void> => {
     const whole = await replayMissed(parts, source, heardFrom[source] ?? 0, checkpointed, afresh);
     await presentAll(parts, source, whole ? afresh : partitions);
-  }
+  };
   const concerned = (key: string): Checkpointed | undefined => {
     const one = checkpointed.get(partitionOf(key));
     return one?.partition.adopted.has(key) ? undefined : one;
   };
-  await new DecisionRecovery(scope, plan, [...checkpointed.values()], concerned).start();
+  // Each is several round trips, and no key runs before all have ended.
+  const recovery = new DecisionRecovery(scope, plan, [...checkpointed.values()], concerned);
+  await Promise.all([...sources.map(catchUp), recovery.start()]);
   for (const one of taken) settleDeath(parts, one, holders.get(one.previous.holder ?? ""));
   if (onTrial) beginProbation(parts, taken, checkpointed);
   else for (const { keys } of partitions) keys.pardon(plan.revision, scope.clock.nowMs());
