@@ -55,9 +55,9 @@ test("Helm installs it small, and grows it with its timers and its Pod settings"
   await isRefused();
   const env = await busOf(node, "service/shop-nats", await passwordOn(node));
   expect([await recordedBy(env, "shop").timer("website", "default/sale"), await secrets()]).toEqual([timer, passwords]);
-  expect((await node.pods("shop")).map(({ status }) => status.podIP)).toEqual(
-    Array(8).fill(expect.stringContaining(":")),
-  );
+  await expect
+    .poll(async () => (await node.pods("shop")).map(({ status }) => status.podIP))
+    .toEqual(Array(8).fill(expect.stringContaining(":")));
 
   const inWorker = await kubectl("exec", "deployment/shop-reconciler", "--", "sh", "-c", "touch /scratch/x && env");
   const known = JSON.parse(`[${passwords.replace("} {", "},{")}]`).flatMap(Object.entries);

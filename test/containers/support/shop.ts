@@ -28,7 +28,9 @@ export const site = (name: string, spec = {}) => ({
 /** Without the footer, if the sample has made one. */
 export async function pagesOn({ api }: ClusterNode) {
   const pages = await api.list("v1", "ConfigMap", "default");
-  return Object.fromEntries(pages.map(({ metadata, data }) => [metadata.name, data?.["index.html"]?.replace("<hr>", "")]));
+  return Object.fromEntries(
+    pages.map(({ metadata, data }) => [metadata.name, data?.["index.html"]?.replace("<hr>", "")]),
+  );
 }
 
 /** Gives these sites this text, and waits until their pages have it. */
