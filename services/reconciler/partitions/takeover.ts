@@ -105,20 +105,23 @@ async function lastRecords(
 }
 
 /** Quarantines the key that ended the partition's last holder, or puts those that may have on trial. */
-function settleDeath(
+async function settleDeath(
   { plan, scope, trials, log }: TakeoverParts,
   { partition, previous }: Taken,
   holder: Member | undefined,
-): void {
+): Promise<void> {
   const { name: controller, revision } = plan;
   const { culprits, unexplained, suspects } = inquest(holder, controller, partition.number);
   for (const [key, error] of previous.revision === revision ? culprits : []) {
     partition.keys.quarantine(key, { error, revision }, scope.clock.nowMs());
     log.error({ controller, key }, `Quarantined: ${error}`);
   }
-  if (!unexplained) return;
-  trials.expect();
-  for (const key of partition.keys.unfinishedKeys()) partition.suspects.set(key, suspects.has(key));
+  if (unexplained) {
+    trials.expect();
+    for (const key of partition.keys.unfinishedKeys()) partition.suspects.set(key, suspects.has(key));
+  }
+  // The first key to run may end this thread too, and the two would then take turns for ever.
+  if (culprits.size > 0) await partition.timers.saved();
 }
 
 function beginProbation(
@@ -181,7 +184,7 @@ export async function takeOver(parts: TakeoverParts, taken: readonly Taken[], on
   // Each is several round trips, and no key runs before all have ended.
   const recovery = new DecisionRecovery(scope, plan, [...checkpointed.values()], concerned);
   await Promise.all([...sources.map(catchUp), recovery.start()]);
-  for (const one of taken) settleDeath(parts, one, holders.get(one.previous.holder ?? ""));
+  await Promise.all(taken.map((one) => settleDeath(parts, one, holders.get(one.previous.holder ?? ""))));
   if (onTrial) beginProbation(parts, taken, checkpointed);
   else for (const { keys } of partitions) keys.pardon(plan.revision, scope.clock.nowMs());
   // Without a checkpoint, a successor would not know where to look for this worker's decisions.
