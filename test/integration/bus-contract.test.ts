@@ -8,6 +8,7 @@ import { MemoryBus } from "../../libs/bus/memory/memory-bus.js";
 import { natsEndpoint } from "../../libs/bus/nats.js";
 import { provision, requireInstallation } from "../../libs/bus/provision.js";
 import { SharedConsumer } from "../../libs/bus/shared-consumer.js";
+import { storeOnce } from "../../libs/bus/store-once.js";
 import { systemClock } from "../../libs/platform/clock.js";
 import { systemPlatform } from "../../libs/platform/platform.js";
 import { faultlessNetwork } from "../../libs/platform/wire.js";
@@ -94,7 +95,8 @@ describe.each(Object.keys(SERVERS))("%s", (kind) => {
 
   test("streams are made once, also in a race, and a publish without them gets no answer", async () => {
     const bus = await connect();
-    await expect(bus.events.publish("a", 1).catch(() => bus.state.publish("a", 1))).rejects.toThrow("nothing answered");
+    await expect(bus.state.publish("a", 1)).rejects.toThrow("stream not found");
+    await expect(storeOnce(bus.state, "a", Buffer.from("1"), {})).rejects.toThrow("nothing answered");
     await expect(requireInstallation(bus)).rejects.toThrow("has no installation");
     const rival = await connect(bus.options.installation);
     const [first, second] = await Promise.all(
