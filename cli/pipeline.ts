@@ -1,5 +1,6 @@
 import type { Command } from "commander";
 import type { Cluster } from "../libs/cluster/cluster.js";
+import type { Connect } from "../libs/cluster/fleet-secrets.js";
 import type { Service, ServiceContext } from "../libs/runtime/host/service.js";
 import { withServiceFlags, type ServiceFlags } from "./flags.js";
 
@@ -8,14 +9,15 @@ import { withServiceFlags, type ServiceFlags } from "./flags.js";
  * reconciler loads no code that could reach a cluster.
  */
 async function withClusters(
-  service: (context: ServiceContext, clusters: Cluster[]) => Promise<void>,
+  service: (context: ServiceContext, clusters: Cluster[], connect: Connect) => Promise<void>,
 ): Promise<Service> {
-  const { KubeClient } = await import("../libs/cluster/client.js");
+  const { fleetConnector, KubeClient } = await import("../libs/cluster/client.js");
   return async (context) => {
     const { config, metrics } = context;
     await service(
       context,
       [...config.clusters].map(([name, settings]) => new KubeClient(name, settings, metrics)),
+      fleetConnector(metrics),
     );
   };
 }

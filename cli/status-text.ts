@@ -115,6 +115,16 @@ function nextRun(key: KeyStatus, nowMs: number): Cell {
   return marks.some(Boolean) ? red(text) : text;
 }
 
+/** A row for each fleet, and for each configured cluster. */
+function fleetRows({ clusters }: Status): Cell[][] {
+  return [...new Set(clusters.map(({ fleet, name }) => fleet ?? name))].sort().map((group) => {
+    const own = clusters.filter(({ fleet, name }) => (fleet ?? name) === group);
+    const unready = own.filter(({ ready }) => !ready).map(({ name }) => name);
+    const count = `${figure(own.length - unready.length)} of ${figure(own.length)}`;
+    return [group, (unready.length > 0 ? yellow : green)(count), red(shortened(unready.join(", ")))];
+  });
+}
+
 export function statusLines(status: Status): Line[] {
   const { atMs, problems, notices, services, sources, controllers, ended, failing, sleeping, leftOut } = status;
   return [
@@ -136,6 +146,7 @@ export function statusLines(status: Status): Line[] {
         watcher,
       ]),
     ),
+    ...table(["CLUSTERS", "READY", "NOT READY"], fleetRows(status)),
     ...table(["CONTROLLER", "LAG", "QUEUED", "RUNNING", "SLEEPING", "FAILING", ""], controllers.map(controllerRow)),
     ...table(["CONTROLLER", "WORKER", "REVISION", "PARTITIONS"], controllers.flatMap(ownerRows)),
     ...table(

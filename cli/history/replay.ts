@@ -1,9 +1,9 @@
 import type { Plan } from "../../libs/core/controller/plan.js";
 import type { History } from "../../libs/inspect/history/history.js";
-import { describeObject, findObject, sameResource } from "../../libs/inspect/history/object-name.js";
+import { describeObject, findObject, isAt, sameResource } from "../../libs/inspect/history/object-name.js";
 import { replay } from "../../libs/inspect/replay/replay.js";
 import { UsageError } from "../../libs/platform/usage-error.js";
-import { keyOf } from "../../libs/protocol/key.js";
+import { parseKey } from "../../libs/protocol/key.js";
 import { loadConfig } from "../../libs/runtime/config/config.js";
 import { DEFAULT_CONFIG } from "../flags.js";
 import type { ViewFlags } from "./flags.js";
@@ -20,6 +20,9 @@ export interface ReplayFlags extends ViewFlags {
   readonly events?: boolean;
 }
 
+const mayHaveKeysIn = ({ primary: { source } }: Plan, cluster: string): boolean =>
+  source.cluster === cluster || (source.across === "fleet" && cluster !== "default");
+
 async function select(
   history: History,
   all: readonly Plan[],
@@ -28,19 +31,21 @@ async function select(
 ): Promise<Selection> {
   const { namespace } = flags;
   if (name === undefined) {
-    const plans = all.filter(({ cluster }) => cluster === (flags.cluster ?? cluster));
+    const plans = all.filter((plan) => flags.cluster === undefined || mayHaveKeysIn(plan, flags.cluster));
     if (plans.length === 0) throw new UsageError(`No controller is on the cluster "${flags.cluster}".`);
-    return { plans, wantsKey: namespace === undefined ? undefined : (key) => key.startsWith(`${namespace}/`) };
+    const wantsKey = (key: string): boolean => {
+      const { cluster = flags.cluster, namespace: own } = parseKey(key);
+      return (namespace ?? own) === own && (flags.cluster ?? cluster) === cluster;
+    };
+    return { plans, wantsKey: (namespace ?? flags.cluster) === undefined ? undefined : wantsKey };
   }
   const object = await findObject(history, { ...flags, object: name });
-  const plans = all.filter(
-    ({ cluster, primary }) => cluster === object.cluster && sameResource(primary.source, object),
-  );
+  const plans = all.filter((plan) => mayHaveKeysIn(plan, object.cluster) && sameResource(plan.primary.source, object));
   if (plans.length === 0)
     throw new UsageError(
       `No chosen controller has ${describeObject(object)} as its \`for\` object. Name its owner instead.`,
     );
-  return { plans, wantsKey: (key) => key === keyOf(object) };
+  return { plans, wantsKey: (key) => isAt(object, parseKey(key), object.cluster) };
 }
 
 export async function runReplay(name: string | undefined, flags: ReplayFlags): Promise<void> {

@@ -1,4 +1,4 @@
-import { recordedSources } from "../../libs/inspect/history/catalog.js";
+import { recordedWatches } from "../../libs/inspect/history/catalog.js";
 import type { History } from "../../libs/inspect/history/history.js";
 import { describeObject, matchKind, sameResource, type ObjectRef } from "../../libs/inspect/history/object-name.js";
 import { tail, type TailEntry } from "../../libs/inspect/history/tail.js";
@@ -21,15 +21,15 @@ async function filterFor(
   flags: TailFlags,
 ): Promise<(entry: TailEntry) => boolean> {
   const { namespace, cluster, controller } = flags;
-  const named =
-    object === undefined ? undefined : matchKind((await recordedSources(history)).values(), { object, cluster });
+  const named = object === undefined ? undefined : matchKind(await recordedWatches(history), { object, cluster });
   const matches = (one: Omit<ObjectRef, "cluster"> | undefined): boolean =>
     one !== undefined &&
     (namespace ?? one.namespace) === one.namespace &&
     (!named || (one.name === named.name && sameResource(one, named.sources[0])));
   return (entry) => {
     const own = entry.type === "change" ? entry.object : entry.run.object;
-    if (cluster !== undefined && own?.cluster !== cluster) return false;
+    const written = entry.type === "run" ? entry.run.writes.map(({ write }) => write.target) : [];
+    if (cluster !== undefined && [own, ...written].every((one) => one?.cluster !== cluster)) return false;
     if (entry.type === "change") return !controller && matches(own);
     const { run } = entry;
     return (

@@ -7,7 +7,8 @@ import { counter } from "../platform/metrics.js";
 import { DEFAULT_SILENCE_MS, type Call, type Cluster, type TextStream } from "./cluster.js";
 import { Credentials } from "./credentials.js";
 import { apiError, certificateFix, hasStatus, UnreachableError } from "./errors.js";
-import type { ClusterSettings } from "./kubeconfig.js";
+import { untrustedLogin, type ClusterSettings } from "./kubeconfig.js";
+import type { Connect } from "./fleet-secrets.js";
 import { describeAction, pathOf } from "./resource.js";
 
 const METHODS = {
@@ -69,13 +70,16 @@ function acceptFor({ verb, metadataOnly }: Call): string {
 export class KubeClient implements Cluster {
   readonly #credentials: Credentials;
   readonly #requests: Counter | undefined;
+  readonly trust: string | undefined;
 
-  /** Throws `UsageError` if there is no usable kubeconfig. */
+  /** Throws `UsageError` if there is no usable kubeconfig. `countedAs` takes the place of its host in metrics. */
   constructor(
     readonly cluster: string,
     settings: ClusterSettings,
     metrics?: Registry,
+    private readonly countedAs?: string,
   ) {
+    this.trust = settings.login && JSON.stringify(settings.login.cluster);
     this.#credentials = new Credentials(cluster, settings);
     this.#requests =
       metrics &&
@@ -84,6 +88,10 @@ export class KubeClient implements Cluster {
 
   get server(): URL {
     return this.#credentials.server;
+  }
+
+  retire(): void {
+    this.#credentials.retire();
   }
 
   async call<T>(call: Call): Promise<T> {
@@ -164,7 +172,8 @@ export class KubeClient implements Cluster {
       headers["content-type"] = call.contentType ?? "application/json";
       headers["content-length"] = body.length;
     }
-    const count = (code: string | number): void => this.#requests?.inc({ code, host: server.host, method });
+    const count = (code: string | number): void =>
+      this.#requests?.inc({ code, host: this.countedAs ?? server.host, method });
 
     call.beforeSend?.();
     return new Promise((resolve, reject) => {
@@ -197,4 +206,9 @@ export class KubeClient implements Cluster {
       request.end(body);
     });
   }
+}
+
+/** Clusters come and go, so their requests are counted under the fleet's name. */
+export function fleetConnector(metrics?: Registry): Connect {
+  return (fleet, name, kubeconfig) => new KubeClient(name, { login: untrustedLogin(kubeconfig) }, metrics, fleet);
 }

@@ -36,6 +36,10 @@ export interface Cluster {
   /** Its name in the configuration. */
   readonly cluster: string;
   readonly server: URL;
+  /** If it differs, another cluster may answer at the same address. */
+  readonly trust?: string;
+  /** Closes its connections once they are idle. */
+  retire?(): void;
   /** The parsed answer. */
   call<T>(call: Call): Promise<T>;
   text(call: Call): Promise<string>;

@@ -62,6 +62,11 @@ export class Credentials {
     for (const socket of Object.values(this.#agent?.agent.freeSockets ?? {}).flat()) socket?.destroy();
   }
 
+  retire(): void {
+    if (this.#agent) this.#agent.agent.maxFreeSockets = 0;
+    this.dropIdleConnections();
+  }
+
   #latestLogin(): Login {
     try {
       const login = loadLogin(this.clusterName, this.settings);

@@ -14,6 +14,8 @@ import { parseProxy, proxyFromEnvironment } from "./proxy-rules.js";
 export interface ClusterSettings {
   readonly kubeconfig?: string;
   readonly context?: string;
+  /** In place of both. */
+  readonly login?: Login;
 }
 
 /** A kubeconfig's chosen context, with absolute paths. */
@@ -41,12 +43,11 @@ const LARGEST_MIB = 64;
 
 const textOf = (value: unknown): string => String(value ?? "");
 
-function readOne(path: string, fix: string): Kubeconfig {
-  const text = readTextFile(path, fix, LARGEST_MIB);
+function parseOne(text: string, path: string, fix: string, maxAliasCount = 10_000): Kubeconfig {
   try {
     const [document] = parseAllDocuments(text, { uniqueKeys: false, merge: true, logLevel: "error" });
     if (document?.errors[0]) throw document.errors[0];
-    const content: unknown = document?.toJS({ maxAliasCount: 10_000 }) ?? {};
+    const content: unknown = document?.toJS({ maxAliasCount }) ?? {};
     if (!isJsonObject(content)) throw new Error("it is not a map of clusters, users and contexts");
     return { path, content };
   } catch (cause) {
@@ -102,8 +103,41 @@ function loginOf(cluster: Entry, user: Entry | undefined): Login {
   return { ...place, user: Object.fromEntries(Object.entries(entry).filter(([field]) => /^as\b/.test(field))) };
 }
 
+/** Each would have this process run a program, or read one of its own files, for whoever wrote the kubeconfig. */
+const UNSAFE = {
+  exec: "a token or a client certificate",
+  "auth-provider": "a token or a client certificate",
+  tokenFile: "token",
+  "token-file": "token",
+  "client-certificate": "client-certificate-data",
+  "client-key": "client-key-data",
+  "certificate-authority": "certificate-authority-data",
+};
+
+/** From a kubeconfig that is not trusted: its current context, or its only one. Throws `UsageError`. */
+export function untrustedLogin(text: string): Login {
+  const files = [parseOne(text, "its kubeconfig", "Correct the Secret.", 100)];
+  const [clusters, users, contexts] = [
+    entriesOf(files, "cluster"),
+    entriesOf(files, "user"),
+    entriesOf(files, "context"),
+  ];
+  for (const [field, instead] of Object.entries(UNSAFE)) {
+    if ([...clusters, ...users].some(({ fields }) => (fieldOf(fields, field) ?? "") !== ""))
+      throw new UsageError(`Its kubeconfig has \`${field}\`, which a fleet refuses. Use ${instead}.`);
+  }
+  const current = textOf(fieldOf(files[0]?.content, "current-context"));
+  const context = contexts.find(({ name }) => name === current || (current === "" && contexts.length === 1));
+  const [cluster, user] = (["cluster", "user"] as const).map((type) =>
+    (type === "user" ? users : clusters).find(({ name }) => name === textOf(fieldOf(context?.fields, type))),
+  );
+  if (context && cluster) return loginOf(cluster, user);
+  throw new UsageError("Its kubeconfig has no current context with a cluster. Set `current-context`.");
+}
+
 /** From the given file, else KUBECONFIG, ~/.kube/config or the Pod's account. Throws `UsageError`. */
 export function loadLogin(clusterName: string, settings: ClusterSettings): Login {
+  if (settings.login) return settings.login;
   const { KUBECONFIG, KUBERNETES_SERVICE_HOST, KUBERNETES_SERVICE_PORT } = process.env;
   const fix = settings.kubeconfig
     ? `Correct clusters.${clusterName}.kubeconfig.`
@@ -112,7 +146,9 @@ export function loadLogin(clusterName: string, settings: ClusterSettings): Login
   const usual = (listed.length > 0 ? listed : [join(homedir(), ".kube", "config")]).filter(
     (path) => path !== devNull && existsSync(path),
   );
-  const files = (settings.kubeconfig ? [settings.kubeconfig] : usual).map((path) => readOne(path, fix));
+  const files = (settings.kubeconfig ? [settings.kubeconfig] : usual).map((path) =>
+    parseOne(readTextFile(path, fix, LARGEST_MIB), path, fix),
+  );
   const contexts = entriesOf(files, "context");
   const isChosen =
     Boolean(settings.kubeconfig) || listed.length > 0 || (settings.context ?? POD_CONTEXT) !== POD_CONTEXT;

@@ -2,7 +2,8 @@ import { groupOf } from "../sdk/kind.js";
 
 export interface Resource {
   readonly apiVersion: string;
-  readonly plural: string;
+  /** Absent for the list of the resources in this version. */
+  readonly plural?: string;
   readonly namespace?: string;
   readonly name?: string;
   readonly subresource?: string;
@@ -23,6 +24,7 @@ export function pathOf(resource: Resource | undefined): string {
 export function describeAction(verb: string, target: Resource | undefined): string {
   if (!target) return "reach the cluster";
   const { apiVersion, plural, namespace, name, subresource } = target;
+  if (plural === undefined) return `discover the kinds in ${apiVersion}`;
   const group = groupOf(apiVersion);
   const resource = `${plural}${subresource ? `/${subresource}` : ""}${group ? ` (${group})` : ""}`;
   return [verb, resource, name && JSON.stringify(name), namespace && `in ${namespace}`].filter(Boolean).join(" ");

@@ -30,7 +30,8 @@ export const isResync = (cause: Cause): boolean => cause.type === "requeue" && c
 
 export const outcomeSchema = z.discriminatedUnion("type", [
   z.object({ type: z.literal("done") }),
-  z.object({ type: z.literal("requeue"), afterMs: z.number() }),
+  /** `putOff`: what it waits for. It runs again as soon as that has come. */
+  z.object({ type: z.literal("requeue"), afterMs: z.number(), putOff: z.string().optional() }),
   /** A flush met a conflict that the run did not catch. */
   z.object({ type: z.literal("conflict"), message: z.string() }),
   /** `afterMs` is that of a `RetryError`. */
@@ -92,6 +93,8 @@ export const runRecordSchema = z.object({
   wideSeed: z.string().optional(),
   /** The optional sources whose kinds the cluster lacked when the run began. */
   absent: z.array(z.string()).optional(),
+  /** The key's earlier creates that got no answer. A create of this run took the same name, if one fitted. */
+  doubts: z.array(targetSchema).readonly().optional(),
   /** For each source: the position in EVENTS that the worker's view had reached when the run began. */
   positions: z.record(z.string(), seqSchema),
   /** Responses to this key's earlier writes that the log had not caught up with. */
@@ -159,6 +162,8 @@ export const decisionSchema = z.object({
   writes: z.array(writeSchema),
   /** Every write is tried, whatever becomes of the others. */
   settle: z.literal(true).optional(),
+  /** The key's earlier creates that may have happened unseen. Each is looked up before any write to its cluster, or if there is none, before any write at all. */
+  doubts: z.array(targetSchema).optional(),
   /** In place of writes. */
   fetch: fetchSchema.optional(),
   events: z.array(eventPlanSchema).optional(),
@@ -187,12 +192,22 @@ const noteSchema = z.object({
 });
 export type Note = z.infer<typeof noteSchema>;
 
+export const SEVERAL = "(several)";
+
+export const homeOf = ({ home, cluster }: Pick<DecisionBatch, "home" | "cluster">): string => home ?? cluster;
+
 /** One message in DECISIONS: what one worker decided for one controller at about the same time. */
 export const decisionBatchSchema = z.object({
   v: formatSchema,
   controller: z.string(),
   revision: z.string(),
+  /**
+   * The controller's own, or `SEVERAL`. A writer from before fleets refuses that, where it would otherwise send every
+   * write to the controller's own cluster.
+   */
   cluster: z.string(),
+  /** The controller's own, if `cluster` is not. */
+  home: z.string().optional(),
   /** The source of the controller's `for` kind. */
   primary: z.string(),
   /** By namespace, if `for` has a list of them. */

@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { appliedSchema } from "./applied.js";
 import { FORMAT, formatSchema, objectSchema, seqSchema } from "./format.js";
-import { isAtLeast, isOrdered } from "./key.js";
+import { isAtLeast, isOrdered, keyOf } from "./key.js";
 import { sourceSchema } from "./source.js";
 
 const envelope = {
@@ -34,6 +34,8 @@ export const objectEventSchema = z.object({
   type: z.enum(["create", "update", "delete"]),
   id: z.string(),
   source: z.string(),
+  /** In a family, where the object's metadata does not give it. */
+  key: z.string().optional(),
   /** Found by a list, not seen as it happened. Workers treat it as backlog. */
   listed: z.literal(true).optional(),
   /** On a delete: the object still exists, outside the source's selector. */
@@ -48,6 +50,10 @@ export const objectEventSchema = z.object({
 });
 export type ObjectEvent = z.infer<typeof objectEventSchema>;
 
+export function keyOfEvent({ key, object }: Pick<ObjectEvent, "key" | "object">): string {
+  return key ?? keyOf(object.metadata);
+}
+
 /** Says that every change to a source up to `resourceVersion` is in the log before this message. */
 export const markerSchema = z.object({
   ...envelope,
@@ -59,10 +65,12 @@ export const markerSchema = z.object({
   listed: z.boolean(),
   /** The cluster has said that it has no such kind. */
   absent: z.literal(true).optional(),
+  /** Of a shard: it has been emptied, and is watched no more. */
+  dropped: z.literal(true).optional(),
   /** How often `absent` has changed. */
   turns: z.int().optional(),
   resourceVersion: z.string(),
-  /** A hash of the API server's address. A watch is resumed only on the same server. */
+  /** A hash of the API server's address, or a shard's incarnation. A watch is resumed only on the same server. */
   server: z.string(),
   /** Where the log ended when the last list began. Earlier events may be from another history of the cluster. */
   listedAfter: seqSchema.optional(),

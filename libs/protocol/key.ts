@@ -3,14 +3,19 @@ import type { KubeObject, ObjectKey } from "../sdk/object.js";
 /** Fixed by the format: stored subjects and checkpoints depend on it. */
 export const PARTITIONS = 32;
 
-/** `namespace/name`, or `name` alone. Kubernetes allows no slash in either. */
-export function keyOf({ name, namespace }: ObjectKey): string {
+/** `namespace/name`, or `name` alone. In another cluster, `cluster/namespace/name`. Kubernetes allows no slash in any. */
+export function keyOf({ name, namespace, cluster }: ObjectKey): string {
+  if (cluster !== undefined) return `${cluster}/${namespace ?? ""}/${name}`;
   return namespace ? `${namespace}/${name}` : name;
 }
 
 export function parseKey(key: string): ObjectKey {
   const slash = key.indexOf("/");
-  return slash < 0 ? { name: key } : { namespace: key.slice(0, slash), name: key.slice(slash + 1) };
+  if (slash < 0) return { name: key };
+  const second = key.indexOf("/", slash + 1);
+  if (second < 0) return { namespace: key.slice(0, slash), name: key.slice(slash + 1) };
+  const [cluster, namespace, name] = [key.slice(0, slash), key.slice(slash + 1, second), key.slice(second + 1)];
+  return namespace ? { cluster, namespace, name } : { cluster, name };
 }
 
 /** FNV-1a over UTF-16 code units, folded so that names that differ in one digit spread evenly. */
@@ -21,7 +26,7 @@ export function partitionOf(key: string): number {
   return ((hash ^ (hash >>> 13)) >>> 0) % PARTITIONS;
 }
 
-/** Identifies an object among all kinds of one cluster. */
+/** Identifies an object among all kinds that one controller sees. */
 export function objectId(type: { readonly apiVersion: string; readonly kind: string }, key: string): string {
   return `${type.apiVersion} ${type.kind} ${key}`;
 }

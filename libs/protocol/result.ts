@@ -1,11 +1,15 @@
 import { z } from "zod";
 import { appliedSchema } from "./applied.js";
 import { formatSchema, objectSchema } from "./format.js";
+import { targetSchema } from "./write.js";
+
+/** For an object in another cluster: as in the write's target. */
+const origin = { remote: z.string().optional(), incarnation: z.string().optional() };
 
 /** What the API server said about one object: its state, or that the object with this UID is gone. */
 const observedStateSchema = z.union([
-  z.object({ id: z.string(), object: objectSchema, applied: appliedSchema.optional() }),
-  z.object({ id: z.string(), goneUid: z.string() }),
+  z.object({ id: z.string(), object: objectSchema, applied: appliedSchema.optional(), ...origin }),
+  z.object({ id: z.string(), goneUid: z.string(), ...origin }),
 ]);
 export type ObservedState = z.infer<typeof observedStateSchema>;
 
@@ -26,6 +30,8 @@ const writeResultSchema = z.object({
   /** What the API server warned of, and what it ignored. */
   warnings: z.array(z.string()).optional(),
   event: storedEventSchema.optional(),
+  /** It was sent to another cluster, and got no answer. It may have created this object. */
+  doubt: targetSchema.optional(),
 });
 export type WriteResult = z.infer<typeof writeResultSchema>;
 
@@ -41,6 +47,8 @@ export const resultSchema = z.object({
   message: z.string().optional(),
   /** One for each of the decision's writes. */
   writes: z.array(writeResultSchema),
+  /** The IDs of the decision's `doubts` that were looked up. */
+  checked: z.array(z.string()).optional(),
   /** For a fetch. With the status `applied` and no object, there is none. */
   fetched: z.object({ object: objectSchema.optional(), applied: appliedSchema.optional(), ...refusal }).optional(),
 });

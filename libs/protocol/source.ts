@@ -2,7 +2,10 @@ import { createHash } from "node:crypto";
 import { z } from "zod";
 import { parseKey } from "./key.js";
 
-/** One list-and-watch: a kind in a cluster, perhaps narrowed. Controllers with equal sources share one. */
+/**
+ * A kind in a cluster, perhaps narrowed. Controllers with equal sources share one. It is one list-and-watch, unless it
+ * has `across`: see `shard.ts`.
+ */
 export const sourceSchema = z.object({
   id: z.string(),
   cluster: z.string(),
@@ -16,6 +19,12 @@ export const sourceSchema = z.object({
   fields: z.string().optional(),
   /** Its objects have only their type and metadata. */
   metadataOnly: z.literal(true).optional(),
+  /** What `cluster` names: a fleet, a cluster other than the reader's own, or for a family, the reader's own. */
+  across: z.enum(["fleet", "cluster", "home"]).optional(),
+  /** It is a family: the kinds of these API groups that keys ask for. */
+  groups: z.array(z.string()).readonly().optional(),
+  /** It describes one shard of the source with this ID. The cluster and the kind are then the shard's. */
+  shard: z.string().optional(),
   /** What else kubectl calls a custom kind. They are no part of the ID. */
   shortNames: z.array(z.string()).readonly().optional(),
 });
@@ -24,20 +33,22 @@ export type Source = z.infer<typeof sourceSchema>;
 export function defineSource(source: Omit<Source, "id">): Source {
   const { cluster, apiVersion, plural, namespace = "", selector = "", fields = "", metadataOnly = false } = source;
   const narrowing = fields || metadataOnly ? [namespace, selector, fields, metadataOnly] : [namespace, selector];
-  const hash = createHash("sha256").update(JSON.stringify([cluster, apiVersion, plural, ...narrowing]));
+  const spread = source.across ? [{ across: source.across, groups: source.groups }] : [];
+  const hash = createHash("sha256").update(JSON.stringify([cluster, apiVersion, plural, ...narrowing, ...spread]));
   return { id: `${plural}-${hash.digest("hex").slice(0, 10)}`, ...source };
 }
 
 /** For people: `pods in kube-system with app=web (cluster target)`. */
 export function describeSource(source: Source): string {
-  const { cluster, apiVersion, plural, namespace, selector, fields, metadataOnly } = source;
+  const { cluster, apiVersion, plural, namespace, selector, fields, metadataOnly, across, groups, shard } = source;
+  const resource = apiVersion.includes("/") ? `${plural}.${apiVersion.split("/")[0]}` : plural;
   return [
-    apiVersion.includes("/") ? `${plural}.${apiVersion.split("/")[0]}` : plural,
+    groups && !shard ? `kinds of ${groups.map((group) => group || "the core group").join(", ")}` : resource,
     namespace && `in ${namespace}`,
     selector && `with ${selector}`,
     fields && `where ${fields}`,
     metadataOnly && "(metadata)",
-    cluster !== "default" && `(cluster ${cluster})`,
+    cluster !== "default" && `(${across === "fleet" && !shard ? "fleet" : "cluster"} ${cluster})`,
   ]
     .filter(Boolean)
     .join(" ");

@@ -64,6 +64,12 @@ const sourceStateSchema = z.object({
   absent: z.literal(true).optional(),
   /** Once the holder has brought the log up to date with the cluster: a position in EVENTS by which it had. */
   upToDateAt: seqSchema.optional(),
+  /** With `across`: the epoch up to which the roster tells the truth about the clusters that this watcher holds. */
+  settled: z.int().optional(),
+  /** Of a roster: those of this watcher's clusters that are not ready. Only the first few have their problems here. */
+  unready: z.array(z.object({ name: z.string(), problem: z.string().optional() })).optional(),
+  /** Of a fleet's roster: a digest of which Secrets this watcher takes for the fleet's. */
+  selects: z.string().optional(),
 });
 export type SourceState = z.infer<typeof sourceStateSchema>;
 
@@ -90,6 +96,8 @@ export const memberSchema = z.object({
   reads: z.array(z.string()).optional(),
   /** Those of `reads` that no watcher lists. */
   asks: z.array(sourceSchema).optional(),
+  /** By family: the shards that its keys use. */
+  wants: z.record(z.string(), z.array(z.string())).optional(),
   /** By controller: why it cannot do its work here. Other controllers are not affected. */
   stuck: z.record(z.string(), z.string()).optional(),
   /** It stays when the member is evicted. */
@@ -104,7 +112,12 @@ export type Member = z.infer<typeof memberSchema>;
 /** A lease lasts until its holder gives it up or leaves. */
 const leaseFields = { holder: z.string().optional(), epoch: z.int(), token: z.string() };
 
-export const leaseSchema = z.object({ v: formatSchema, ...leaseFields });
+export const leaseSchema = z.object({
+  v: formatSchema,
+  ...leaseFields,
+  /** A roster's has no holder, but a lease for each cluster. Every change of them raises `epoch`. */
+  clusters: z.array(z.object({ name: z.string(), holder: z.string().optional(), epoch: z.int() })).optional(),
+});
 export type Lease = z.infer<typeof leaseSchema>;
 
 /** A gradual rollout that has begun and not ended. */
@@ -168,6 +181,8 @@ export const checkpointSchema = z.object({
   oldestReads: z.record(z.string(), seqSchema),
   /** For each optional source: the `turns` of its marker that the keys have been run, or queued, for. */
   turns: z.record(z.string(), z.int()).optional(),
+  /** The shards of families that keys use. Without `keys`, too many do to name them. */
+  needs: z.array(z.object({ shards: z.array(z.string()), keys: z.array(z.string()).optional() })).optional(),
   /** Every decision up to here has its result. */
   decisionsAfter: seqSchema,
   /** The log has caught up with every result up to here. */

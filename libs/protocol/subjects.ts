@@ -21,8 +21,9 @@ export function token(text: string): string {
 }
 
 function keyTokens(key: string): string {
-  const { namespace = "", name } = parseKey(key);
-  return `${partitionOf(key)}.${token(namespace)}.${token(name)}`;
+  const { cluster, namespace = "", name } = parseKey(key);
+  const shard = cluster === undefined ? "" : `${token(cluster)}.`;
+  return `${partitionOf(key)}.${shard}${token(namespace)}.${token(name)}`;
 }
 
 /**
@@ -32,8 +33,12 @@ function keyTokens(key: string): string {
 export const subjects = {
   /** EVENTS: one subject for each object, and one for the source's markers. */
   event: (source: string, key: string): string => `${source}.${keyTokens(key)}`,
-  marker: (source: string): string => `${source}.marker`,
-  source: (source: string): string => `${source}.>`,
+  /** A shard's has as many tokens as its objects' subjects, so that one filter has them all. */
+  marker: (source: string, shard?: string): string =>
+    shard === undefined ? `${source}.marker` : `${source}.marker.${token(shard)}.~.~`,
+  source: (source: string, shard?: string): string =>
+    shard === undefined ? `${source}.>` : `${source}.*.${token(shard)}.*.*`,
+  shardMarkers: (source: string): string => `${source}.marker.>`,
   sourcePartition: (source: string, partition: number): string => `${source}.${partition}.>`,
   allMarkers: "*.marker",
 
@@ -69,19 +74,24 @@ export const subjects = {
   allChunks: "~chunk.*",
 } as const;
 
+function untoken(text: string): string {
+  return text
+    .replace(/^~$/, "")
+    .replace(/~(?:u([0-9a-f]{4})|([0-9a-f]{2}))/g, (_, long?: string, short?: string) =>
+      String.fromCharCode(Number.parseInt(long ?? short ?? "", 16)),
+    );
+}
+
+/** The shard in an EVENTS subject, if its source has shards. */
+export function shardInSubject(subject: string): string | undefined {
+  const tokens = subject.split(".");
+  return tokens.length === 5 ? untoken(tokens[2] ?? "") : undefined;
+}
+
 /** The key in an EVENTS or TIMERS subject; `undefined` if it was too long to be spelt out there. */
 export function keyIn(subject: string): string | undefined {
-  const [namespace = "", name = ""] = subject
-    .split(".")
-    .slice(2)
-    .map((one) =>
-      one
-        .replace(/^~$/, "")
-        .replace(/~(?:u([0-9a-f]{4})|([0-9a-f]{2}))/g, (_, long?: string, short?: string) =>
-          String.fromCharCode(Number.parseInt(long ?? short ?? "", 16)),
-        ),
-    );
-  const key = keyOf({ namespace, name });
+  const [name = "", namespace = "", cluster] = subject.split(".").slice(2).map(untoken).reverse();
+  const key = keyOf({ cluster, namespace, name });
   return subject.endsWith(`.${keyTokens(key)}`) ? key : undefined;
 }
 

@@ -15,6 +15,12 @@ export const targetSchema = z.object({
   plural: z.string(),
   namespace: segment.optional(),
   name: segment,
+  /** Absent for the controller's own. */
+  cluster: segment.optional(),
+  /** The fleet, or the configured cluster, that the declaration for it names. */
+  remote: z.string().optional(),
+  /** Of the cluster as the run saw it. Absent if it was not ready, and then nothing is sent. */
+  incarnation: z.string().optional(),
 });
 export type Target = z.infer<typeof targetSchema>;
 
@@ -44,6 +50,8 @@ export const writeSchema = z.discriminatedUnion("verb", [
     type: z.enum(["merge", "strategic", "json"]),
     subresource: segment.optional(),
     body: z.union([jsonObject, z.array(jsonObject)]),
+    /** No later write is sent, in any cluster, unless this one is applied. */
+    gate: z.literal(true).optional(),
     ...guard,
     ...owned,
   }),
@@ -71,9 +79,15 @@ export function targetId(target: Target): string {
 
 /** For people: `patch deployment/web status -n shop`. */
 export function describeWrite(write: Write): string {
-  const { kind, name, namespace } = write.target;
+  const { kind, name, namespace, cluster } = write.target;
   const detail = write.verb === "patch" ? write.subresource : write.verb === "event" ? write.reason : undefined;
-  return [write.verb, `${kind.toLowerCase()}/${name}`, detail, namespace && `-n ${namespace}`]
+  return [
+    write.verb,
+    `${kind.toLowerCase()}/${name}`,
+    detail,
+    namespace && `-n ${namespace}`,
+    cluster && `--cluster ${cluster}`,
+  ]
     .filter(Boolean)
     .join(" ");
 }

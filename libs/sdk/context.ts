@@ -129,33 +129,27 @@ export type Recorded<T> = unknown extends T
                 ]: Recorded<T[Field]>;
               };
 
-/**
- * Everything a run may read and do. Writes are collected, sent when the run returns or throws, and applied in order
- * up to the first failure. A conflict runs the key again on fresher state.
- */
-export interface Context<Settings = unknown, Deps = unknown, Kinds extends Readable = Readable> extends Reader<Kinds> {
-  readonly key: ObjectKey;
-  readonly settings: Settings;
-  /** How many runs of this key have failed in a row before this one. */
-  readonly attempt: number;
-  readonly log: Log;
-  /** Aborts at the run's time limit, and when the worker stops or loses the key's partition. */
-  readonly signal: AbortSignal;
+/** One cluster of a fleet. */
+export interface FleetCluster {
+  readonly name: string;
+  /** It answers, and everything that the controller reads there is listed and up to date. */
+  readonly ready: boolean;
+  /** Why it is not ready. */
+  readonly reason?: string;
+  /** Those of its Secret. */
+  readonly labels: Readonly<Record<string, string>>;
+}
 
-  /** The time, recorded for replay. */
-  now(): Date;
-  /** A number in [0, 1) from the run's recorded seed. */
-  random(): number;
+/** A run's reads and writes in one cluster. */
+export interface ClusterContext<Kinds extends Readable = Readable> extends Reader<Kinds> {
   /**
-   * Calls the outside world, at least once. The result or error is recorded as JSON, and a replay gets it back
-   * without calling `fn`, so `fn` must hand over what it learns by returning it.
+   * Begins to read a kind of one of the `families`, and gives it, or `undefined` if the cluster does not serve it. The
+   * run is put off until the kind is listed. From then on, a change to what the run reads of it runs the key again.
    */
-  effect<Result>(
-    name: string,
-    fn: (signal: AbortSignal, deps: Deps) => Result | Promise<Result>,
-    options?: EffectOptions,
-  ): Promise<Recorded<Result>>;
-  effect<Result>(name: string, fn: (signal: AbortSignal) => Result | Promise<Result>): Promise<Recorded<Result>>;
+  watch<T extends KubeObject = KubeObject & Readonly<Record<string, unknown>>>(type: {
+    readonly apiVersion: string;
+    readonly kind: string;
+  }): Kind<T> | undefined;
   /** Whether the cluster serves this declared kind. Only an `optional` input can be missing. */
   has(kind: Kind): boolean;
   /**
@@ -189,6 +183,44 @@ export interface Context<Settings = unknown, Deps = unknown, Kinds extends Reada
   setCondition(object: KubeObject, condition: Condition): void;
   /** Records a Kubernetes Event. Repeats are counted on one Event, floods are held back, and a failure blocks nothing. */
   event(object: KubeObject, event: EventDraft): void;
+}
+
+/**
+ * Everything a run may read and do. Writes are collected, sent when the run returns or throws, and applied in order
+ * up to the first failure in their cluster. A conflict runs the key again on fresher state.
+ */
+export interface Context<
+  Settings = unknown,
+  Deps = unknown,
+  Kinds extends Readable = Readable,
+> extends ClusterContext<Kinds> {
+  readonly key: ObjectKey;
+  readonly settings: Settings;
+  /** How many runs of this key have failed in a row before this one. */
+  readonly attempt: number;
+  readonly log: Log;
+  /** Aborts at the run's time limit, and when the worker stops or loses the key's partition. */
+  readonly signal: AbortSignal;
+
+  /** The time, recorded for replay. */
+  now(): Date;
+  /** A number in [0, 1) from the run's recorded seed. */
+  random(): number;
+  /**
+   * Calls the outside world, at least once. The result or error is recorded as JSON, and a replay gets it back
+   * without calling `fn`, so `fn` must hand over what it learns by returning it.
+   */
+  effect<Result>(
+    name: string,
+    fn: (signal: AbortSignal, deps: Deps) => Result | Promise<Result>,
+    options?: EffectOptions,
+  ): Promise<Recorded<Result>>;
+  effect<Result>(name: string, fn: (signal: AbortSignal) => Result | Promise<Result>): Promise<Recorded<Result>>;
+  /** By name. The key runs again when one comes or goes, or changes in any of these fields. */
+  clusters(fleet: string): FleetCluster[];
+  /** The reads and writes of `ctx`, in another cluster. A read there puts the run off until the cluster is listed. */
+  in(cluster: string): ClusterContext<Kinds>;
+
   /** Sends the writes so far, tries every one whatever becomes of the others, and gives each one's result, in order. */
   flush(options: { readonly settle: true }): Promise<SettledWrite[]>;
   /**

@@ -4,6 +4,7 @@ import type { Declarations, NoKinds, Readable, ReadableFrom } from "./declared-k
 import type { Duration } from "./duration.js";
 import type { Failure } from "./errors.js";
 import type {
+  FamilyInput,
   FetchDeclaration,
   ForInput,
   FromSettings,
@@ -59,6 +60,8 @@ export interface ControllerDefinition<
   readonly watches?: { readonly [I in keyof Watches]: WatchInput<Watches[I], NoInfer<Settings>, NoInfer<Kinds>> };
   /** Objects that can be read and trigger nothing. */
   readonly reads?: { readonly [I in keyof Reads]: Kind<Reads[I]> | ReadInput<Reads[I], NoInfer<Settings>> };
+  /** API groups whose kinds a run can begin to read, with `ctx.watch`. */
+  readonly families?: readonly FamilyInput<NoInfer<Settings>>[];
   /** Kinds that `ctx.fetch` can read, one object at a time. */
   readonly fetches?: readonly (Kind | FetchDeclaration<NoInfer<Settings>>)[];
   readonly writes?: readonly (Kind | WriteDeclaration<NoInfer<Settings>>)[];

@@ -1,6 +1,15 @@
 // The public interface of kube-reckon. Everything named here is kept working in every later release.
 export { mergeCondition, type Condition, type StoredCondition } from "./conditions.js";
-export type { Context, ListQuery, Log, Reader, Recorded, SettledWrite } from "./context.js";
+export type {
+  ClusterContext,
+  Context,
+  FleetCluster,
+  ListQuery,
+  Log,
+  Reader,
+  Recorded,
+  SettledWrite,
+} from "./context.js";
 export { controlFunction, controlLoop, type ControlFunction, type ControlLoop } from "./control-loop.js";
 export { defineController, type Controller, type Gone } from "./controller.js";
 export { durationSetting } from "./duration-setting.js";

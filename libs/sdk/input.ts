@@ -1,4 +1,4 @@
-import type { Log, Reader } from "./context.js";
+import type { FleetCluster, Log, Reader } from "./context.js";
 import type { Readable } from "./declared-kinds.js";
 import type { Duration } from "./duration.js";
 import type { Kind } from "./kind.js";
@@ -15,6 +15,9 @@ export interface TriggerContext<Settings = unknown, Kinds extends Readable = Rea
   readonly log: Log;
   now(): Date;
   random(): number;
+  clusters(fleet: string): FleetCluster[];
+  /** A cluster that has not been listed reads as empty here. Its objects all arrive as creates once it has. */
+  in(cluster: string): Reader<Kinds>;
 }
 
 export interface HandlerContext<Settings = unknown, Kinds extends Readable = Readable> extends TriggerContext<
@@ -36,8 +39,16 @@ export type Handler<T extends KubeObject, Settings, Kinds extends Readable = Rea
 /** One namespace, a list of them, or `undefined` for all. */
 export type Namespaces = string | readonly string[] | undefined;
 
+/** Where objects are. With neither field, in the controller's own cluster. */
+export interface Placement<Settings = unknown> {
+  /** One of the configuration's `clusters`. */
+  readonly cluster?: FromSettings<string | undefined, Settings>;
+  /** One of its `fleets`: every cluster that is in it at the time. */
+  readonly fleet?: FromSettings<string | undefined, Settings>;
+}
+
 /** The objects of a kind that a controller can read. The API server does the narrowing. */
-export interface ReadInput<T extends KubeObject = KubeObject, Settings = unknown> {
+export interface ReadInput<T extends KubeObject = KubeObject, Settings = unknown> extends Placement<Settings> {
   readonly kind: Kind<T>;
   readonly namespace?: FromSettings<Namespaces, Settings>;
   readonly labels?: FromSettings<LabelSelector | undefined, Settings>;
@@ -75,12 +86,23 @@ export interface WatchInput<
 }
 
 /** Allows `ctx.fetch` of a kind. Nothing of it is watched or cached. */
-export interface FetchDeclaration<Settings = unknown> {
+export interface FetchDeclaration<Settings = unknown> extends Placement<Settings> {
   readonly kind: Kind;
   readonly namespace?: FromSettings<Namespaces, Settings>;
 }
 
 export type WriteVerb = "create" | "patch" | "delete";
+
+/** Kinds that the controller learns of as it runs. Each is watched for as long as some key's last run has used it. */
+export interface FamilyInput<Settings = unknown> extends Pick<
+  OwnsInput<KubeObject, Settings>,
+  "cluster" | "fleet" | "namespace" | "labels" | "metadataOnly" | "when"
+> {
+  /** API groups. `""` is the core group, and `"*"` stands for all. */
+  readonly groups: FromSettings<readonly string[], Settings>;
+  /** What it may write. `patch` includes the status. Default: nothing. */
+  readonly verbs?: readonly WriteVerb[];
+}
 
 /** The roles that a controller's bindings may refer to: their names, or `true` for all. */
 export interface BindableRoles {
@@ -89,7 +111,7 @@ export interface BindableRoles {
 }
 
 /** Allows writes to a kind. An entry for the `for` kind or an `owns` kind replaces its default, which allows all. */
-export interface WriteDeclaration<Settings = unknown> {
+export interface WriteDeclaration<Settings = unknown> extends Placement<Settings> {
   readonly kind: Kind;
   readonly namespace?: FromSettings<Namespaces, Settings>;
   /** On the object itself; `apply` needs `create` and `patch`. Default: all three. */

@@ -20,6 +20,8 @@ export interface OwnerReference {
 export interface ObjectMeta {
   readonly name: string;
   readonly namespace?: string;
+  /** Where it is, if that is not the controller's own cluster. Reckon adds this, and never sends it. */
+  readonly cluster?: string;
   readonly generateName?: string;
   readonly uid: string;
   readonly resourceVersion: string;
@@ -43,6 +45,8 @@ export interface KubeObject {
 export interface ObjectKey {
   readonly name: string;
   readonly namespace?: string;
+  /** If `for` names a `cluster` or a `fleet`. */
+  readonly cluster?: string;
 }
 
 /** An object to create or apply: the server fills in the rest of the metadata. */

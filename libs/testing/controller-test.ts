@@ -23,12 +23,24 @@ export interface TestOptions<Deps = unknown> {
   readonly roundTrips?: boolean;
   /** The kinds of `optional` inputs that the cluster lacks at the start. */
   readonly missing?: readonly Kind[];
+  /** By fleet: its clusters at the start, all ready. An object with `metadata.cluster` is in that cluster. */
+  readonly fleets?: Readonly<Record<string, readonly string[]>>;
+  /** The kinds that every cluster serves, for the controller's `families`. */
+  readonly served?: readonly Kind[];
   /** What effects get as `deps`. If it is given, `setup` is not called. Otherwise the first `step` calls it. */
   readonly deps?: Deps;
 }
 
-/** One controller on a cluster in memory. Nothing runs until `step`, `settle` or `advance` is called. */
-export interface ControllerTest {
+export interface TestClusterState {
+  /** The fleet that it joins, if the controller has several. */
+  readonly fleet?: string;
+  /** Writes to a cluster that is not ready fail. Default: as before, or true. */
+  readonly ready?: boolean;
+  readonly labels?: Readonly<Record<string, string>>;
+}
+
+/** One cluster in memory. */
+export interface TestCluster {
   /** Adds an object, status included. It must not exist yet. */
   create(object: Given): Triggered;
   /** Edits any part of an object, status included, with a merge patch. */
@@ -39,6 +51,18 @@ export interface ControllerTest {
   put(object: Given): Triggered;
   /** An object with finalizers is only marked, unless `force` is set. */
   delete(object: Given, options?: { readonly force?: boolean }): Triggered;
+  /** A copy of the stored object. The namespace defaults to `default`. */
+  get<T extends KubeObject>(kind: Kind<T>, name: string, namespace?: string): T | undefined;
+  list<T extends KubeObject>(kind: Kind<T>): T[];
+}
+
+/** One controller on its own cluster. Nothing runs until `step`, `settle` or `advance` is called. */
+export interface ControllerTest extends TestCluster {
+  /** Another cluster. It keeps its objects when it leaves its fleet. */
+  in(cluster: string): TestCluster;
+  /** Adds a cluster to a fleet, or changes one. */
+  setCluster(name: string, state?: TestClusterState): Triggered;
+  removeCluster(name: string): Triggered;
   /** Queues a key, whatever the triggers would say. */
   enqueue(key: ObjectKey): void;
   /** Makes the next matching write fail. */
@@ -61,9 +85,6 @@ export interface ControllerTest {
   /** Passes an object through the controller's webhooks. Nothing is stored. */
   admit<T extends Given>(object: T, options?: AdmitOptions): Promise<TestAdmission<T>>;
 
-  /** A copy of the stored object. The namespace defaults to `default`. */
-  get<T extends KubeObject>(kind: Kind<T>, name: string, namespace?: string): T | undefined;
-  list<T extends KubeObject>(kind: Kind<T>): T[];
   readonly now: Date;
   readonly runs: readonly TestRun[];
   readonly events: readonly TestEvent[];

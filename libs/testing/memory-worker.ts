@@ -1,21 +1,27 @@
-import { isPrimary, sameKind, type Input, type Plan } from "../core/controller/plan.js";
+import { isPrimary, sameKind, watchedBy, type Plan } from "../core/controller/plan.js";
 import { KeyMachine } from "../core/keys/key-machine.js";
+import { Needs } from "../core/keys/needs.js";
 import type { NextStep } from "../core/keys/next-step.js";
 import { RunQueue, type Work } from "../core/keys/run-queue.js";
-import { route, type Routing } from "../core/keys/triggers.js";
+import { route } from "../core/keys/routing.js";
+import type { Routing } from "../core/keys/triggers.js";
 import type { RunHost } from "../core/run/run-host.js";
 import { Run } from "../core/run/run.js";
 import { inScope } from "../core/view/overlay.js";
 import { SourceCache, type CachedEvent } from "../core/view/source-cache.js";
 import { Store } from "../core/view/store.js";
+import { shardIn } from "../core/view/topics.js";
 import { ReceiptStore } from "../core/writes/receipts.js";
 import type { Cause } from "../protocol/decision.js";
 import { keyOf } from "../protocol/key.js";
 import type { Result } from "../protocol/result.js";
+import { isPlacedIn, storedKey } from "../protocol/shard.js";
 import type { Source } from "../protocol/source.js";
 import type { Timer } from "../protocol/timer.js";
 import type { Target, Write } from "../protocol/write.js";
 import type { Kind } from "../sdk/kind.js";
+import { fieldOf, jsonEqual } from "../sdk/merge-patch.js";
+import type { KubeObject } from "../sdk/object.js";
 import type { WatchEvent } from "../sdk/predicate.js";
 import type { Outside } from "./outside.js";
 import {
@@ -65,7 +71,8 @@ export class MemoryWorker {
   /** The optional sources whose kinds the cluster lacks. */
   readonly #absent = new Set<string>();
   /** By source. */
-  readonly #caches = new Map<string, { readonly input: Input; readonly cache: SourceCache }>();
+  readonly #caches = new Map<string, { readonly source: Source; readonly cache: SourceCache }>();
+  readonly #needs = new Needs();
   readonly #tombstones = new Map<string, RunHost["tombstone"]>();
   readonly #receipts = new ReceiptStore();
   #seq = 0;
@@ -78,8 +85,11 @@ export class MemoryWorker {
     const storeTimer = (key: string, timer: Timer | undefined): void =>
       void (timer ? this.#timers.set(key, timer) : this.#timers.delete(key));
     this.#keys = new KeyMachine(this.#queue, { storeTimer }, plan.timing);
-    for (const input of plan.inputs)
-      this.#caches.set(input.source.id, { input, cache: new SourceCache({ inScope: (one) => inScope(input, one) }) });
+    for (const input of watchedBy(plan)) {
+      const { source } = input;
+      this.#caches.set(source.id, { source, cache: new SourceCache({ inScope: (one) => inScope(input, one) }) });
+    }
+    for (const source of plan.rosters) this.#caches.set(source.id, { source, cache: new SourceCache() });
     this.#keys.enter("active");
   }
 
@@ -95,20 +105,55 @@ export class MemoryWorker {
 
   /** Updates the views, and gives the change as each source that shows the object would report it. */
   fold(event: CachedEvent): [Source, WatchEvent][] {
-    return [...this.#caches.values()].flatMap(({ input, cache }): [Source, WatchEvent][] => {
-      const change = sameKind(input.kind, event.object) && cache.apply(event, (cache.store.position = ++this.#seq));
+    return [...this.#caches.values()].flatMap(({ source, cache }): [Source, WatchEvent][] => {
+      if (!isPlacedIn(source, event.object)) return [];
+      const key = storedKey(source, event.object, event.object.metadata);
+      const change = cache.apply({ ...event, key }, (cache.store.position = ++this.#seq));
       if (!change) return [];
-      if (change.type === "delete" && isPrimary(this.plan, input.source.id)) {
+      if (change.type === "delete" && isPrimary(this.plan, source.id)) {
         const { object, type } = event;
         this.#tombstones.set(keyOf(object.metadata), type === "delete" ? { object } : { object, unselected: true });
       }
-      return [[input.source, change]];
+      return [[source, change]];
     });
+  }
+
+  /** Makes a roster's view hold these entries, and gives the changes. */
+  foldRoster(roster: Source, entries: readonly KubeObject[]): [Source, WatchEvent][] {
+    const store = this.#view(roster);
+    const old = [...store.keys()].flatMap((name) => store.get(name)?.object ?? []);
+    const isSame = (a: KubeObject, b: KubeObject): boolean =>
+      jsonEqual(
+        [a.metadata.name, a.metadata.labels, fieldOf(a, "status")],
+        [b.metadata.name, b.metadata.labels, fieldOf(b, "status")],
+      );
+    const left = old.filter((one) => entries.every(({ metadata }) => metadata.name !== one.metadata.name));
+    const events: CachedEvent[] = [
+      ...left.map((object) => ({ type: "delete" as const, object })),
+      ...entries.flatMap((object) =>
+        old.some((one) => isSame(one, object)) ? [] : { type: "update" as const, object },
+      ),
+    ];
+    return events.flatMap((event): [Source, WatchEvent][] => {
+      const change = this.#caches.get(roster.id)?.cache.apply(event, (store.position = ++this.#seq));
+      return change ? [[roster, change]] : [];
+    });
+  }
+
+  /** The shards of families that its keys use. */
+  get wanted(): (readonly [family: string, shard: string])[] {
+    return [...this.#needs.shards].map(shardIn).filter((shard) => shard !== undefined);
+  }
+
+  isAbsent({ id }: Source): boolean {
+    return this.#absent.has(id);
   }
 
   trigger(source: Source, event: WatchEvent): Routing {
     const { nowMs, random, log } = this.world;
-    const routing = route(this.plan, { view: this.#view, log: recordingLog(log), nowMs, random }, source.id, event);
+    const partitions = [{ needs: this.#needs, keys: this.#keys }];
+    const host = { view: this.#view, log: recordingLog(log), nowMs, random, partitions: () => partitions };
+    const routing = route(this.plan, host, source.id, event);
     for (const request of routing.requests) this.#keys.request(request, CAUSE, nowMs());
     return routing;
   }
@@ -179,7 +224,8 @@ export class MemoryWorker {
       log: recordingLog((line) => (logs.push(line), world.log(line))),
       signal: () => signal,
       nowMs: world.nowMs,
-      isAbsent: ({ id }) => this.#absent.has(id),
+      isAbsent: (source) => !source.across && this.isAbsent(source),
+      need: (topic) => this.#needs.add(key, topic),
       flush: async (batch, mode) => send(batch, mode === "settle"),
       fetch: async ({ target }) => (
         fetches.push(target),
@@ -194,12 +240,14 @@ export class MemoryWorker {
     if (result) run.answered(result);
     const { phase, outcome, stopped } = report;
     const step = this.#keys.finish(work, { run: "", phase, outcome, result: result ?? stopped }, world.nowMs());
+    this.#needs.finish(key, report, this.#keys.timerOf(key));
     const effects = report.effects.flatMap(({ name, input }) => (input === undefined ? [] : [{ name, input }]));
     const calls = {
       ...(fetches.length > 0 && {
         fetches: fetches.map(({ kind, name, namespace }) => compact({ kind, name, namespace })),
       }),
       ...(effects.length > 0 && { effects }),
+      ...("putOff" in outcome && { putOff: outcome.putOff }),
     };
     return { key, startedAt: new Date(startedAtMs), phase, attempt, ...showStep(step), writes, events, ...calls, logs };
   }

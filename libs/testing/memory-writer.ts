@@ -1,7 +1,7 @@
 import { RepeatedItemError } from "../cluster/memory/field-tree.js";
 import { refOf, type ObjectStore, type TestObject } from "../cluster/memory/object-store.js";
 import type { Plan } from "../core/controller/plan.js";
-import { Answers, type Answered } from "../core/writes/answers.js";
+import { Answers, notReady, type Answered } from "../core/writes/answers.js";
 import { isBuiltIn } from "../core/writes/built-in-fields.js";
 import { repairOfHidden } from "../core/writes/children.js";
 import { afterPatch, type Patch } from "../core/writes/patches.js";
@@ -12,6 +12,14 @@ import type { KubeObject } from "../sdk/object.js";
 import { showWrite, type Fault, type TestWrite, type WriteFault } from "./records.js";
 
 type Change = Exclude<Write, { verb: "event" }>;
+
+const isDown = ({ cluster, incarnation }: Target): boolean => cluster !== undefined && incarnation === undefined;
+
+/** The body, in the target's cluster. */
+export function draftOf({ body, target: { cluster } }: Extract<Write, { verb: "create" | "apply" }>): TestObject {
+  const draft = body as unknown as TestObject;
+  return cluster === undefined ? draft : { ...draft, metadata: { ...draft.metadata, cluster } };
+}
 
 /** The object after the patch, or why there is none. */
 function patched(current: KubeObject, write: Patch): KubeObject | string {
@@ -45,6 +53,7 @@ export class MemoryWriter {
     find: (ref: TestObject) => KubeObject | undefined,
   ): Pick<Result, "status" | "message" | "fetched"> {
     const { kind, name } = target;
+    if (isDown(target)) return { status: "failed", message: notReady(target).message, fetched: {} };
     const entry = this.#fetchFaults.find(({ left }) => left > 0);
     if (entry) {
       entry.left--;
@@ -62,7 +71,7 @@ export class MemoryWriter {
     for (const [, write] of answers.pending()) {
       const id = targetId(write.target);
       const result: WriteResult =
-        this.#injected(write) ??
+        (isDown(write.target) ? notReady(write.target) : this.#injected(write)) ??
         (write.verb === "event" ? { status: "applied" } : this.#apply(write, versions.get(id)));
       if (result.status === "applied" && result.saw && "object" in result.saw)
         versions.set(id, result.saw.object.metadata.resourceVersion);
@@ -129,10 +138,10 @@ export class MemoryWriter {
     const manager = MANAGER_PREFIX + this.plan.name;
     switch (write.verb) {
       case "create":
-        return void cluster.create(write.body as unknown as TestObject, manager);
+        return void cluster.create(draftOf(write), manager);
       case "apply":
         try {
-          return void cluster.apply(write.body as unknown as TestObject, manager);
+          return void cluster.apply(draftOf(write), manager);
         } catch (error) {
           if (error instanceof RepeatedItemError) return error.message;
           throw error;

@@ -9,6 +9,8 @@ export interface TestWrite {
   readonly kind: string;
   readonly name: string;
   readonly namespace?: string;
+  /** Absent for the controller's own. */
+  readonly cluster?: string;
   readonly subresource?: string;
   readonly patchType?: "merge" | "strategic" | "json";
   /** The object or the patch, without its guard. */
@@ -23,6 +25,7 @@ export interface TestEvent {
   readonly kind: string;
   readonly name: string;
   readonly namespace?: string;
+  readonly cluster?: string;
   readonly type: "Normal" | "Warning";
   readonly reason: string;
   readonly message: string;
@@ -35,7 +38,7 @@ export interface TestLog {
 }
 
 export interface TestRun {
-  /** `namespace/name`, or `name` alone. */
+  /** `namespace/name`, or `name` alone. In another cluster, `cluster/namespace/name`. */
   readonly key: string;
   readonly startedAt: Date;
   /** Which of the controller's functions ran. `none`: there was nothing to call. */
@@ -46,6 +49,8 @@ export interface TestRun {
   /** Until the requeue or the retry. */
   readonly delayMs?: number;
   readonly error?: string;
+  /** What it waits for, if it was put off. */
+  readonly putOff?: string;
   /** In order, flushed ones included. Events are listed apart, and a write that would change nothing is never made. */
   readonly writes: readonly TestWrite[];
   readonly events: readonly TestEvent[];
@@ -94,12 +99,13 @@ export interface WriteFault extends Fault {
 export const compact = <T>(value: T): T => JSON.parse(JSON.stringify(value)) as T;
 
 export function showWrite(write: Write, result: WriteResult | undefined): TestWrite {
-  const { kind, name, namespace } = write.target;
+  const { kind, name, namespace, cluster } = write.target;
   return compact({
     verb: write.verb,
     kind,
     name,
     namespace,
+    cluster,
     ...(write.verb === "patch" && { subresource: write.subresource, patchType: write.type }),
     ...("body" in write && { body: write.body }),
     ...("resourceVersion" in write && { resourceVersion: write.resourceVersion }),
@@ -108,7 +114,8 @@ export function showWrite(write: Write, result: WriteResult | undefined): TestWr
 }
 
 export function showEvent({ target, type, reason, message }: Extract<Write, { verb: "event" }>): TestEvent {
-  return compact({ kind: target.kind, name: target.name, namespace: target.namespace, type, reason, message });
+  const { kind, name, namespace, cluster } = target;
+  return compact({ kind, name, namespace, cluster, type, reason, message });
 }
 
 export function recordingLog(record: (line: TestLog) => void): Log {

@@ -1,18 +1,18 @@
 import { ObjectStore, type TestObject } from "../cluster/memory/object-store.js";
 import { planController, sameKind } from "../core/controller/plan.js";
-import type { Routing } from "../core/keys/triggers.js";
+import { checkedKey, type Routing } from "../core/keys/triggers.js";
 import { seededRandom } from "../core/run/random.js";
-import { keyOf } from "../protocol/key.js";
 import type { Controller } from "../sdk/controller.js";
 import { delayMs } from "../sdk/duration.js";
 import type { Kind } from "../sdk/kind.js";
 import { applyMergePatch } from "../sdk/merge-patch.js";
 import type { KubeObject } from "../sdk/object.js";
-import type { ControllerTest, TestOptions } from "./controller-test.js";
+import type { ControllerTest, TestCluster, TestOptions } from "./controller-test.js";
 import { MemoryWorker } from "./memory-worker.js";
 import { MemoryWriter } from "./memory-writer.js";
 import { Outside } from "./outside.js";
 import { recordingLog, type TestLog, type TestRun, type TestTimer, type Triggered } from "./records.js";
+import { KitRosters } from "./rosters.js";
 import { KitVersions } from "./versions.js";
 import { callWebhooks } from "./webhooks.js";
 
@@ -67,6 +67,12 @@ export function testController<Deps = unknown>(
   const trigger = (): void => {
     for (const [source, event] of untriggered.splice(0)) routings?.push(worker.trigger(source, event));
   };
+  const rosters = new KitRosters(plan, options.served ?? [], (source) => worker.isAbsent(source));
+  const foldRosters = (): void => {
+    rosters.want(worker.wanted);
+    for (const [roster, entries] of rosters.entries()) untriggered.push(...worker.foldRoster(roster, entries));
+    if (routings) trigger();
+  };
   const versions = new KitVersions(plan, options.roundTrips ?? true);
   /** What has been stored, by the test or the controller, since round trips were last checked. */
   const unchecked: KubeObject[] = [];
@@ -82,7 +88,7 @@ export function testController<Deps = unknown>(
     return object && versions.as(ref.apiVersion, object);
   };
   const cluster: ObjectStore = new ObjectStore({
-    kinds: [...plan.inputs, ...plan.grants, ...plan.fetches].map(({ kind }) => kind),
+    kinds: [...plan.inputs, ...plan.grants, ...plan.fetches].map(({ kind }) => kind).concat(options.served ?? []),
     nowMs,
     onChange(type, object) {
       untriggered.push(...worker.fold({ type, object, applied: cluster.appliedTo(object) }));
@@ -95,6 +101,9 @@ export function testController<Deps = unknown>(
   for (const kind of options.missing ?? []) worker.setServed(kind, false);
   // As in production, no trigger sees a partial view: all the initial objects are in the views before any fires.
   for (const object of options.objects ?? []) cluster.put(storable(object));
+  for (const [fleet, names] of Object.entries(options.fleets ?? {}))
+    for (const name of names) rosters.set(name, { fleet });
+  foldRosters();
   checkStored();
   if (options.resumed) untriggered.length = 0;
   routings = [];
@@ -121,6 +130,7 @@ export function testController<Deps = unknown>(
   async function step(): Promise<TestRun | undefined> {
     const run = await worker.step();
     if (run) runs.push(run);
+    foldRosters();
     checkStored();
     return run;
   }
@@ -137,29 +147,66 @@ export function testController<Deps = unknown>(
     return runs.slice(first);
   }
 
+  function clusterNamed(name: string | undefined): TestCluster {
+    const there = <T extends TestObject>(object: T): T =>
+      name === undefined ? object : { ...object, metadata: { ...object.metadata, cluster: name } };
+    return {
+      create: (object) =>
+        change(() => {
+          if (stored(there(object)))
+            throw new Error(`${cluster.idOf(there(object))} already exists. Use update or put.`);
+          cluster.put(storable(there(object)));
+        }),
+      update: (ref, patch) =>
+        change(() => {
+          const before = existing(there(ref));
+          cluster.edit(before, storable(applyMergePatch(versions.as(ref.apiVersion, before), patch) as KubeObject));
+        }),
+      apply: (object, { fieldManager = "test" } = {}) =>
+        change(() => cluster.apply(storable(there(object)), fieldManager)),
+      put: (object) => change(() => cluster.put(storable(there(object)))),
+      delete: (ref, { force } = {}) => change(() => cluster[force ? "remove" : "delete"](existing(there(ref)))),
+      get<T extends KubeObject>({ apiVersion, kind, namespaced }: Kind<T>, wanted: string, namespace = "default") {
+        const metadata = namespaced ? { name: wanted, namespace } : { name: wanted };
+        return structuredClone(inVersionOf(there({ apiVersion, kind, metadata }))) as T | undefined;
+      },
+      list<T extends KubeObject>(kind: Kind<T>) {
+        const kept = { kind: kind.kind, apiVersion: versions.keptAs(kind) };
+        const objects = cluster.all().filter((object) => sameKind(kept, object) && object.metadata.cluster === name);
+        return structuredClone(objects.map((object) => versions.as(kind.apiVersion, object))) as T[];
+      },
+    };
+  }
+
+  /** A cluster's objects enter the views before its roster says so, and leave them afterwards. */
+  const foldObjectsOf = (name: string, type: "create" | "delete"): void => {
+    for (const object of cluster.all().filter(({ metadata }) => metadata.cluster === name))
+      untriggered.push(...worker.fold({ type, object, applied: cluster.appliedTo(object) }));
+    trigger();
+  };
+
   return {
-    create: (object) =>
+    ...clusterNamed(undefined),
+    in: (name) => clusterNamed(name === plan.cluster ? undefined : name),
+    setCluster: (name, state = {}) =>
       change(() => {
-        if (stored(object)) throw new Error(`${cluster.idOf(object)} already exists. Use update or put.`);
-        cluster.put(storable(object));
+        if (!rosters.has(name)) foldObjectsOf(name, "create");
+        rosters.set(name, state);
+        foldRosters();
       }),
-    update: (ref, patch) =>
+    removeCluster: (name) =>
       change(() => {
-        const edited = applyMergePatch(versions.as(ref.apiVersion, existing(ref)), patch) as KubeObject;
-        cluster.edit(existing(ref), storable(edited));
+        rosters.remove(name);
+        foldRosters();
+        foldObjectsOf(name, "delete");
       }),
-    apply: (object, { fieldManager = "test" } = {}) => change(() => cluster.apply(storable(object), fieldManager)),
-    put: (object) => change(() => cluster.put(storable(object))),
-    delete: (ref, { force } = {}) =>
-      change(() => (force ? cluster.remove(existing(ref)) : cluster.delete(existing(ref)))),
-    enqueue({ name, namespace = "default" }) {
-      worker.enqueue(keyOf(plan.primary.kind.namespaced ? { name, namespace } : { name }));
-    },
+    enqueue: (key) => worker.enqueue(checkedKey(plan, { ...key, namespace: key.namespace ?? "default" })),
     failWrite: (fault = {}) => writer.inject(fault),
     failFetch: (fault = {}) => writer.injectIntoFetch(fault),
     setServed(kind, served) {
       worker.setServed(kind, served);
       if (!served) for (const object of cluster.all()) if (sameKind(kind, object)) cluster.remove(object);
+      foldRosters();
     },
     stop: () => outside.stop(),
     metrics: () => outside.registry.metrics(),
@@ -173,15 +220,6 @@ export function testController<Deps = unknown>(
       return runs.slice(first);
     },
     admit: (object, admitOptions = {}) => callWebhooks(plan, versions, recordingLog(log), object, admitOptions),
-    get<T extends KubeObject>({ apiVersion, kind, namespaced }: Kind<T>, name: string, namespace = "default") {
-      const metadata = namespaced ? { name, namespace } : { name };
-      return structuredClone(inVersionOf({ apiVersion, kind, metadata })) as T | undefined;
-    },
-    list<T extends KubeObject>(kind: Kind<T>) {
-      const kept = { kind: kind.kind, apiVersion: versions.keptAs(kind) };
-      const objects = cluster.all().filter((object) => sameKind(kept, object));
-      return structuredClone(objects.map((object) => versions.as(kind.apiVersion, object))) as T[];
-    },
     get now() {
       return new Date(clockMs);
     },

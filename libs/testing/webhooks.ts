@@ -1,6 +1,7 @@
 import jsonPatch, { type Operation } from "fast-json-patch";
 import type { TestObject } from "../cluster/memory/object-store.js";
-import { fromSettings, sameKind, type Plan } from "../core/controller/plan.js";
+import { fromSettings } from "../core/controller/placement.js";
+import { sameKind, type Plan } from "../core/controller/plan.js";
 import { admit } from "../core/run/admission.js";
 import type { Log } from "../sdk/context.js";
 import { versionOf } from "../sdk/kind-details.js";

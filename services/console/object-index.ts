@@ -2,9 +2,10 @@ import type { RawMessage } from "../../libs/bus/message.js";
 import { recordedSources } from "../../libs/inspect/history/catalog.js";
 import { History, type LeftOut, type RecordedStreams } from "../../libs/inspect/history/history.js";
 import { isCalled, refIn, type ObjectRef } from "../../libs/inspect/history/object-name.js";
-import { logEntrySchema, objectEventSchema, parseSummary } from "../../libs/protocol/event.js";
+import { keyOfEvent, logEntrySchema, objectEventSchema, parseSummary } from "../../libs/protocol/event.js";
 import { keyOf, parseKey } from "../../libs/protocol/key.js";
 import type { Source } from "../../libs/protocol/source.js";
+import { keyIn, subjects } from "../../libs/protocol/subjects.js";
 import { groupOf } from "../../libs/sdk/kind.js";
 
 export interface ObjectRow {
@@ -30,25 +31,14 @@ export interface SearchQuery {
   readonly limit: number;
 }
 
-interface Entry {
-  readonly source: Source;
-  readonly key: string;
+interface Entry extends ObjectRow {
+  readonly source: string;
   /** What a search looks in: `deployment/web deployments/web shop/web`. */
   readonly text: string;
-  readonly type: ObjectRow["type"];
-  readonly atMs: number;
 }
 
 /** Compaction removes deleted objects without a trace, so the index is built anew now and then. */
 const REBUILD_MS = 10 * 60_000;
-
-function untoken(token: string): string {
-  return token === "~"
-    ? ""
-    : token.replace(/~(?:u([\da-f]{4})|([\da-f]{2}))/g, (_, wide?: string, narrow?: string) =>
-        String.fromCharCode(Number.parseInt(wide ?? narrow ?? "", 16)),
-      );
-}
 
 /** The name and last event of every object in the log. It is built from subjects and headers, and holds no content. */
 export class ObjectIndex {
@@ -80,7 +70,8 @@ export class ObjectIndex {
             ? (await history.decode("events", message, logEntrySchema))?.value.type
             : parseSummary(message.summary)?.type;
         if (type === undefined) continue;
-        if (type === "marker" && !this.#sources.has(id)) this.#sources = await recordedSources(history);
+        if (type === "marker" && message.subject === subjects.marker(id) && !this.#sources.has(id))
+          this.#sources = await recordedSources(history);
         const source = this.#sources.get(id);
         if (!source) this.#unlisted.add(id);
         else if (type !== "marker") await this.#add(entries, source, message, type);
@@ -111,14 +102,15 @@ export class ObjectIndex {
     const [exact, others]: [Entry[], Entry[]] = [[], []];
     for (const entry of this.#entries.values()) {
       if (!tests.every((matches) => matches(entry))) continue;
-      counts.set(entry.source.kind, (counts.get(entry.source.kind) ?? 0) + 1);
-      if ((kind ?? entry.source.kind) !== entry.source.kind) continue;
-      (names.length > 0 && names.includes(entry.key.slice(entry.key.indexOf("/") + 1)) ? exact : others).push(entry);
+      const { object } = entry;
+      counts.set(object.kind, (counts.get(object.kind) ?? 0) + 1);
+      if ((kind ?? object.kind) !== object.kind) continue;
+      (names.includes(object.name) ? exact : others).push(entry);
     }
     const first = [...others.slice(-limit), ...exact.slice(-limit)].reverse().slice(0, limit);
     return {
       total: exact.length + others.length,
-      rows: first.map(({ source, key, type, atMs }) => ({ object: refIn(source, parseKey(key)), type, atMs })),
+      rows: first.map(({ object, type, atMs }) => ({ object, type, atMs })),
       kinds: [...counts].map(([name, count]) => ({ kind: name, count })).sort((a, b) => a.kind.localeCompare(b.kind)),
       leftOut: [...this.#leftOut.values()],
     };
@@ -128,21 +120,24 @@ export class ObjectIndex {
   #testFor(word: string): (entry: Entry) => boolean {
     const [type = "", name = ""] = word.split("/", 2);
     const called = new Set([...this.#sources.values()].filter((one) => isCalled(one, type)).map(({ id }) => id));
-    return ({ source, key, text }) =>
-      text.includes(word) || (called.has(source.id) && key.toLowerCase().startsWith(name, key.indexOf("/") + 1));
+    return ({ source, object, text }) =>
+      text.includes(word) || (called.has(source) && object.name.toLowerCase().startsWith(name));
   }
 
   async #add(entries: Map<string, Entry>, source: Source, message: RawMessage, type: Entry["type"]): Promise<void> {
-    const [, , namespace = "", token = ""] = message.subject.split(".");
     // A very long name is hashed in the subject.
-    const name = token.startsWith("~h")
-      ? (await new History(this.log).one("events", message.seq, objectEventSchema))?.value.object.metadata.name
-      : untoken(token);
-    if (!name) return;
-    const key = keyOf({ name, namespace: untoken(namespace) });
-    const id = `${source.cluster} ${groupOf(source.apiVersion)} ${source.kind} ${key}`;
-    const text = `${source.kind}/${name} ${source.plural}/${name} ${key}`.toLowerCase();
+    const read = async (): Promise<string | undefined> => {
+      const event = await new History(this.log).one("events", message.seq, objectEventSchema);
+      return event && keyOfEvent(event.value);
+    };
+    const key = keyIn(message.subject) ?? (await read());
+    if (!key) return;
+    const object = refIn(source, parseKey(key));
+    const { cluster, apiVersion, kind, namespace, name } = object;
+    const id = `${groupOf(apiVersion)} ${kind} ${keyOf(object)}`;
+    const place = keyOf({ name, namespace, cluster: source.across ? cluster : undefined });
+    const text = `${kind}/${name} ${source.plural}/${name} ${place}`.toLowerCase();
     entries.delete(id);
-    entries.set(id, { source, key, text, type, atMs: message.atMs });
+    entries.set(id, { source: source.id, object, text, type, atMs: message.atMs });
   }
 }

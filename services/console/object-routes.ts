@@ -1,14 +1,20 @@
 // The routes behind the search, and an object's page.
-import { recordedSources } from "../../libs/inspect/history/catalog.js";
+import { recordedWatches } from "../../libs/inspect/history/catalog.js";
 import { History, type LeftOut } from "../../libs/inspect/history/history.js";
 import { maskObject } from "../../libs/inspect/history/mask.js";
 import { objectAt } from "../../libs/inspect/history/object-events.js";
-import { findObject, matchKind, refIn, sameResource, type ObjectRef } from "../../libs/inspect/history/object-name.js";
+import {
+  findObject,
+  isAt,
+  matchKind,
+  refIn,
+  sameResource,
+  type ObjectRef,
+} from "../../libs/inspect/history/object-name.js";
 import { timelineOf, type Timeline } from "../../libs/inspect/history/timeline.js";
 import { explain, type Explanation } from "../../libs/inspect/history/why.js";
 import { toYaml } from "../../libs/platform/yaml.js";
 import { objectEventSchema } from "../../libs/protocol/event.js";
-import { keyOf } from "../../libs/protocol/key.js";
 import type { SearchResult } from "./object-index.js";
 import { limitIn, numberIn } from "./query.js";
 import type { Session } from "./session.js";
@@ -26,7 +32,7 @@ export interface Manifest {
 async function objectIn(history: History, query: URLSearchParams): Promise<ObjectRef> {
   const [object, namespace, cluster] = ["object", "n", "cluster"].map((name) => query.get(name) || undefined);
   const asked = { object: object ?? "", namespace, cluster };
-  const all = [...(await recordedSources(history)).values()];
+  const all = await recordedWatches(history);
   // As for kubectl, a kind with no group is the core one if there is one.
   const core = all.filter(
     ({ apiVersion, kind }) => apiVersion === "v1" && object?.startsWith(`${kind.toLowerCase()}/`),
@@ -45,7 +51,7 @@ async function manifestOf(history: History, ref: ObjectRef, query: URLSearchPara
   const found =
     seq === undefined ? await objectAt(history, ref) : (await history.one("events", seq, objectEventSchema))?.value;
   const object = found && "object" in found ? found.object : undefined;
-  if (!object || !sameResource(object, ref) || keyOf(object.metadata) !== keyOf(ref))
+  if (!object || !sameResource(object, ref) || !isAt(ref, object.metadata, ref.cluster))
     return { leftOut: history.leftOut };
   return { yaml: toYaml(maskObject(object)), leftOut: history.leftOut };
 }

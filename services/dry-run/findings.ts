@@ -5,7 +5,6 @@ import type { Difference } from "../../libs/inspect/replay/compare.js";
 import type { SimulatedRun } from "../../libs/inspect/replay/replay-worker.js";
 import type { Finding } from "../../libs/inspect/replay/replayer.js";
 import { counter } from "../../libs/platform/metrics.js";
-import { keyOf } from "../../libs/protocol/key.js";
 import type { ServiceContext } from "../../libs/runtime/host/service.js";
 
 type Verdict = Finding["type"] | "simulated" | "folded";
@@ -51,14 +50,15 @@ export class Findings {
     log.warn({ controller, key, run, ...difference }, `Would decide otherwise: ${inBrief(difference)}`);
   }
 
-  simulated({ controller, object, writes, outcome, unanswerable, repeat }: SimulatedRun): void {
+  simulated(simulated: SimulatedRun): void {
+    const { controller, object, writes, outcome, unanswerable, repeat } = simulated;
     this.#count(controller, "simulated");
     const failed = outcome?.type !== "done" && outcome?.type !== "requeue";
     if (repeat || (writes.length === 0 && !failed)) return;
     this.context.log.info(
       {
         controller,
-        key: keyOf(object),
+        key: simulated.key,
         writes: writes.map(({ description, fields }) => ({ description, fields })),
         outcome,
         unanswerable,

@@ -1,5 +1,6 @@
 import { statedPrimaries, type Plan } from "../../libs/core/controller/plan.js";
 import { KeyMachine } from "../../libs/core/keys/key-machine.js";
+import { Needs } from "../../libs/core/keys/needs.js";
 import { Overlays } from "../../libs/core/view/overlays.js";
 import { EventCorrelator } from "../../libs/core/writes/event-correlator.js";
 import { ReceiptStore } from "../../libs/core/writes/receipts.js";
@@ -54,7 +55,7 @@ export class ControllerWorker implements PartitionHolder {
     deps: unknown,
   ) {
     const { log, readiness, platform } = context;
-    const { partitions } = this;
+    const [{ partitions }, { blames }] = [this, worker];
     const listening: PartitionLookup = (number) => {
       const partition = partitions.get(number);
       return partition?.keys.phase === "loading" || partition?.keys.phase === "closed" ? undefined : partition;
@@ -76,7 +77,7 @@ export class ControllerWorker implements PartitionHolder {
       },
     });
     const decisions = new DecisionChannel(scope, plan, worker.results, readiness, () => this.#runner.startSoon());
-    const dispatcher = new Dispatcher({ plan, decisions, view: view.provider, blames: worker.blames, log, platform });
+    const dispatcher = new Dispatcher({ plan, decisions, view: view.provider, partitions, blames, log, platform });
     const memos = (this.#memos = new MemoStore(scope, plan, view, partitions));
     const memory = { receipts: new ReceiptStore(), events: new EventCorrelator(), memos };
     const surroundings = { scope, worker, platform, log, reporter, deps };
@@ -173,7 +174,7 @@ export class ControllerWorker implements PartitionHolder {
     const timers = new TimerStore({ scope, plan, partition: number, follower: worker.timers, readiness, keys });
     const overlays = new Overlays(plan, this.#parts.view.caches);
     const pending = { openDecisions: new Set<never>(), adopted: new Map(), suspects: new Map(), turns: {} };
-    const partition: Partition = { number, token, keys, timers, overlays, ...pending };
+    const partition: Partition = { number, token, keys, timers, overlays, needs: new Needs(), ...pending };
     this.partitions.set(number, partition);
     return partition;
   }

@@ -1,9 +1,10 @@
 import type { Bus } from "../../libs/bus/bus.js";
 import { SharedConsumer } from "../../libs/bus/shared-consumer.js";
 import { statedPrimaries, type Plan } from "../../libs/core/controller/plan.js";
-import type { Decision, DecisionBatch, Note } from "../../libs/protocol/decision.js";
+import { SEVERAL, type Decision, type DecisionBatch, type Note } from "../../libs/protocol/decision.js";
 import { FORMAT } from "../../libs/protocol/format.js";
 import { partId, type Result } from "../../libs/protocol/result.js";
+import { remoteOf } from "../../libs/protocol/shard.js";
 import { subjects } from "../../libs/protocol/subjects.js";
 import type { Readiness } from "../../libs/runtime/host/readiness.js";
 import { publishWithBackpressure } from "../../libs/runtime/membership/backpressure.js";
@@ -110,7 +111,7 @@ export class DecisionChannel {
       v: FORMAT,
       controller,
       revision,
-      cluster,
+      ...(plan.rosters.some(remoteOf) ? { cluster: SEVERAL, home: cluster } : { cluster }),
       ...statedPrimaries(plan),
       worker,
       generation,

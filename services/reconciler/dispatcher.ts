@@ -1,5 +1,6 @@
 import { isPrimary, type Plan } from "../../libs/core/controller/plan.js";
-import { route, type Routing, type TriggerHost } from "../../libs/core/keys/triggers.js";
+import { route, triggers, type RoutingHost } from "../../libs/core/keys/routing.js";
+import type { Routing } from "../../libs/core/keys/triggers.js";
 import type { ViewProvider } from "../../libs/core/view/reader.js";
 import type { Platform } from "../../libs/platform/platform.js";
 import { changeId, keyOf, partitionOf } from "../../libs/protocol/key.js";
@@ -27,6 +28,7 @@ export interface DispatcherOptions {
   readonly plan: Plan;
   readonly decisions: DecisionChannel;
   readonly view: ViewProvider;
+  readonly partitions: ReadonlyMap<number, Partition>;
   readonly blames: Blames;
   readonly log: Logger;
   readonly platform: Platform;
@@ -40,14 +42,20 @@ function isEdit(event: WatchEvent): boolean {
 
 /** Passes changes through a controller's triggers, to the key machines of the partitions concerned. */
 export class Dispatcher {
-  readonly #host: TriggerHost;
+  readonly #host: RoutingHost;
   readonly #triggering: ReadonlySet<string>;
 
   constructor(private readonly options: DispatcherOptions) {
-    const { plan, view, log, platform } = options;
+    const { plan, view, partitions, log, platform } = options;
     const [nowMs, random] = [(): number => platform.clock.nowMs(), (): number => platform.random()];
-    this.#host = { view, log: log.child({ controller: plan.name }), nowMs, random };
-    this.#triggering = new Set(plan.inputs.filter(({ role }) => role !== "reads").map(({ source }) => source.id));
+    this.#host = {
+      view,
+      log: log.child({ controller: plan.name }),
+      nowMs,
+      random,
+      partitions: () => partitions.values(),
+    };
+    this.#triggering = new Set(plan.sources.map(({ id }) => id).filter((id) => triggers(plan, id)));
   }
 
   triggers(source: string): boolean {
@@ -66,9 +74,11 @@ export class Dispatcher {
     // the worker that holds the partition of the object's own name notes it.
     if (dropped.length > 0 && partitionFor(partitionOf(ownKey)))
       decisions.recorder.note({ source, seq, verdict: "dropped", detail: dropped.join("; ").slice(0, 1000) });
+    // A cluster that joins can bring very many keys at once.
+    const waits = backlog || plan.rosters.some(({ id }) => id === source);
     for (const request of requests) {
       const partition = partitionFor(partitionOf(request.key));
-      partition?.keys.request(request, cause, this.#host.nowMs(), backlog);
+      partition?.keys.request(request, cause, this.#host.nowMs(), waits);
       if (!partition || request.type !== "after") continue;
       const detail = `${request.key} by ${formatDuration(request.delayMs)}`;
       decisions.recorder.note({ source, seq, verdict: "delayed", detail });

@@ -8,6 +8,7 @@ import { Run, type AbortReason, type RunReport } from "../../libs/core/run/run.j
 import type { ViewProvider } from "../../libs/core/view/reader.js";
 import type { EventCorrelator } from "../../libs/core/writes/event-correlator.js";
 import type { ReceiptStore } from "../../libs/core/writes/receipts.js";
+import { releasesOwner } from "../../libs/core/writes/remote-owner.js";
 import { linkedAbort, onAbort } from "../../libs/platform/abort.js";
 import type { Platform } from "../../libs/platform/platform.js";
 import type { Cause, Decision, Fetch, ResultRef } from "../../libs/protocol/decision.js";
@@ -15,7 +16,7 @@ import type { ObjectEvent } from "../../libs/protocol/event.js";
 import type { KeptObject } from "../../libs/protocol/memo.js";
 import type { Result, ObservedState } from "../../libs/protocol/result.js";
 import type { Source } from "../../libs/protocol/source.js";
-import { targetId, type Write } from "../../libs/protocol/write.js";
+import { targetId, type Target, type Write } from "../../libs/protocol/write.js";
 import type { Logger } from "../../libs/runtime/host/logger.js";
 import type { Log } from "../../libs/sdk/context.js";
 import { formatDuration } from "../../libs/sdk/duration.js";
@@ -79,7 +80,9 @@ export class LiveRun implements RunHost {
   met: string | undefined;
   /** What its fetches and writes showed that the log will not, in order. */
   readonly unwatched: KeptObject[] = [];
+  readonly doubts: readonly Target[] | undefined;
   readonly #overlayRefs: ResultRef[];
+  #doubts: Target[];
   readonly #absent: string[] | undefined;
   #wideSeed: string | undefined;
   #timeLimit: TimeLimit | undefined;
@@ -110,6 +113,8 @@ export class LiveRun implements RunHost {
     this.deps = environment.deps;
     this.overlay = entries.map(({ observed }) => observed);
     this.#overlayRefs = entries.map(({ ref }) => ref);
+    this.#doubts = partition.overlays.doubtsOf(key);
+    this.doubts = this.#doubts.length > 0 ? this.#doubts : undefined;
     this.tombstone = lastEvent?.event;
     this.view = environment.view.provider;
     this.receipts = environment.receipts;
@@ -143,6 +148,10 @@ export class LiveRun implements RunHost {
 
   isAbsent({ id }: Source): boolean {
     return this.#absent?.includes(id) === true;
+  }
+
+  need(topic: string): void {
+    this.partition.needs.add(this.key, topic);
   }
 
   async withinLimit(name: string, call: () => unknown): Promise<unknown> {
@@ -219,6 +228,7 @@ export class LiveRun implements RunHost {
       seed,
       wideSeed: this.#wideSeed,
       absent: this.#absent,
+      doubts: this.doubts,
       positions,
       overlay: this.#overlayRefs,
       tombstone: this.lastEvent?.seq,
@@ -241,7 +251,16 @@ export class LiveRun implements RunHost {
     if (plans.length > 0) decision.events = plans;
     const isOwn = (cause: Cause): boolean => "source" in cause && isPrimary(plan, cause.source);
     if (this.work.causes.every(isOwn)) decision.ownEventsOnly = true;
+    // A child that nobody has heard of must be found before its owner is let go.
+    const releases =
+      decision.record?.phase === "cleanup" && decision.writes.some((one) => releasesOwner(plan.name, one));
+    const doubts = this.#doubts.filter(
+      ({ cluster }) => releases || decision.writes.some(({ target }) => target.cluster === cluster),
+    );
+    if (doubts.length > 0) decision.doubts = doubts;
     const result = await decisions.decide(this.partition, decision);
+    const open = this.#doubts.filter((one) => !result.checked?.includes(targetId(one)));
+    this.#doubts = [...open, ...result.writes.flatMap(({ doubt }) => doubt ?? [])];
     events.answered(plans, result);
     this.unwatched.push(...unwatchedIn(plan, decision.writes, result, this.nowMs()));
     const saw = result.writes.find(({ status }) => status === "conflict")?.saw;

@@ -1,3 +1,4 @@
+import { shardIn } from "../../libs/core/view/topics.js";
 import { aborted, onAbort } from "../../libs/platform/abort.js";
 import { sampledGauge, type Sample } from "../../libs/platform/metrics.js";
 import type { Source } from "../../libs/protocol/source.js";
@@ -23,6 +24,19 @@ const GAUGES: readonly [name: string, help: string, read: (one: ControllerKeeper
   ["reckon_rollout_halted", "1 if a new revision has given its share back.", (one) => one.rolloutHalted],
 ];
 
+/** By family: the shards that this worker's keys use. */
+function wantsOf(keepers: readonly ControllerKeeper[]): Description["wants"] {
+  const partitions = keepers.flatMap(({ plan, current }) =>
+    plan.families.length > 0 ? [...(current?.partitions.values() ?? [])] : [],
+  );
+  const wants: Record<string, string[]> = {};
+  for (const topic of [...new Set(partitions.flatMap(({ needs }) => [...needs.shards]))].sort()) {
+    const [family, shard] = shardIn(topic) ?? [];
+    if (family && shard) (wants[family] ??= []).push(shard);
+  }
+  return partitions.length > 0 ? wants : undefined;
+}
+
 function describe(
   { live }: Membership,
   sources: readonly Source[],
@@ -42,6 +56,7 @@ function describe(
     sources: [],
     reads: sources.map(({ id }) => id),
     asks: sources.filter(({ id }) => !watched.has(id)),
+    wants: wantsOf(keepers),
     stuck,
     trials: [...(worker?.trials.underWay ?? [])],
   };

@@ -154,6 +154,7 @@ export class Runner {
     const { outcome, phase } = report;
     const end: RunEnd = { run, outcome, phase, result, idle: writes === 0, onTrial: probation?.revision };
     const step = keys.finish(work, end, nowMs);
+    if (plan.rosters.length > 0) partition.needs.finish(key, report, keys.timerOf(key));
     memos.note(live, report, step.type === "again" ? 0 : "delayMs" in step ? step.delayMs : undefined);
     const times = { waitedMs: startedAtMs - work.queuedAtMs, tookMs: nowMs - startedAtMs };
     reporter.finished({ run, key, change, report, writes, step, redact, ...times });

@@ -1,4 +1,5 @@
 import { linkedAbort } from "../../libs/platform/abort.js";
+import { rosterOf } from "../../libs/protocol/roster.js";
 import { describeSource, type Source } from "../../libs/protocol/source.js";
 import { leaseSchema } from "../../libs/protocol/state.js";
 import { subjects } from "../../libs/protocol/subjects.js";
@@ -8,6 +9,8 @@ import type { ServiceContext } from "../../libs/runtime/host/service.js";
 import { ignoreLostRace } from "../../libs/runtime/membership/generation.js";
 import { holdLease } from "../../libs/runtime/membership/lease.js";
 import type { Membership } from "../../libs/runtime/membership/membership.js";
+import type { RosterKeeper } from "./fleet/roster-keeper.js";
+import type { SourceStatus } from "./source-status.js";
 import type { SourceWatcher } from "./source-watcher.js";
 import { refusalOf, WantedSources } from "./wanted-sources.js";
 
@@ -17,7 +20,8 @@ const DROP_AFTER_MS = 5000;
 const RETRY_REFUSED_MS = 5000;
 
 interface Adopted {
-  readonly watcher: SourceWatcher;
+  /** Absent for a sharded source, which its roster's keeper serves. */
+  readonly watcher?: SourceWatcher<SourceStatus>;
   readonly drop: AbortController;
   readonly ended: Promise<void>;
   wantedAtMs: number;
@@ -38,13 +42,14 @@ export class Adoption {
     private readonly context: ServiceContext,
     private readonly configured: ReadonlyMap<string, Source>,
     private readonly clusters: readonly string[],
-    private readonly watcherFor: (source: Source, context: ServiceContext) => SourceWatcher,
+    private readonly watcherFor: (source: Source, context: ServiceContext) => SourceWatcher<SourceStatus>,
+    private readonly keepers: ReadonlyMap<string, RosterKeeper>,
   ) {
     this.#wanted = new WantedSources(membership);
   }
 
-  get watchers(): SourceWatcher[] {
-    return [...this.#adopted.values()].map(({ watcher }) => watcher);
+  get watchers(): SourceWatcher<SourceStatus>[] {
+    return [...this.#adopted.values()].flatMap(({ watcher }) => watcher ?? []);
   }
 
   /** Returns when the service stops. */
@@ -77,7 +82,8 @@ export class Adoption {
     const { keyring, log } = this.context;
     const marked = await this.#wanted.marked();
     const precedents = [...this.configured.values(), ...marked];
-    const means = { clusters: this.clusters, precedents, hasKey: keyring.currentId !== undefined };
+    const rosters = [...this.keepers.keys()];
+    const means = { clusters: this.clusters, rosters, precedents, hasKey: keyring.currentId !== undefined };
     const known = [...marked, ...this.#wanted.stated()];
     for (const id of lacking) {
       const definitions = known.filter((source) => source.id === id);
@@ -95,6 +101,11 @@ export class Adoption {
   #adopt(source: Source, nowMs: number): void {
     const { membership, context } = this;
     const drop = linkedAbort(membership.signal, context.stopping);
+    const keeper = source.across && this.keepers.get(rosterOf(source).id);
+    if (keeper) {
+      const ended = keeper.serve(source, drop.signal).then(() => void this.#adopted.delete(source.id));
+      return void this.#adopted.set(source.id, { drop, ended, wantedAtMs: nowMs });
+    }
     // Its problems are logged and shown with the source. They must not make this watcher unready, and halt its rollout.
     const readiness = new Readiness(context.log, membership.clock);
     const watcher = this.watcherFor(source, { ...context, readiness, stopping: drop.signal });
@@ -104,7 +115,7 @@ export class Adoption {
     membership.announce();
   }
 
-  async #keep(watcher: SourceWatcher, dropped: AbortSignal): Promise<void> {
+  async #keep(watcher: SourceWatcher<SourceStatus>, dropped: AbortSignal): Promise<void> {
     const { membership } = this;
     const { log, stopping } = this.context;
     const { source } = watcher;

@@ -51,21 +51,25 @@ export async function unlessSealed<T>(reading: Promise<T>): Promise<T | undefine
   }
 }
 
-export async function readMarker(events: Stream, sourceId: string): Promise<Pick<SourceIndex, "marker" | "markerSeq">> {
-  const message = await events.last(subjects.marker(sourceId));
+export async function readMarker(
+  events: Stream,
+  sourceId: string,
+  shard?: string,
+): Promise<Pick<SourceIndex, "marker" | "markerSeq">> {
+  const message = await events.last(subjects.marker(sourceId, shard));
   return {
     marker: message && (await unlessSealed(events.decode(message, markerSchema))),
     markerSeq: message?.seq ?? 0,
   };
 }
 
-export async function loadSourceIndex(events: Stream, sourceId: string): Promise<SourceIndex> {
-  const { marker, markerSeq } = await readMarker(events, sourceId);
+export async function loadSourceIndex(events: Stream, sourceId: string, shard?: string): Promise<SourceIndex> {
+  const { marker, markerSeq } = await readMarker(events, sourceId, shard);
   const objects = new Map<string, Logged>();
   let suspect = false;
   let lastDelete: Logged | undefined;
   for await (const batch of events.scan({
-    filter: subjects.source(sourceId),
+    filter: subjects.source(sourceId, shard),
     from: "last-per-subject",
     headersOnly: true,
   })) {

@@ -12,6 +12,7 @@ import {
 } from "../../libs/protocol/event.js";
 import { FORMAT } from "../../libs/protocol/format.js";
 import { changeId, isAtLeast, keyOf } from "../../libs/protocol/key.js";
+import { remoteOf } from "../../libs/protocol/shard.js";
 import { isSecret, type Source } from "../../libs/protocol/source.js";
 import { subjects } from "../../libs/protocol/subjects.js";
 import type { Readiness } from "../../libs/runtime/host/readiness.js";
@@ -26,6 +27,8 @@ export interface SourcePublisherOptions {
   readonly clock: Clock;
   readonly readiness: Readiness;
   readonly onPublished: (event: ObjectEvent) => void;
+  /** Takes out of an object what must not go on the bus. */
+  readonly conceal?: (object: KubeObject, cluster: string) => void;
 }
 
 export type Stamp = Pick<Marker, "generation" | "server" | "keyId">;
@@ -69,8 +72,8 @@ export class SourcePublisher {
     return this.#markerSeq;
   }
 
-  subjectOf({ metadata }: KubeObject): string {
-    return subjects.event(this.options.source.id, keyOf(metadata));
+  subjectOf(object: KubeObject): string {
+    return subjects.event(this.options.source.id, this.#keyOf(object));
   }
 
   /** The living object that changed last, and the last deletion if that came later. */
@@ -96,6 +99,7 @@ export class SourcePublisher {
 
   /** `rewrite` publishes even an unchanged object, to encrypt it with the current key. */
   put(object: KubeObject, seen: "watch" | "list" | "rewrite"): Promise<void> {
+    this.#prepare(object);
     const managed = takeManagedFields(object);
     const { uid, resourceVersion } = object.metadata;
     const listed = seen === "watch" ? undefined : true;
@@ -123,6 +127,7 @@ export class SourcePublisher {
 
   /** A deletion that the watch reported. */
   remove(object: KubeObject, stillExists: () => Promise<boolean>): Promise<void> {
+    this.#prepare(object);
     takeApplied(object);
     return this.#onSubject(this.subjectOf(object), async (subject, known) => {
       if (!known || known.state === "deleted") return;
@@ -158,9 +163,9 @@ export class SourcePublisher {
   }
 
   /** Publishes a marker. Call it only once every publish up to this version has succeeded. */
-  mark(stamp: Stamp, state: "listed" | "unlisted" | "absent", resourceVersion: string): Promise<void> {
+  mark(stamp: Stamp, state: "listed" | "unlisted" | "absent" | "dropped", resourceVersion: string): Promise<void> {
     const { events, source, epoch } = this.options;
-    const subject = subjects.marker(source.id);
+    const subject = subjects.marker(source.id, source.shard);
     return this.#inTurn(subject, async () => {
       const absent = state === "absent" || undefined;
       const turns = (this.#marker?.turns ?? 0) + Number(absent !== this.#marker?.absent) || undefined;
@@ -175,6 +180,7 @@ export class SourcePublisher {
           ...stamp,
           listed: state === "listed",
           absent,
+          ...(state === "dropped" && { dropped: true }),
           turns,
           resourceVersion,
           listedAfter: this.#listedAfter,
@@ -194,6 +200,17 @@ export class SourcePublisher {
       // compare-and-set once, reads the tombstone from the log, and is tried again.
       for (const gone of this.#deleted) if (!this.#tails.has(gone)) this.#note(gone, undefined);
     });
+  }
+
+  #keyOf({ metadata: { name, namespace } }: KubeObject): string {
+    return keyOf({ name, namespace, cluster: this.options.source.shard });
+  }
+
+  #prepare(object: KubeObject): void {
+    const { source, conceal } = this.options;
+    conceal?.(object, source.cluster);
+    if (remoteOf(source) !== undefined) Object.assign(object.metadata, { cluster: source.cluster });
+    else if (object.metadata.cluster !== undefined) Reflect.deleteProperty(object.metadata, "cluster");
   }
 
   #inTurn(subject: string, task: () => Promise<void>): Promise<void> {
@@ -240,6 +257,7 @@ export class SourcePublisher {
       v: FORMAT,
       id: changeId(fields.object),
       source: source.id,
+      ...(source.groups && { key: this.#keyOf(fields.object) }),
       atMs: this.options.clock.nowMs(),
       epoch,
       prev,

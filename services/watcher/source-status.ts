@@ -10,9 +10,22 @@ const UNREACHABLE_FOR_MS = 10_000;
 /** So does one that has no rights to an adopted source. The time doubles, since the other may have none either. */
 const [FIRST_FORBIDDEN_FOR_MS, LONGEST_FORBIDDEN_FOR_MS] = [1000, 60_000];
 
-/** How one source is doing on this watcher, as its heartbeats and its readiness say. */
-export class SourceStatus {
+/** What a list-and-watch tells of itself. */
+export interface WatchStatus {
   /** When the API server last sent something for this source, by the monotonic clock. */
+  readonly heardAtMs: number;
+  leased(): void;
+  listing(): void;
+  heard(): void;
+  setUpToDate(position: number | undefined): void;
+  absent(): void;
+  failed(error: unknown): void;
+  shouldStandDown(): boolean;
+  standBy(): void;
+}
+
+/** How one source is doing on this watcher, as its heartbeats and its readiness say. */
+export class SourceStatus implements WatchStatus {
   heardAtMs = 0;
   #state: Pick<SourceState, "state" | "problem" | "absent"> = { state: "standby" };
   #upToDateAt: number | undefined;

@@ -1,23 +1,20 @@
-import { createHash } from "node:crypto";
 import { BusError } from "../../libs/bus/errors.js";
 import type { Cluster } from "../../libs/cluster/cluster.js";
 import { ApiError, hasStatus, UnreachableError } from "../../libs/cluster/errors.js";
-import { sameKind } from "../../libs/core/controller/plan.js";
+import { sameKind, type Plan } from "../../libs/core/controller/plan.js";
 import { linkedAbort } from "../../libs/platform/abort.js";
 import type { Clock } from "../../libs/platform/clock.js";
-import type { ObjectEvent } from "../../libs/protocol/event.js";
 import { isAtLeast } from "../../libs/protocol/key.js";
+import { remoteOf } from "../../libs/protocol/shard.js";
 import { describeSource, isSecret, type Source } from "../../libs/protocol/source.js";
-import type { SourceState } from "../../libs/protocol/state.js";
 import { subjects } from "../../libs/protocol/subjects.js";
 import type { ServiceContext } from "../../libs/runtime/host/service.js";
-import { endGeneration } from "../../libs/runtime/membership/generation.js";
 import type { Membership } from "../../libs/runtime/membership/membership.js";
 import { checkContinuity } from "./continuity.js";
 import { Mirror } from "./mirror.js";
 import { loadSourceIndex } from "./source-index.js";
-import { SourcePublisher, type Stamp } from "./source-publisher.js";
-import { SourceStatus } from "./source-status.js";
+import { SourcePublisher, type SourcePublisherOptions, type Stamp } from "./source-publisher.js";
+import type { WatchStatus } from "./source-status.js";
 import { UnsupportedKindError } from "./versions.js";
 import {
   backoffMs,
@@ -30,8 +27,6 @@ import {
 } from "./watch-state.js";
 
 const REPAIR_AFTER_MS = 100;
-/** An aggregated API whose versions jump about must not keep starting every controller afresh. */
-const REPLACED_AT_MOST_EVERY_MS = 3_600_000;
 
 function faultOf(error: unknown): WatchFault {
   if (hasStatus(error, 410) || (hasStatus(error, 504) && /too large resource version/i.test(error.message)))
@@ -44,35 +39,58 @@ function faultOf(error: unknown): WatchFault {
       : "other";
 }
 
+function mayWrite({ cluster, grants, families }: Plan, source: Source): boolean {
+  const isThere = (remote: string | undefined): boolean =>
+    remoteOf(source) === undefined ? (remote ?? cluster) === source.cluster : remote !== undefined;
+  return (
+    families.some((family) => family.source.id === source.id && family.verbs.length > 0) ||
+    grants.some(
+      ({ kind, remote, verbs, subresources }) =>
+        isThere(remote) && sameKind(kind, source) && verbs.length + subresources.length > 0,
+    )
+  );
+}
+
+export interface SourceWatcherOptions<Status> extends Pick<
+  SourcePublisherOptions,
+  "source" | "onPublished" | "conceal"
+> {
+  readonly client: Cluster;
+  readonly membership: Membership;
+  readonly context: ServiceContext;
+  readonly status: Status;
+  /** For the markers. A watch resumes only from one with the same. */
+  readonly server: string;
+  /** The cluster lacks changes that the log has. If this returns, the source is listed again. */
+  readonly onReplaced: () => Promise<void> | void;
+}
+
 /** Keeps one source's log true while this watcher holds its lease. It does the work of each state in `watch-state.ts`. */
-export class SourceWatcher {
-  readonly status: SourceStatus;
+export class SourceWatcher<Status extends WatchStatus> {
+  readonly source: Source;
+  readonly status: Status;
+  private readonly membership: Membership;
+  private readonly context: ServiceContext;
   #publisher: SourcePublisher | undefined;
   readonly #name: string;
   readonly #clock: Clock;
-  /** No controller of this configuration needs the kind to be served. */
+  /** No controller of this configuration needs the kind to be served. Of a shard, each judges that by the roster. */
   readonly #isOptional: boolean;
 
-  constructor(
-    readonly source: Source,
-    private readonly client: Cluster,
-    private readonly membership: Membership,
-    private readonly context: ServiceContext,
-    private readonly onPublished: (event: ObjectEvent) => void,
-    /** When each source last ended a generation. Ending one replaces this object, so the caller keeps the times. */
-    private readonly replacedAtMs: Map<string, number>,
-    adopted: boolean,
-  ) {
-    this.status = new SourceStatus(source, membership, context.readiness, adopted);
+  constructor(private readonly options: SourceWatcherOptions<Status>) {
+    const { source, membership, context } = options;
+    [this.source, this.status, this.membership, this.context] = [source, options.status, membership, context];
     this.#name = describeSource(source);
     this.#clock = membership.clock;
-    this.#isOptional = context.config.plans.every(
-      ({ sources, optional }) => optional.includes(source.id) || sources.every(({ id }) => id !== source.id),
-    );
+    this.#isOptional =
+      source.shard !== undefined ||
+      context.config.plans.every(
+        ({ sources, optional }) => optional.includes(source.id) || sources.every(({ id }) => id !== source.id),
+      );
   }
 
-  describe(): SourceState {
-    return { source: this.source, objects: this.#publisher?.size ?? 0, ...this.status.describe() };
+  get objects(): number {
+    return this.#publisher?.size ?? 0;
   }
 
   /** Returns when the service stops, or to give the lease up. */
@@ -86,7 +104,7 @@ export class SourceWatcher {
         overwritten = true;
         attempt.abort();
       };
-      bus.events.overhear(subjects.source(this.source.id), onOverwritten, attempt.signal);
+      bus.events.overhear(subjects.source(this.source.id, this.source.shard), onOverwritten, attempt.signal);
       let delayMs = REPAIR_AFTER_MS;
       try {
         await this.#mirror(epoch, overwritten, attempt.signal);
@@ -110,23 +128,21 @@ export class SourceWatcher {
   }
 
   async #mirror(epoch: number, overwritten: boolean, signal: AbortSignal): Promise<void> {
-    const { source, client, membership, onPublished } = this;
+    const { source, client, membership, onPublished, conceal, server } = this.options;
     const { config, keyring, readiness } = this.context;
     const { events } = membership.bus;
-    const index = await loadSourceIndex(events, source.id);
+    const index = await loadSourceIndex(events, source.id, source.shard);
     const clock = this.#clock;
     const publisher = (this.#publisher = new SourcePublisher(
-      { events, source, epoch, clock, readiness, onPublished },
+      { events, source, epoch, clock, readiness, onPublished, conceal },
       index,
     ));
     const stamp: Stamp = {
       generation: membership.generation,
-      server: createHash("sha256").update(client.server.href).digest("hex").slice(0, 12),
+      server,
       keyId: isSecret(source) ? keyring.currentId : undefined,
     };
-    const written = config.plans
-      .flatMap(({ cluster, grants }) => (cluster === source.cluster ? grants : []))
-      .some(({ kind, verbs, subresources }) => sameKind(kind, source) && verbs.length + subresources.length > 0);
+    const written = config.plans.some((plan) => mayWrite(plan, source));
     const mirror = new Mirror({
       client,
       source,
@@ -233,24 +249,15 @@ export class SourceWatcher {
   }
 
   async #checkCluster(mirror: Mirror, version: string): Promise<WatchOutcome> {
-    const { bus, generation } = this.membership;
+    const { bus } = this.membership;
     const continuity = await checkContinuity(bus.events, mirror.options, version);
     if (typeof continuity === "object")
       return isAtLeast(version, continuity.reached)
         ? { type: "up-to-date", version }
         : { type: "behind", version, target: continuity.reached };
     mirror.forgetVersion();
-    const nowMs = this.#clock.monotonicMs();
-    const again = nowMs - (this.replacedAtMs.get(this.source.id) ?? -Infinity) < REPLACED_AT_MOST_EVERY_MS;
-    if (continuity === "unknown" || again) {
-      this.context.log.info({ source: this.#name }, "The watch has expired. Listing again");
-      return { type: "unconfirmed" };
-    }
-    // The logs of the cluster's other sources and the workers' overlays describe the old history too, so all start afresh.
-    this.replacedAtMs.set(this.source.id, nowMs);
-    await endGeneration(bus, generation, this.source.cluster);
-    throw new BusError(
-      `Cluster "${this.source.cluster}" was replaced or restored: it lacks changes to ${this.#name} that the log has.`,
-    );
+    if (continuity === "replaced") await this.options.onReplaced();
+    this.context.log.info({ source: this.#name }, "The watch has expired. Listing again");
+    return { type: "unconfirmed" };
   }
 }

@@ -1,18 +1,22 @@
 import { markerSchema } from "../../libs/protocol/event.js";
+import { rosterOf } from "../../libs/protocol/roster.js";
 import { defineSource, isSecret, type Source } from "../../libs/protocol/source.js";
 import { checkpointSchema, type Member } from "../../libs/protocol/state.js";
 import { subjects } from "../../libs/protocol/subjects.js";
 import type { Membership } from "../../libs/runtime/membership/membership.js";
+import { jsonEqual } from "../../libs/sdk/merge-patch.js";
 import { unlessSealed } from "./source-index.js";
 
 const API_VERSION = /^([a-z0-9][a-z0-9.-]*\/)?[a-z0-9]+$/;
 const NAME = /^[a-z0-9][a-z0-9-]*$/;
 
-const KIND_FIELDS = ["cluster", "apiVersion", "kind", "plural", "namespaced"] as const;
+const KIND_FIELDS = ["cluster", "apiVersion", "kind", "plural", "namespaced", "across", "groups"] as const;
 
 /** What a watcher has, and so may use for a source that is not in its configuration. */
 export interface Means {
   readonly clusters: readonly string[];
+  /** The IDs of the rosters that it keeps. */
+  readonly rosters?: readonly string[];
   /** The sources of its configuration and of the log's markers. */
   readonly precedents: readonly Source[];
   readonly hasKey: boolean;
@@ -22,15 +26,17 @@ export interface Means {
  * Why a watcher must not adopt a source, if it must not. Workers have no credentials, so a request of theirs may only
  * vary the namespace and selectors of a kind that some watcher was configured to read.
  */
-export function refusalOf(source: Source, { clusters, precedents, hasKey }: Means): string | undefined {
+export function refusalOf(source: Source, { clusters, rosters, precedents, hasKey }: Means): string | undefined {
   const { id, ...definition } = source;
   const { cluster, apiVersion, kind, plural, namespace } = definition;
-  const wellFormed = API_VERSION.test(apiVersion) && NAME.test(plural) && NAME.test(namespace ?? "any");
+  const hasKind = API_VERSION.test(apiVersion) || source.groups !== undefined;
+  const wellFormed = hasKind && source.shard === undefined && NAME.test(plural) && NAME.test(namespace ?? "any");
   // The ID leaves the kind out, and only the kind says that the events must be encrypted.
   const disguised = apiVersion === "v1" && plural === "secrets" && !isSecret(source);
   if (!wellFormed || disguised || defineSource(definition).id !== id) return "its definition is not valid";
-  if (!clusters.includes(cluster)) return `this watcher has no cluster "${cluster}"`;
-  const alike = precedents.filter((known) => KIND_FIELDS.every((field) => known[field] === source[field]));
+  if (!(source.across ? rosters?.includes(rosterOf(source).id) : clusters.includes(cluster)))
+    return `this watcher has no cluster "${cluster}"`;
+  const alike = precedents.filter((known) => KIND_FIELDS.every((field) => jsonEqual(known[field], source[field])));
   if (alike.length === 0) return `no watcher has been configured to read ${kind} in ${apiVersion} there`;
   if (!source.metadataOnly && alike.every(({ metadataOnly }) => metadataOnly))
     return `watchers have been configured to read only the metadata of ${kind}`;

@@ -1,35 +1,57 @@
 import { BusError } from "../../libs/bus/errors.js";
 import type { Cluster } from "../../libs/cluster/cluster.js";
+import { digestOfText, type Connect } from "../../libs/cluster/fleet-secrets.js";
 import { aborted } from "../../libs/platform/abort.js";
 import { counter, sampledGauge, type Sample } from "../../libs/platform/metrics.js";
 import type { ObjectEvent } from "../../libs/protocol/event.js";
 import { keyOf } from "../../libs/protocol/key.js";
+import { isRoster, rosterOf } from "../../libs/protocol/roster.js";
+import { isSharded } from "../../libs/protocol/shard.js";
 import { describeSource, type Source } from "../../libs/protocol/source.js";
+import type { SourceState } from "../../libs/protocol/state.js";
+import { Fleets } from "../../libs/runtime/host/fleets.js";
 import type { ServiceContext } from "../../libs/runtime/host/service.js";
+import { endGeneration } from "../../libs/runtime/membership/generation.js";
 import { holdLease } from "../../libs/runtime/membership/lease.js";
 import { supervise } from "../../libs/runtime/membership/supervise.js";
 import { Adoption } from "./adoption.js";
 import { Compactor } from "./compaction/compactor.js";
+import { RosterKeeper } from "./fleet/roster-keeper.js";
+import { SourceStatus } from "./source-status.js";
 import { SourceWatcher } from "./source-watcher.js";
+
+/** An aggregated API whose versions jump about must not keep starting every controller afresh. */
+const REPLACED_AT_MOST_EVERY_MS = 3_600_000;
+
+type Plain = SourceWatcher<SourceStatus>;
+
+const describe = ({ source, objects, status }: Plain): SourceState => ({ source, objects, ...status.describe() });
 
 function eventReporter({ log, metrics }: ServiceContext, source: Source): (event: ObjectEvent) => void {
   const total = counter(metrics, "reckon_events_total", "Events published to the log.", ["source", "type"]);
   const name = describeSource(source);
   return ({ id: change, type, listed, object }) => {
     total.inc({ source: name, type });
-    log[listed ? "debug" : "info"]({ change, type, kind: source.kind, key: keyOf(object.metadata) }, "Event");
+    log[listed ? "debug" : "info"]({ change, type, kind: object.kind, key: keyOf(object.metadata) }, "Event");
   };
 }
 
 /** Publishes every source that the controllers read to EVENTS, and compacts the history. It only reads the clusters. */
-export async function watcher(context: ServiceContext, clients: readonly Cluster[]): Promise<void> {
+export function watcher(context: ServiceContext, clients: readonly Cluster[], connect?: Connect): Promise<void> {
+  const fleets = new Fleets(context, clients, connect);
+  return fleets.during(() => watch(context, clients, fleets));
+}
+
+async function watch(context: ServiceContext, clients: readonly Cluster[], fleets: Fleets): Promise<void> {
   const { config, metrics, stopping } = context;
   const sources = new Map(config.plans.flatMap((plan) => plan.sources).map((source) => [source.id, source]));
 
   const controllers = Object.fromEntries(config.plans.map(({ name, revision }) => [name, { revision }]));
 
+  /** When each source last ended a generation. Ending one ends the membership too. */
   const replacedAtMs = new Map<string, number>();
-  let watchers = (): SourceWatcher[] => [];
+  let watchers = (): Plain[] => [];
+  let keepers = new Map<string, RosterKeeper>();
   let compactor: Compactor | undefined;
   sampledGauge(
     metrics,
@@ -38,11 +60,20 @@ export async function watcher(context: ServiceContext, clients: readonly Cluster
     ["source"],
     () =>
       watchers()
-        .filter((one) => one.describe().state !== "standby")
-        .map(({ source, status: { heardAtMs } }): Sample => [
+        .filter((one) => one.status.describe().state !== "standby")
+        .map(({ source, status: { heardAtMs } }) => ({ source, heardAtMs }))
+        .concat(fleets.watches)
+        .map(({ source, heardAtMs }): Sample => [
           { source: describeSource(source) },
           (context.platform.clock.monotonicMs() - heardAtMs) / 1000,
         ]),
+  );
+  sampledGauge(
+    metrics,
+    "reckon_cluster_ready",
+    "1 if a cluster that this watcher holds answers, and all its watches are open.",
+    ["fleet", "cluster"],
+    () => [...keepers.values()].flatMap((keeper) => keeper.samples()),
   );
   const sizes = (field: "bytes" | "maxBytes") => (): Sample[] =>
     [...(compactor?.sizes ?? []), ...(compactor?.otherSizes ?? [])].map(([stream, info]) => [{ stream }, info[field]]);
@@ -77,35 +108,56 @@ export async function watcher(context: ServiceContext, clients: readonly Cluster
     void aborted(membership.bus.connection.retiring).then(() =>
       membership.fail(new BusError("Its NATS server is in lame-duck mode. Moving to another.")),
     );
-    const watcherFor = (source: Source, within: ServiceContext): SourceWatcher => {
+    const conceal = fleets.conceal.bind(fleets);
+    // The logs of the cluster's other sources and the workers' overlays describe the old history too, so all start afresh.
+    const startAfresh = async (source: Source): Promise<void> => {
+      const nowMs = membership.clock.monotonicMs();
+      if (nowMs - (replacedAtMs.get(source.id) ?? -Infinity) < REPLACED_AT_MOST_EVERY_MS) return;
+      replacedAtMs.set(source.id, nowMs);
+      await endGeneration(membership.bus, membership.generation, source.cluster);
+      throw new BusError(
+        `Cluster "${source.cluster}" was replaced or restored: it lacks changes to ${describeSource(source)} that the log has.`,
+      );
+    };
+    const watcherFor = (source: Source, within: ServiceContext): Plain => {
       const client = clients.find(({ cluster }) => cluster === source.cluster);
       if (!client) throw new Error(`There is no client for cluster "${source.cluster}".`);
-      const adopted = !sources.has(source.id);
-      return new SourceWatcher(
-        source,
-        client,
-        membership,
-        within,
-        eventReporter(context, source),
-        replacedAtMs,
-        adopted,
-      );
+      return new SourceWatcher({
+        ...{ source, client, membership, conceal, context: within },
+        status: new SourceStatus(source, membership, within.readiness, !sources.has(source.id)),
+        server: digestOfText(client.server.href),
+        onPublished: eventReporter(context, source),
+        onReplaced: () => startAfresh(source),
+      });
     };
     const clusters = clients.map(({ cluster }) => cluster);
     const own = [...sources.values()]
-      .filter(({ cluster }) => clusters.includes(cluster))
+      .filter(({ cluster, across }) => !across && clusters.includes(cluster))
       .map((one) => watcherFor(one, context));
     for (const { status } of own) membership.spawn(status.awaitHolder(stopping));
-    const adoption = new Adoption(membership, context, sources, clusters, watcherFor);
-    const all = (): SourceWatcher[] => [...own, ...adoption.watchers];
+    const ownKeepers = (keepers = new Map<string, RosterKeeper>());
+    for (const roster of [...sources.values()].filter(isRoster)) {
+      const served = [...sources.values()].filter((one) => isSharded(one) && rosterOf(one).id === roster.id);
+      const reporter = (source: Source): ReturnType<typeof eventReporter> => eventReporter(context, source);
+      if (fleets.setOf(roster.cluster))
+        ownKeepers.set(roster.id, new RosterKeeper({ roster, membership, context, fleets, reporter }, served));
+    }
+    const adoption = new Adoption(membership, context, sources, clusters, watcherFor, ownKeepers);
+    const all = (): Plain[] => [...own, ...adoption.watchers];
     const ownCompactor = new Compactor(membership, context);
     [watchers, compactor] = [all, ownCompactor];
-    membership.describe = () => ({ controllers, sources: all().map((one) => one.describe()) });
+    membership.describe = () => ({
+      controllers,
+      sources: [...all().map(describe), ...[...ownKeepers.values()].flatMap((keeper) => keeper.describe())],
+    });
+    membership.on("beat", () => fleets.reportReadiness());
+    fleets.reportReadiness();
     membership.announce();
     // Compaction keeps what the members' controllers need, so it must see this member's first.
     await membership.until(() => (membership.live.members.get(membership.id)?.value?.sources.length ?? 0) > 0);
     await Promise.all([
       ...own.map((one) => holdLease(membership, one.source.id, stopping, (epoch) => one.run(epoch))),
+      ...[...ownKeepers.values()].map((keeper) => keeper.run()),
       adoption.run(),
       holdLease(membership, "compaction", stopping, () => ownCompactor.run()),
     ]);

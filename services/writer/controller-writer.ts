@@ -8,7 +8,7 @@ import { DecisionTaker, type DecisionTakerOptions } from "./decision-taker.js";
 
 export interface ControllerWriterOptions extends Pick<
   DecisionTakerOptions,
-  "plan" | "client" | "membership" | "readiness" | "onResult"
+  "plan" | "client" | "remotes" | "membership" | "readiness" | "onResult"
 > {
   readonly log: Logger;
   readonly state: ControllerState;

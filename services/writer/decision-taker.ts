@@ -18,6 +18,7 @@ import { applyDecision, FencedError } from "./apply-decision.js";
 import { DecisionPuller, type PullerOptions } from "./decision-puller.js";
 import { Fence } from "./fence.js";
 import { fetchObject } from "./object-writer.js";
+import type { Remotes } from "./remotes.js";
 import { ResultOutbox } from "./result-outbox.js";
 import { termsFor, type Terms } from "./terms.js";
 
@@ -26,6 +27,7 @@ export interface DecisionTakerOptions extends Pick<PullerOptions, "onOpen" | "on
   /** Whose decisions it takes. It need not be the plan's. */
   readonly revision: string;
   readonly client: Cluster;
+  readonly remotes: Remotes;
   readonly membership: Membership;
   readonly readiness: Readiness;
   readonly isReachable: () => boolean;
@@ -167,7 +169,7 @@ export class DecisionTaker {
     terms: Terms & { readonly redelivered: boolean; readonly signal: AbortSignal },
   ): Promise<Result> {
     const { plan, refuse, refuseFetch, redelivered, signal } = terms;
-    const { client, membership } = this.options;
+    const { client, remotes, membership } = this.options;
     const requireHeld = (): void => {
       this.#dropIfStalled();
       signal.throwIfAborted();
@@ -176,7 +178,7 @@ export class DecisionTaker {
       requireHeld();
       if (!this.#fence.holds(batch, decision)) throw new FencedError("The worker has lost this key's partition.");
     };
-    const access = { client, plan, clock: membership.clock, signal, beforeSend };
+    const access = { client, remotes, plan, clock: membership.clock, signal, beforeSend };
     const { run, part, key, fetch } = decision;
     const refusal = fetch && refuseFetch(fetch.target);
     if (refusal) return { run, part, key, status: "failed", message: `Refused: ${refusal}`, writes: [] };

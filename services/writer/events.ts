@@ -43,8 +43,9 @@ export class EventRecorder {
     const { times = 1, combined = false } = plan ?? {};
     if (times === 0) return { status: "skipped", message: HELD_BACK };
     const { client, source } = this;
-    const { target, uid, type, reason } = write;
-    const name = nameOf(write, source, combined);
+    const { uid, type, reason } = write;
+    const { cluster, remote, incarnation, ...target } = write.target;
+    const name = nameOf({ ...write, target }, source, combined);
     const message = combined ? `(combined from similar events): ${write.message}` : write.message;
     const events = { apiVersion: "v1", plural: "events", namespace: target.namespace ?? "default" };
     const now = timestamp(new Date(this.clock.nowMs()));

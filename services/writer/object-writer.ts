@@ -13,10 +13,13 @@ import type { ObservedState, Result, WriteResult } from "../../libs/protocol/res
 import { describeWrite, targetId, type Target } from "../../libs/protocol/write.js";
 import type { KubeObject } from "../../libs/sdk/object.js";
 import { ignoredIn } from "./ignored-status.js";
+import type { Remotes } from "./remotes.js";
 import { callFor, isEmptyPatch, type Guard, type ObjectWrite } from "./requests.js";
 
 export interface WriteAccess {
   readonly client: Cluster;
+  /** For a target in another cluster than `client`'s. */
+  readonly remotes?: Pick<Remotes, "clientFor">;
   readonly plan: Plan;
   readonly clock: Clock;
   /** Aborts when this writer may no longer answer. */
@@ -31,6 +34,13 @@ export type Written = WriteResult & { readonly repeat?: true };
 const [FIRST_RETRY_MS, LONGEST_RETRY_MS] = [50, 1000];
 const UNAVAILABLE_RETRIES = 3;
 const UNGUARDED_RETRIES = 10;
+
+/** The access to the target's own cluster. */
+export async function accessTo(access: WriteAccess, target: Target): Promise<WriteAccess> {
+  if (target.cluster === undefined) return access;
+  if (!access.remotes) throw new Error(`This writer cannot reach the cluster "${target.cluster}".`);
+  return { ...access, client: await access.remotes.clientFor(target) };
+}
 
 /** Tries until the server answers. Giving up earlier would leave it unknown whether a create happened. */
 async function untilAnswered<T>({ client, clock, signal }: WriteAccess, call: Call, onRetry?: () => void): Promise<T> {
@@ -89,7 +99,8 @@ export async function fetchObject(
   target: Target,
 ): Promise<Pick<Result, "status" | "message" | "fetched">> {
   try {
-    return { status: "applied", fetched: foundAs(await untilAnswered(access, { verb: "get", resource: target })) };
+    const there = await accessTo(access, target);
+    return { status: "applied", fetched: foundAs(await untilAnswered(there, { verb: "get", resource: target })) };
   } catch (error) {
     if (hasStatus(error, 404)) return { status: "applied", fetched: {} };
     access.signal.throwIfAborted();

@@ -1,6 +1,6 @@
 import type { Plan } from "../../libs/core/controller/plan.js";
 import { refusalOf, refusalOfFetch } from "../../libs/core/writes/permissions.js";
-import type { Decision, DecisionBatch } from "../../libs/protocol/decision.js";
+import { homeOf, type Decision, type DecisionBatch } from "../../libs/protocol/decision.js";
 import { isSecret } from "../../libs/protocol/source.js";
 import { describeWrite, type Target, type Write } from "../../libs/protocol/write.js";
 
@@ -25,8 +25,8 @@ export function termsFor(own: Plan, revision: string, batch: DecisionBatch, seal
   const fix = "Give the writers and the reconcilers the same configuration and code.";
   const differ = `${name} has revision ${revision} on the reconciler and ${own.revision} on the writer`;
   const explain = (refusal: string | undefined, what: () => string): string | undefined => {
-    if (batch.cluster !== cluster)
-      return `${name} is for cluster "${batch.cluster}" on the reconciler and "${cluster}" on the writer. ${fix}`;
+    if (homeOf(batch) !== cluster)
+      return `${name} is for cluster "${homeOf(batch)}" on the reconciler and "${cluster}" on the writer. ${fix}`;
     return refusal && standsIn ? `${differ}, which does not declare "${what()}". ${fix}` : refusal;
   };
   return {

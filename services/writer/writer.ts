@@ -1,18 +1,20 @@
 import type { Cluster } from "../../libs/cluster/cluster.js";
-import { hasStatus } from "../../libs/cluster/errors.js";
+import type { Connect } from "../../libs/cluster/fleet-secrets.js";
+import { probe } from "../../libs/cluster/probe.js";
 import type { Plan } from "../../libs/core/controller/plan.js";
 import { redactWritten } from "../../libs/core/run/redact.js";
 import { aborted, linkedAbort } from "../../libs/platform/abort.js";
-import { messageOf } from "../../libs/platform/error-message.js";
 import { counter, sampledGauge } from "../../libs/platform/metrics.js";
 import type { Decision } from "../../libs/protocol/decision.js";
 import type { Result } from "../../libs/protocol/result.js";
 import { describeWrite } from "../../libs/protocol/write.js";
+import { Fleets } from "../../libs/runtime/host/fleets.js";
 import { firstTimes } from "../../libs/runtime/host/once.js";
 import type { ServiceContext } from "../../libs/runtime/host/service.js";
 import type { Description } from "../../libs/runtime/membership/membership.js";
 import { supervise } from "../../libs/runtime/membership/supervise.js";
 import { ControllerWriter } from "./controller-writer.js";
+import { concealing, Remotes } from "./remotes.js";
 
 const [PROBE_WHILE_UP_MS, PROBE_WHILE_DOWN_MS] = [5000, 500];
 
@@ -42,7 +44,7 @@ function resultReporter(
 }
 
 /** Keeps readiness true to whether the cluster can be reached, also while there is nothing to write. */
-async function probe(
+async function keepProbing(
   client: Cluster,
   { readiness, platform: { clock } }: ServiceContext,
   signal: AbortSignal,
@@ -51,10 +53,8 @@ async function probe(
   const topic = `the API server of cluster ${client.cluster}`;
   readiness.pending(topic, `Reaching ${topic}`);
   while (!signal.aborted) {
-    const problem = await client.text({ verb: "get", signal, silenceMs: PROBE_WHILE_UP_MS }).then(
-      () => undefined,
-      (error: unknown) => (hasStatus(error, 403, 429) ? undefined : `Waiting for ${topic}. ${messageOf(error)}`),
-    );
+    const cause = await probe(client, PROBE_WHILE_UP_MS, signal);
+    const problem = cause && `Waiting for ${topic}. ${cause}`;
     if (signal.aborted) return;
     if (problem === undefined) readiness.clear(topic);
     else readiness.fail(topic, problem);
@@ -70,7 +70,19 @@ function describe(all: readonly ControllerWriter[]): Description {
 }
 
 /** Applies the controllers' decisions to the clusters, and publishes what the API servers answered. */
-export async function writer(context: ServiceContext, clients: readonly Cluster[]): Promise<void> {
+export function writer(context: ServiceContext, clients: readonly Cluster[], connect?: Connect): Promise<void> {
+  const fleets = new Fleets(context, clients, connect);
+  const homes = clients.filter(({ cluster }) => context.config.plans.some((plan) => plan.cluster === cluster));
+  return fleets.during(() =>
+    write(
+      context,
+      homes.map((client) => concealing(client, fleets)),
+      fleets,
+    ),
+  );
+}
+
+async function write(context: ServiceContext, clients: readonly Cluster[], fleets: Fleets): Promise<void> {
   const { config, metrics, stopping } = context;
   const { clock } = context.platform;
   const isFirst = firstTimes();
@@ -86,15 +98,19 @@ export async function writer(context: ServiceContext, clients: readonly Cluster[
   await supervise(context, "writer", async (membership) => {
     // Decisions that it held when NATS closed the connection would wait for their deadline. So it drains, and joins again.
     const { signal } = linkedAbort(membership.signal, stopping, membership.bus.connection.retiring);
+    const remotes = new Remotes(fleets, clock, membership.signal);
     const all = clients.flatMap((client) => {
       const own = config.plans
         .filter(({ cluster }) => cluster === client.cluster)
         .map((plan) => {
           const state = { revision: plan.revision, writes: 0 };
           const onResult = resultReporter(context, plan, state, isFirst);
-          return new ControllerWriter({ ...context, plan, client, membership, state, onResult });
+          return new ControllerWriter({ ...context, plan, client, remotes, membership, state, onResult });
         });
-      membership.spawn(probe(client, context, signal, (problem) => own.forEach((one) => one.setOutage(problem))));
+      // A controller whose keys are in other clusters can go on without this one.
+      const bound = own.filter(({ name }) => config.plans.some((plan) => plan.name === name && !plan.primary.remote));
+      const onProbed = (problem: string | undefined): void => bound.forEach((one) => one.setOutage(problem));
+      membership.spawn(keepProbing(client, context, signal, onProbed));
       return own;
     });
     current = all;
@@ -104,7 +120,8 @@ export async function writer(context: ServiceContext, clients: readonly Cluster[
     };
     membership.describe = () => describe(all);
     membership.on("change", review);
-    membership.on("beat", () => all.forEach((one) => one.beat()));
+    membership.on("beat", () => all.forEach((one) => one.beat())).on("beat", () => fleets.reportReadiness());
+    fleets.reportReadiness();
     review();
 
     await aborted(signal);

@@ -19,7 +19,7 @@ async function askerOn({ world }: Stage) {
     for await (const batch of state.follow({ filter: subjects.live })) for (const one of batch) await live.fold(one);
   };
   void follow();
-  return (position = Infinity) => isUpToDate(live, source.id, position);
+  return (position = Infinity) => isUpToDate(live, source, position);
 }
 
 describe("a source is up to date", () => {

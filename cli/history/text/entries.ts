@@ -109,6 +109,7 @@ export function outcomeText(outcome: RunOutcome): Span {
     case "done":
       return dim("done");
     case "requeue":
+      if (outcome.putOff !== undefined) return yellow(`put off: ${outcome.putOff}`);
       return dim(outcome.afterMs > 0 ? `requeue after ${delayText(outcome.afterMs)}` : "requeue at once");
     case "conflict":
       return yellow(`conflict: ${outcome.message}`);
@@ -205,7 +206,7 @@ export function runBody(
       ? [
           dim("→ "),
           ...(writes.length === 0 && outcome.type === "done" ? [dim("nothing to do")] : [outcomeText(outcome)]),
-          writes.length === 0 && outcome.type === "requeue" && dim(", with nothing to write"),
+          writes.length === 0 && outcome.type === "requeue" && !outcome.putOff && dim(", with nothing to write"),
           durationMs >= 100 && dim(` (took ${roughly(durationMs)})`),
         ]
       : [yellow("→ no end recorded: it is still going, or its worker died")],

@@ -8,7 +8,7 @@ import { alike, merged, nodesIn, REPEAT, treeOf, valueOf, type FieldNode, type F
 export type FieldOwners = ReadonlyMap<string, ReadonlySet<FieldPath>>;
 
 const UNOWNED =
-  /^\nf:(apiVersion|kind|metadata|metadata\nf:(name|namespace|uid|resourceVersion|generation|creationTimestamp|deletionTimestamp))$/;
+  /^\nf:(apiVersion|kind|metadata|metadata\nf:(name|namespace|cluster|uid|resourceVersion|generation|creationTimestamp|deletionTimestamp))$/;
 
 /** Whoever changes or removes a field takes it from all the others. Returns those fields too. */
 function afterChange(

@@ -30,6 +30,8 @@ export interface Responder {
 export interface MemoryApiServerOptions {
   readonly clock: Clock;
   readonly kinds: readonly Kind[];
+  /** Sets its UIDs apart from those of other servers. */
+  readonly serial?: number;
   readonly onChange?: (change: ClusterChange) => void;
 }
 
@@ -39,6 +41,8 @@ const atVersion = (object: KubeObject, version: number): KubeObject => ({
   metadata: { ...object.metadata, resourceVersion: String(version) },
 });
 const expired = (): StatusError => new StatusError(410, "Expired", "too old resource version");
+const unserved = (): StatusError =>
+  new StatusError(404, "NotFound", "the server could not find the requested resource");
 
 /**
  * An API server in memory: lists, watches, and writes with their guards. It passes the same contract tests as the real
@@ -58,9 +62,10 @@ export class MemoryApiServer {
   >();
 
   constructor(private readonly options: MemoryApiServerOptions) {
-    const { clock, kinds } = options;
+    const { clock, kinds, serial } = options;
     this.store = new ObjectStore({
       kinds,
+      serial,
       nowMs: () => clock.nowMs(),
       onChange: (type, object) => this.#changed(type, object),
     });
@@ -106,11 +111,12 @@ export class MemoryApiServer {
     if (!this.#running) return responder.reset();
     if (!resource) return responder.head(200, "{}");
     try {
+      if (resource.plural === undefined)
+        return responder.head(200, JSON.stringify(this.#discover(resource.apiVersion)));
       const kind = this.options.kinds.find(
         (one) => one.apiVersion === resource.apiVersion && one.plural === resource.plural,
       );
-      if (!kind || this.#uninstalled.has(kind))
-        throw new StatusError(404, "NotFound", "the server could not find the requested resource");
+      if (!kind || this.#uninstalled.has(kind)) throw unserved();
       if (verb === "watch") return this.#watch(kind, call, responder);
       if (verb === "list") return responder.head(200, JSON.stringify(this.#list(kind, call)));
       const object = answerForObject(this.store, kind, call);
@@ -119,6 +125,15 @@ export class MemoryApiServer {
       if (!(error instanceof StatusError)) throw error;
       responder.head(error.code, JSON.stringify(error.body));
     }
+  }
+
+  #discover(apiVersion: string): object {
+    const served = this.options.kinds.filter((one) => one.apiVersion === apiVersion && !this.#uninstalled.has(one));
+    if (served.length === 0) throw unserved();
+    const resources = served.flatMap(({ kind, plural, namespaced, statusSubresource }) =>
+      [plural, ...(statusSubresource ? [`${plural}/status`] : [])].map((name) => ({ name, kind, namespaced })),
+    );
+    return { resources };
   }
 
   /** Of `managedFields` it has only the entries that Reckon keeps. */

@@ -7,13 +7,12 @@ import type { MemoryApiServer, Responder } from "./memory-api-server.js";
 
 /** Calls an API server in memory. Each request has a connection of its own, so requests can overtake each other. */
 export class MemoryClient implements Cluster {
-  readonly cluster = "default";
-  readonly server = new URL("memory://cluster");
-
   constructor(
-    private readonly apiServer: MemoryApiServer,
+    private readonly apiServer: Pick<MemoryApiServer, "handle" | "hangUp">,
     private readonly network: Network,
     private readonly onSend?: (call: Call) => void,
+    readonly cluster = "default",
+    readonly server = new URL("memory://cluster"),
   ) {}
 
   async call<T>(call: Call): Promise<T> {

@@ -23,16 +23,18 @@ export interface TestObject {
   readonly metadata: Partial<ObjectMeta>;
 }
 
-export const refOf = ({ apiVersion, kind, name, namespace }: Target): TestObject => ({
+export const refOf = ({ apiVersion, kind, name, namespace, cluster }: Target): TestObject => ({
   apiVersion,
   kind,
-  metadata: { name, namespace },
+  metadata: { name, namespace, ...(cluster !== undefined && { cluster }) },
 });
 
 export interface ObjectStoreOptions {
   /** The kinds whose scope and status subresource are known. */
   readonly kinds: readonly Kind[];
   readonly nowMs: () => number;
+  /** Sets its UIDs apart from those of other stores. */
+  readonly serial?: number;
   /** On a delete, the object is in its last state. */
   readonly onChange: (type: "create" | "update" | "delete", object: KubeObject) => void;
 }
@@ -82,7 +84,8 @@ export class ObjectStore {
     if (typeof ref?.apiVersion !== "string" || typeof ref.kind !== "string" || !ref.metadata?.name) {
       throw new TypeError("An object needs apiVersion, kind and metadata.name.");
     }
-    return objectId(ref, keyOf({ name: ref.metadata.name, namespace: this.#namespaceOf(ref) }));
+    const { name, cluster } = ref.metadata;
+    return objectId(ref, keyOf({ name, namespace: this.#namespaceOf(ref), cluster }));
   }
 
   hasStatusSubresource(ref: TestObject): boolean {
@@ -99,6 +102,11 @@ export class ObjectStore {
     const applied = this.#applied.get(object) ?? appliedIn(this.#owners.get(object) ?? new Map());
     this.#applied.set(object, applied);
     return applied;
+  }
+
+  #nextUid(): string {
+    const hex = (value: number, digits: number): string => value.toString(16).padStart(digits, "0");
+    return `${hex(++this.#created, 8)}-0000-4000-8000-${hex(this.options.serial ?? 0, 12)}`;
   }
 
   /** Takes in an object of a real cluster as it is, and tells nobody. */
@@ -154,7 +162,7 @@ export class ObjectStore {
     const version = given.metadata.resourceVersion;
     this.#version = Math.max(this.#version + 1, Number(version) || 0);
     const metadata = {
-      uid: kept?.metadata.uid ?? `${(++this.#created).toString(16).padStart(8, "0")}-0000-4000-8000-000000000000`,
+      uid: kept?.metadata.uid ?? this.#nextUid(),
       creationTimestamp: kept?.metadata.creationTimestamp ?? this.#timestamp(),
       generation: kept ? (kept.metadata.generation ?? 0) + Number(this.changesGeneration(kept, given)) : 1,
       resourceVersion: String(this.#version),
@@ -178,7 +186,8 @@ export class ObjectStore {
     const { name, namespace, uid, creationTimestamp, deletionTimestamp, generation, resourceVersion } = before.metadata;
     const given = Object.entries(edited.metadata ?? {}).filter(([, value]) => !isEmpty(value));
     const fixed = { name, namespace, uid, creationTimestamp, deletionTimestamp, generation, resourceVersion };
-    const metadata: ObjectMeta = { ...Object.fromEntries(given), ...fixed };
+    const { cluster } = before.metadata;
+    const metadata: ObjectMeta = { ...Object.fromEntries(given), ...fixed, ...(cluster !== undefined && { cluster }) };
     const after = { ...edited, apiVersion: before.apiVersion, kind: before.kind, metadata };
     if (jsonEqual(before, after) && (typeof by === "string" || sameOwners(by, this.#ownersOf(before)))) return before;
     if (deletionTimestamp === undefined || metadata.finalizers) {

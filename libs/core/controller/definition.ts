@@ -18,7 +18,9 @@ const fn = z.custom((value) => typeof value === "function", "must be a function"
 const kind = z.custom(isKind, "must be a kind, from `kinds` or `defineKind`");
 const derived = z.unknown().optional();
 const flag = z.boolean().optional();
-const scope = { kind, namespace: derived, labels: derived, fields: derived, metadataOnly: flag };
+const verbs = z.array(z.enum(["create", "patch", "delete"])).optional();
+const where = { cluster: derived, fleet: derived, namespace: derived };
+const scope = { kind, ...where, labels: derived, fields: derived, metadataOnly: flag };
 const readable = { ...scope, optional: flag, indexes: z.record(z.string(), fn).optional() };
 const duration = z.custom<Duration>(
   (value) => Number(typeof value === "string" ? parseDuration(value) : value) > 0,
@@ -71,14 +73,19 @@ const definitionSchema = z.strictObject({
     )
     .optional(),
   reads: z.array(orKind(z.strictObject(readable))).optional(),
-  fetches: z.array(orKind(z.strictObject({ kind, namespace: derived }))).optional(),
+  families: z
+    .array(
+      z.strictObject({ groups: derived, ...where, labels: derived, metadataOnly: flag, when: fn.optional(), verbs }),
+    )
+    .optional(),
+  fetches: z.array(orKind(z.strictObject({ kind, ...where }))).optional(),
   writes: z
     .array(
       orKind(
         z.strictObject({
           kind,
-          namespace: derived,
-          verbs: z.array(z.enum(["create", "patch", "delete"])).optional(),
+          ...where,
+          verbs,
           subresources: z.array(z.string().regex(/^[a-z]+$/)).optional(),
           escalate: flag,
           bind: derived,

@@ -1,24 +1,30 @@
 import { z } from "zod";
 import { parseKey } from "../../protocol/key.js";
+import { rosterOf } from "../../protocol/roster.js";
+import { isInFamily, remoteOf } from "../../protocol/shard.js";
 import { defineSource, isSecret, type Primaries, type Source } from "../../protocol/source.js";
 import type { ControllerDefinition } from "../../sdk/controller.js";
 import { delayMs, type Duration } from "../../sdk/duration.js";
 import { DefinitionError } from "../../sdk/errors.js";
-import type { FetchDeclaration, FromSettings, WatchInput, WriteDeclaration, WriteVerb } from "../../sdk/input.js";
+import type { FetchDeclaration, WatchInput, WriteDeclaration, WriteVerb } from "../../sdk/input.js";
 import type { DetailedKind } from "../../sdk/kind-details.js";
 import type { Kind } from "../../sdk/kind.js";
 import { formatSelector, parseSelector, type Requirement } from "../../sdk/selector.js";
 import type { Limit } from "../../sdk/setup.js";
 import { DEFAULT_BACKOFF, type Timing } from "../keys/next-step.js";
 import { checkDefinition, checkDerived, isKind } from "./definition.js";
+import { planFamily, type Family } from "./family.js";
 import { formatFields, parseFields, type FieldTerm } from "./field-selector.js";
 import { formatPath, problemsIn, type Problem } from "./issues.js";
+import { fromSettings, namespacesOf, placeOf, type Place } from "./placement.js";
 import { checkRoleRights, type RoleRights } from "./role-rights.js";
 
 /** A declared input in one namespace, or in all. */
 export interface Input extends Pick<WatchInput, "kind" | "when" | "map" | "handler" | "indexes" | "optional"> {
   readonly role: "for" | "owns" | "watches" | "reads";
   readonly source: Source;
+  /** The fleet or the cluster that it is in, unless that is the controller's own. */
+  readonly remote?: string;
   readonly requirements: readonly Requirement[];
   readonly fieldTerms: readonly FieldTerm[];
 }
@@ -27,6 +33,8 @@ export interface Input extends Pick<WatchInput, "kind" | "when" | "map" | "handl
 export interface Grant extends RoleRights {
   readonly kind: Kind;
   readonly namespace?: string;
+  /** As in an input. */
+  readonly remote?: string;
   readonly verbs: readonly WriteVerb[];
   readonly subresources: readonly string[];
 }
@@ -44,12 +52,15 @@ export interface Plan {
   readonly primary: Input;
   /** `primaries` first. */
   readonly inputs: readonly Input[];
-  /** Without repeats; that of `primary` first. */
+  readonly families: readonly Family[];
+  /** One for each fleet and other cluster that it names, and for its own cluster if it has a family there. */
+  readonly rosters: readonly Source[];
+  /** Those of the inputs, the families and the rosters, without repeats; that of `primary` first. */
   readonly sources: readonly Source[];
   /** The IDs of the sources that it can do without. */
   readonly optional: readonly string[];
   readonly grants: readonly Grant[];
-  readonly fetches: readonly Pick<Grant, "kind" | "namespace">[];
+  readonly fetches: readonly Pick<Grant, "kind" | "namespace" | "remote">[];
   readonly timing: Timing;
   readonly limits: ReadonlyMap<string, Limit>;
   /** Who reports its Events; absent if it may record none. */
@@ -84,10 +95,6 @@ export class SettingsError extends Error {
 
 const ALL_VERBS: readonly WriteVerb[] = ["create", "patch", "delete"];
 
-export function fromSettings<Value>(value: FromSettings<Value, unknown>, settings: unknown): Value {
-  return typeof value === "function" ? (value as (settings: unknown) => Value)(settings) : value;
-}
-
 export function sameKind(a: Pick<Kind, "apiVersion" | "kind">, b: Pick<Kind, "apiVersion" | "kind">): boolean {
   return a.kind === b.kind && a.apiVersion === b.apiVersion;
 }
@@ -107,6 +114,16 @@ export function isPrimary({ primaries }: Plan, sourceId: string): boolean {
   return primaries.some(({ source }) => source.id === sourceId);
 }
 
+/** Whether this source matters only to the keys that its objects are. */
+export function isOnlyPrimary(plan: Plan, sourceId: string): boolean {
+  return isPrimary(plan, sourceId) && plan.inputs.every(({ source, role }) => source.id !== sourceId || role === "for");
+}
+
+/** Its inputs and its families. */
+export function watchedBy({ inputs, families }: Plan): Omit<Input, "kind">[] {
+  return [...inputs, ...families];
+}
+
 /** As heartbeats and decisions state them. */
 export function statedPrimaries({ primary, primaries }: Plan): Primaries & { readonly primary: string } {
   const byNamespace = primaries.map(({ source: { namespace = "", id } }) => [namespace, id] as const);
@@ -122,22 +139,6 @@ function parseSettings(definition: ControllerDefinition, given: unknown): unknow
   return data;
 }
 
-/** `undefined` stands for all of them. */
-function namespacesOf(declared: Pick<WatchInput, "kind" | "namespace">, settings: unknown): (string | undefined)[] {
-  const given = fromSettings(declared.namespace, settings);
-  if (given === undefined) return [undefined];
-  const { kind, namespaced } = declared.kind;
-  if (!namespaced) throw new DefinitionError(`${kind} has no namespaces. Remove its namespace.`);
-  const namespaces = [...new Set([given].flat())];
-  if (namespaces.length === 0)
-    throw new DefinitionError(`The list of namespaces for ${kind} is empty. Name one, or give no list to mean all.`);
-  for (const one of namespaces) {
-    if (typeof one === "string" && /^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$/.test(one)) continue;
-    throw new DefinitionError(`${JSON.stringify(one)} is not a namespace. Give a name, a list, or none to mean all.`);
-  }
-  return namespaces;
-}
-
 function planInputs(role: Input["role"], given: Kind | WatchInput, cluster: string, settings: unknown): Input[] {
   const declared: WatchInput = isKind(given) ? { kind: given } : given;
   const { apiVersion, kind, plural, namespaced } = declared.kind;
@@ -150,9 +151,10 @@ function planInputs(role: Input["role"], given: Kind | WatchInput, cluster: stri
     ...(fieldTerms.length > 0 && { fields: formatFields(fieldTerms) }),
     ...(declared.metadataOnly && { metadataOnly: true as const }),
   };
-  return namespacesOf(declared, settings).map((namespace) => {
-    const source = defineSource({ cluster, ...names, namespace, ...narrowing });
-    return { ...declared, role, source, requirements, fieldTerms };
+  const place = placeOf(declared, cluster, settings);
+  return namespacesOf(declared.kind, fromSettings(declared.namespace, settings)).map((namespace) => {
+    const source = defineSource({ ...place, ...names, namespace, ...narrowing });
+    return { ...declared, role, source, remote: remoteOf(place), requirements, fieldTerms };
   });
 }
 
@@ -166,28 +168,37 @@ function planTiming(backoff: { initial?: Duration; max?: Duration } = {}, resync
   return { initialMs, maxMs: maxMs ?? Math.max(DEFAULT_BACKOFF.maxMs, initialMs), resyncMs };
 }
 
-function planGrants(definition: ControllerDefinition, inputs: readonly Input[], settings: unknown): Grant[] {
-  const grant = (declared: WriteDeclaration, namespace: string | undefined): Grant => {
+type Placed<Declaration> = Declaration & { readonly place: Place; readonly remote: string | undefined };
+
+function planGrants(
+  declared: readonly Placed<WriteDeclaration>[],
+  inputs: readonly Input[],
+  settings: unknown,
+): Grant[] {
+  const grant = (declared: WriteDeclaration & Pick<Grant, "remote">, namespace: string | undefined): Grant => {
     const { kind, verbs = ALL_VERBS, subresources = kind.statusSubresource ? ["status"] : [], escalate } = declared;
     const rights = { escalate, bind: fromSettings(declared.bind, settings) };
     checkRoleRights(kind, verbs, rights);
-    return { kind, namespace, verbs, subresources, ...rights };
+    return { kind, namespace, remote: declared.remote, verbs, subresources, ...rights };
   };
-  const declared = (definition.writes ?? []).map((one): WriteDeclaration => (isKind(one) ? { kind: one } : one));
+  const isAbout = (one: Placed<WriteDeclaration>, input: Input): boolean =>
+    sameKind(one.kind, input.kind) && one.remote === input.remote;
   const writable = inputs.filter(({ role }) => role === "for" || role === "owns");
   return [
     ...writable
-      .filter((input) => !declared.some(({ kind }) => sameKind(kind, input.kind)))
-      .map(({ kind, source }) => grant({ kind }, source.namespace)),
+      .filter((input) => !declared.some((one) => isAbout(one, input)))
+      .map(({ kind, remote, source }) => grant({ kind, remote }, source.namespace)),
     ...declared.flatMap((one) => {
-      const namespaces = namespacesOf(one, settings);
+      const namespaces = namespacesOf(one.kind, fromSettings(one.namespace, settings));
       // Narrowing the verbs of a `for` or `owns` kind must not widen its namespace.
-      const narrowed = namespaces[0] === undefined ? writable.filter(({ kind }) => sameKind(kind, one.kind)) : [];
+      const narrowed = namespaces[0] === undefined ? writable.filter((input) => isAbout(one, input)) : [];
       const allowed = narrowed.length > 0 ? narrowed.map(({ source }) => source.namespace) : namespaces;
       return allowed.map((namespace) => grant(one, namespace));
     }),
   ];
 }
+
+const distinct = (sources: readonly Source[]): Source[] => [...new Map(sources.map((one) => [one.id, one])).values()];
 
 /** Throws `SettingsError` or `DefinitionError`. */
 export function planController(controller: unknown, options: PlanOptions = {}): Plan {
@@ -205,13 +216,24 @@ export function planController(controller: unknown, options: PlanOptions = {}): 
     (definition[role] ?? []).flatMap((input) => planInputs(role, input, cluster, settings)),
   );
   const inputs = [...primaries, ...others];
-  const sources = [...new Map(inputs.map(({ source }) => [source.id, source])).values()];
+  const families = (definition.families ?? []).flatMap((family) => planFamily(family, cluster, settings));
+  const placed = <Declaration extends FetchDeclaration>(one: Kind | Declaration): Placed<Declaration> => {
+    const declared = (isKind(one) ? { kind: one } : one) as Declaration;
+    const place = placeOf(declared, cluster, settings);
+    return { ...declared, place, remote: remoteOf(place) };
+  };
+  const [toFetch, toWrite] = [(definition.fetches ?? []).map(placed), (definition.writes ?? []).map(placed)];
+  const read = [...inputs, ...families].map(({ source }) => source);
+  const places = [...read, ...[...toFetch, ...toWrite].map(({ place }) => place)];
+  const rosters = distinct(places.flatMap((place) => (place.across ? rosterOf(place) : [])));
   const required = new Set(inputs.flatMap(({ source, optional }) => (optional ? [] : source.id)));
-  const fetches = (definition.fetches ?? [])
-    .map((one): FetchDeclaration => (isKind(one) ? { kind: one } : one))
-    .flatMap((one) => namespacesOf(one, settings).map((namespace) => ({ kind: one.kind, namespace })));
-  const grants = planGrants(definition, inputs, settings);
-  const sensitive = [...inputs, ...grants, ...fetches].some(({ kind }) => isSecret(kind));
+  const fetches = toFetch.flatMap(({ kind, namespace: given, remote }) =>
+    namespacesOf(kind, fromSettings(given, settings)).map((namespace) => ({ kind, namespace, remote })),
+  );
+  const grants = planGrants(toWrite, inputs, settings);
+  const sensitive =
+    [...inputs, ...grants, ...fetches].some(({ kind }) => isSecret(kind)) ||
+    families.some(({ source }) => isInFamily(source, { apiVersion: "v1" }));
   for (const webhook of definition.webhooks ?? []) parseSelector(fromSettings(webhook.labels, settings) ?? "");
 
   return {
@@ -223,8 +245,10 @@ export function planController(controller: unknown, options: PlanOptions = {}): 
     primaries,
     primary: primaries[0],
     inputs,
-    sources,
-    optional: sources.map(({ id }) => id).filter((id) => !required.has(id)),
+    families,
+    rosters,
+    sources: distinct([...read, ...rosters]),
+    optional: [...new Set(inputs.map(({ source }) => source.id))].filter((id) => !required.has(id)),
     grants,
     fetches,
     timing: planTiming(backoff, resync),

@@ -1,16 +1,18 @@
 import { keyOf } from "../../protocol/key.js";
-import type { Log } from "../../sdk/context.js";
+import type { Log, Reader } from "../../sdk/context.js";
 import { delayMs } from "../../sdk/duration.js";
 import type { HandlerContext } from "../../sdk/input.js";
 import { groupOf } from "../../sdk/kind.js";
-import { controllerOf, type KubeObject, type ObjectKey } from "../../sdk/object.js";
+import type { KubeObject, ObjectKey } from "../../sdk/object.js";
 import type { WatchEvent } from "../../sdk/predicate.js";
 import { describeError } from "../controller/errors.js";
 import type { Input, Plan } from "../controller/plan.js";
 import { redactFor } from "../run/redact.js";
+import { Clusters } from "../view/clusters.js";
 import { shownBy } from "../view/partial.js";
-import { StateReader, type ViewProvider } from "../view/reader.js";
+import { StateReader, type Chosen, type ViewProvider } from "../view/reader.js";
 import { InvalidObjectError } from "../view/typed.js";
+import { ownerOf, remoteFinalizer } from "../writes/remote-owner.js";
 
 export type Request =
   | { readonly type: "now" | "reset-backoff"; readonly key: string }
@@ -32,23 +34,29 @@ export interface TriggerHost {
 
 const LONGEST_KEY = 4096;
 
-export function checkedKey(plan: Plan, key: ObjectKey): string {
-  const { namespaced, kind } = plan.primary.kind;
-  const parts: unknown[] = namespaced ? [key?.namespace, key?.name] : [key?.name];
-  if (!parts.every((part) => typeof part === "string" && /^[^/]+$/.test(part) && part.length <= LONGEST_KEY)) {
-    throw new TypeError(
-      `${JSON.stringify(key)} is not the key of a ${kind}. Give { name${namespaced ? ", namespace" : ""} }.`,
-    );
-  }
-  return keyOf(namespaced ? key : { name: key.name });
+const isKeyPart = (part: unknown): boolean =>
+  typeof part === "string" && /^[^/]+$/.test(part) && part.length <= LONGEST_KEY;
+
+/** The parts that the keys of this controller have. `near` is the cluster to take if the key names none. */
+function partsOf({ primary: { kind, source } }: Plan, key: ObjectKey, near: string | undefined): ObjectKey {
+  const cluster = source.across === "cluster" ? source.cluster : (key?.cluster ?? near);
+  return { name: key?.name, ...(kind.namespaced && { namespace: key?.namespace }), ...(source.across && { cluster }) };
 }
 
-function ownerKey({ primary }: Plan, child: KubeObject): ObjectKey | undefined {
-  const owner = controllerOf(child);
+export function checkedKey(plan: Plan, key: ObjectKey, near?: string): string {
+  const parts = partsOf(plan, key, near);
+  if (Object.values(parts).every(isKeyPart)) return keyOf(parts);
+  throw new TypeError(
+    `${JSON.stringify(key)} is not the key of a ${plan.primary.kind.kind}. Give { ${Object.keys(parts).join(", ")} }.`,
+  );
+}
+
+export function ownerKey(plan: Plan, child: KubeObject): string | undefined {
+  const [{ primary }, owner] = [plan, ownerOf(child)];
   if (owner?.kind !== primary.kind.kind || groupOf(owner.apiVersion) !== groupOf(primary.kind.apiVersion))
     return undefined;
-  const { namespace } = child.metadata;
-  return primary.kind.namespaced && namespace === undefined ? undefined : { name: owner.name, namespace };
+  const parts = partsOf(plan, owner, undefined);
+  return parts.cluster === owner.cluster && Object.values(parts).every(isKeyPart) ? keyOf(parts) : undefined;
 }
 
 /** The event as the input's kind types it. Becoming valid reads as a create. */
@@ -61,7 +69,9 @@ function typedEvent(input: Input, event: WatchEvent): WatchEvent | InvalidObject
 }
 
 /** A declared finalizer must be added and released whatever the predicate says. */
-function finalizerNeedsRun({ definition }: Plan, event: WatchEvent): boolean {
+function finalizerNeedsRun({ name: controller, definition }: Plan, event: WatchEvent): boolean {
+  const { deletionTimestamp, finalizers } = event.object.metadata;
+  if (event.type !== "delete" && deletionTimestamp && finalizers?.includes(remoteFinalizer(controller))) return true;
   if (!definition.finalizer || event.type === "delete") return false;
   const { name } = definition.finalizer;
   const has = ({ metadata }: KubeObject): boolean => metadata.finalizers?.includes(name) ?? false;
@@ -78,9 +88,15 @@ function handlerContext(
   object: KubeObject,
   requests: Request[],
 ): HandlerContext {
-  const reader = new StateReader({ plan, view: host.view, log: host.log, namespace: object.metadata.namespace });
+  const [{ view, log }, { namespace, cluster: near }] = [host, object.metadata];
+  const clusters = new Clusters({ plan, view, near });
+  const reader = new StateReader({ plan, view, log, namespace, clusters });
+  const readsIn = (chosen?: Chosen): Reader => ({
+    get: (kind, name, given) => reader.get(kind, name, given, chosen),
+    list: (kind, query) => reader.list(kind, query, chosen),
+  });
   const checked = (key: ObjectKey): string => {
-    const text = checkedKey(plan, key);
+    const text = checkedKey(plan, key, near);
     // Only the owner of an object's partition sees its `for` events, and it could not queue another partition's key.
     if (input.role !== "for" || text === keyOf(object.metadata)) return text;
     throw new Error("A `for` handler can enqueue only its own object. Map to other keys in `watches`.");
@@ -90,8 +106,9 @@ function handlerContext(
     log: host.log,
     now: () => new Date(host.nowMs()),
     random: () => host.random(),
-    get: (kind, name, namespace) => reader.get(kind, name, namespace),
-    list: (kind, query) => reader.list(kind, query),
+    ...readsIn(),
+    clusters: (fleet) => clusters.list(fleet),
+    in: (name) => readsIn({ cluster: clusters.named(name) }),
     enqueue: (key) => void requests.push({ type: "now", key: checked(key) }),
     enqueueAfter(key, delay) {
       const ms = delayMs(delay);
@@ -121,7 +138,7 @@ function consult(plan: Plan, host: TriggerHost, input: Input, raw: WatchEvent, r
   else {
     for (const child of raw.type === "update" ? [raw.old, raw.object] : [raw.object]) {
       const key = ownerKey(plan, child);
-      if (key) requests.push({ type: "now", key: checkedKey(plan, key) });
+      if (key) requests.push({ type: "now", key });
     }
   }
   return `owns (its controller owner is no ${plan.primary.kind.kind})`;
@@ -131,7 +148,7 @@ function consult(plan: Plan, host: TriggerHost, input: Input, raw: WatchEvent, r
  * Passes one event of one source through the controller's predicates and handlers. It never throws. An event that the
  * controller's own write caused is passed like any other: controllers rely on that run, as in controller-runtime.
  */
-export function route(plan: Plan, host: TriggerHost, sourceId: string, event: WatchEvent): Routing {
+export function consultTriggers(plan: Plan, host: TriggerHost, sourceId: string, event: WatchEvent): Routing {
   const requests: Request[] = [];
   const filters: string[] = [];
   for (const input of plan.inputs) {

@@ -4,10 +4,10 @@ import { targetId } from "../../protocol/write.js";
 import { KubeApiError } from "../../sdk/errors.js";
 import type { Kind } from "../../sdk/kind.js";
 import type { KubeObject } from "../../sdk/object.js";
-import { isKind } from "../controller/definition.js";
 import { UndeclaredError } from "../controller/errors.js";
 import { sameKind, type Plan } from "../controller/plan.js";
-import type { StateReader } from "../view/reader.js";
+import type { Clusters } from "../view/clusters.js";
+import type { Chosen, StateReader } from "../view/reader.js";
 import { typedOrThrow } from "../view/typed.js";
 import { targetOf } from "../writes/draft.js";
 import { refusalOfFetch } from "../writes/permissions.js";
@@ -17,6 +17,7 @@ export interface FetcherOptions {
   /** That of the run's key. */
   readonly namespace: string | undefined;
   readonly reader: StateReader;
+  readonly clusters: Clusters;
   /** Sends it once the flushes under way have ended. */
   readonly send: (fetch: Fetch) => Promise<Result>;
 }
@@ -27,13 +28,20 @@ export class Fetcher {
 
   constructor(private readonly options: FetcherOptions) {}
 
-  async fetch(kind: Kind, name: string, given: string | undefined, inEffect: boolean): Promise<KubeObject | undefined> {
-    const { plan, reader, send } = this.options;
-    if (!isKind(kind)) throw new TypeError("ctx.fetch needs a kind, from `kinds` or `defineKind`.");
-    const declared = plan.fetches.filter((one) => sameKind(one.kind, kind));
+  async fetch(
+    kind: Kind,
+    name: string,
+    given: string | undefined,
+    inEffect: boolean,
+    chosen?: Chosen,
+  ): Promise<KubeObject | undefined> {
+    const { plan, reader, clusters, send } = this.options;
+    const cluster = reader.clusterFor(kind, "fetch", chosen);
+    const declared = plan.fetches.filter((one) => sameKind(one.kind, kind) && clusters.covers(one, cluster));
     const namespace = given ?? (declared.length === 1 ? declared[0]?.namespace : undefined) ?? this.options.namespace;
     if (kind.namespaced && !namespace) throw new Error(`ctx.fetch(${kind.kind}, "${name}") needs a namespace.`);
-    const target = targetOf(kind, kind.namespaced ? { name, namespace } : { name });
+    const key = { name, namespace: kind.namespaced ? namespace : undefined, cluster };
+    const target = clusters.locate(targetOf(kind, key), declared);
     const refusal = refusalOfFetch(plan, target);
     if (refusal) throw new UndeclaredError(refusal);
 

@@ -4,6 +4,7 @@ import type { KeptEffect, KeptObject, Memo } from "../../protocol/memo.js";
 import type { Result } from "../../protocol/result.js";
 import type { Write } from "../../protocol/write.js";
 import { fieldOf } from "../../sdk/merge-patch.js";
+import { familiesOf } from "../controller/family.js";
 import { sameKind, type Plan } from "../controller/plan.js";
 import { inScope } from "../view/overlay.js";
 import { digestOf } from "../writes/digest.js";
@@ -31,9 +32,11 @@ export function unwatchedIn(plan: Plan, writes: readonly Write[], result: Result
     // No later run can ask for a generated name again.
     if (!saw || (write.verb === "create" && fieldOf(write.body.metadata, "generateName"))) return [];
     const state = "object" in saw ? saw : undefined;
-    const isWatched = plan.inputs.some(
+    const { target } = write;
+    const inputs = [...plan.inputs.filter(({ kind }) => sameKind(kind, target)), ...familiesOf(plan.families, target)];
+    const isWatched = inputs.some(
       (input) =>
-        !input.source.metadataOnly && sameKind(input.kind, write.target) && (!state || inScope(input, state.object)),
+        !input.source.metadataOnly && input.remote === target.remote && (!state || inScope(input, state.object)),
     );
     return isWatched ? [] : [{ id: saw.id, atMs, object: state?.object, applied: state?.applied }];
   });

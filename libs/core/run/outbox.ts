@@ -26,7 +26,8 @@ interface Sent {
 export function errorIn({ status, message, writes }: Result): Error {
   if (status === "conflict") return new ConflictError(message);
   if (status === "fenced") return new Error(message ?? "The worker has lost this key's partition.");
-  const failed = writes.findLast((one) => one.status === "failed");
+  const failures = writes.filter((one) => one.status === "failed");
+  const failed = failures.findLast((one) => one.message === message) ?? failures.at(-1);
   return new KubeApiError(message ?? "A write failed.", failed);
 }
 
@@ -53,6 +54,10 @@ export class Outbox {
 
   get empty(): boolean {
     return this.#unsent.length === 0 && !this.#flushing;
+  }
+
+  writesOutside(cluster: string | undefined): boolean {
+    return this.#unsent.some(({ target }) => target.cluster !== cluster);
   }
 
   /** Conditions set on one object in a row become one write, since each holds the whole list. */

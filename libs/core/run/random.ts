@@ -22,8 +22,16 @@ export function seededRandom(seed: number): () => number {
 
 const SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz2456789";
 
+const SUFFIX_LENGTH = 5;
+
+/** `undefined` for a name that `generatedName` cannot give. */
+export function prefixOf(name: string): string | undefined {
+  const isGenerated = [...name.slice(-SUFFIX_LENGTH)].every((letter) => SUFFIX_LETTERS.includes(letter));
+  return isGenerated ? name.slice(0, -SUFFIX_LENGTH) : undefined;
+}
+
 /** A name as the API server would make it from `generateName`: at most 63 characters, five of them random. */
 export function generatedName(prefix: string, random: () => number): string {
-  const suffix = Array.from({ length: 5 }, () => SUFFIX_LETTERS.charAt(random() * SUFFIX_LETTERS.length));
+  const suffix = Array.from({ length: SUFFIX_LENGTH }, () => SUFFIX_LETTERS.charAt(random() * SUFFIX_LETTERS.length));
   return prefix.slice(0, 58) + suffix.join("");
 }

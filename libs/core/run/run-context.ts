@@ -1,19 +1,21 @@
 import type { Fetch, Read, RunRecord } from "../../protocol/decision.js";
 import { parseKey } from "../../protocol/key.js";
 import type { Result } from "../../protocol/result.js";
-import type { Context, EffectOptions, SettledWrite } from "../../sdk/context.js";
+import type { ClusterContext, Context, EffectOptions, SettledWrite } from "../../sdk/context.js";
 import type { Kind } from "../../sdk/kind.js";
 import type { KubeObject } from "../../sdk/object.js";
 import { UndeclaredError } from "../controller/errors.js";
-import { writableKind, type Plan } from "../controller/plan.js";
+import { grantIn } from "../controller/family.js";
+import { sameKind, writableKind, type Grant, type Plan } from "../controller/plan.js";
+import { Clusters } from "../view/clusters.js";
 import { observe, type KnownState, type Overlay } from "../view/overlay.js";
-import { StateReader } from "../view/reader.js";
+import { StateReader, type Chosen } from "../view/reader.js";
 import { Snapshots } from "../view/snapshot.js";
 import { InvalidObjectError, typed } from "../view/typed.js";
 import { KnownObjects } from "../writes/known-objects.js";
 import { Receipts } from "../writes/receipts.js";
 import { WRITE_RULES, type WriteRules } from "../writes/write-rules.js";
-import { WriteBuilder } from "../writes/writes.js";
+import { checkObject, WriteBuilder } from "../writes/writes.js";
 import { Effects } from "./effects.js";
 import { Fetcher } from "./fetcher.js";
 import { Outbox } from "./outbox.js";
@@ -30,6 +32,7 @@ export class RunContext {
   readonly effects: Effects;
   readonly outbox: Outbox;
   readonly reader: StateReader;
+  readonly clusters: Clusters;
   readonly known: KnownObjects;
   readonly overlay: Overlay;
   readonly receipts: Receipts;
@@ -40,15 +43,22 @@ export class RunContext {
   phase: RunRecord["phase"] = "none";
   /** The key's object, once it has been read. */
   own: KubeObject | undefined;
+  /** With a grant for each kind of a family that the run has used. */
+  private readonly plan: Plan;
+  readonly #writes: WriteBuilder;
   #closed = false;
   #reenacting = false;
   #fetcher: Fetcher | undefined;
   readonly #randoms: Partial<Record<"run" | "effect", () => number>> = {};
 
+  /** `putOff` ends the run, and throws. */
   constructor(
-    private readonly plan: Plan,
+    declared: Plan,
     private readonly host: RunHost,
+    putOff: (reason: string) => never,
   ) {
+    const grants: Grant[] | undefined = declared.families.length > 0 ? [...declared.grants] : undefined;
+    const plan = (this.plan = grants ? { ...declared, grants } : declared);
     const key = parseKey(host.key);
     const snapshots = new Snapshots();
     const overlay = new Map<string, KnownState>();
@@ -56,7 +66,19 @@ export class RunContext {
     this.overlay = overlay;
     const effects = (this.effects = new Effects(snapshots, host.log));
     const rules = (this.rules = host.rules ?? WRITE_RULES);
-    const secrecy = (this.secrecy = plan.sensitive ? new Secrecy(plan) : undefined);
+    const secrecy = (this.secrecy = plan.sensitive ? new Secrecy(declared) : undefined);
+    const isRecorded = (): boolean => !effects.current && !this.#closed && !this.#reenacting;
+    const record = (read: Read): void => void (effects.current || this.#closed || this.reads.push(read));
+    const need = host.need && ((topic: string): void => void (this.#closed || host.need?.(topic)));
+    const clusters = (this.clusters = new Clusters({
+      ...{ plan, view: host.view, near: key.cluster, isRecorded, record, need, putOff },
+      onKind(family, kind) {
+        const { remote, source } = family;
+        const isIt = (one: Grant): boolean =>
+          sameKind(one.kind, kind) && one.remote === remote && one.namespace === source.namespace;
+        if (!grants?.some(isIt)) grants?.push(grantIn(family, kind));
+      },
+    }));
     const reader = (this.reader = new StateReader({
       plan,
       view: (source, what) => host.view(source, what, this.#reenacting),
@@ -64,7 +86,9 @@ export class RunContext {
       namespace: key.namespace,
       ownKey: host.key,
       overlay,
-      record: (read) => void (effects.current || this.#closed || this.reads.push(read)),
+      record,
+      clusters,
+      need,
       isAbsent: (source) => host.isAbsent(source),
       onFound: secrecy && ((object) => secrecy.saw(object)),
     }));
@@ -97,16 +121,18 @@ export class RunContext {
       if (!effects.current) this.clock.push(nowMs - host.startedAtMs);
       return new Date(nowMs);
     };
-    const writes = new WriteBuilder({
+    this.#writes = new WriteBuilder({
       plan,
       key,
       reader,
+      clusters,
       known,
       snapshots,
       rules,
       run: this,
       log: host.log,
       now,
+      doubts: host.doubts,
       nameRandom: () => (effects.current ? effectRandom() : nameRandom()),
       emit: (write, before, flags) => {
         this.#checkOpen();
@@ -130,16 +156,9 @@ export class RunContext {
       random,
       effect: ((name: string, fn: EffectFunction, options?: EffectOptions) =>
         this.#effect(name, fn, options)) as Context["effect"],
-      has: (kind) => reader.has(kind),
-      fetch: ((kind, name, namespace) => this.#fetch(kind, name, namespace)) as Context["fetch"],
-      get: (kind, name, namespace) => reader.get(kind, name, namespace),
-      list: (kind, query) => reader.list(kind, query),
-      apply: (kind, object, options) => writes.apply(kind, object, options),
-      create: (kind, object, options) => writes.create(kind, object, options),
-      patch: (object, body, options) => writes.patch(object, body, options),
-      delete: (object, options) => writes.delete(object, options),
-      setCondition: (object, condition) => writes.setCondition(object, condition),
-      event: (object, event) => writes.event(object, event),
+      ...this.#callsIn(undefined),
+      clusters: (fleet) => clusters.list(fleet),
+      in: (name) => this.#callsIn({ cluster: clusters.named(name) }),
       flush: ((options?: { settle?: boolean }) =>
         options?.settle ? this.#settle() : this.#flush()) as Context["flush"],
     };
@@ -151,6 +170,37 @@ export class RunContext {
 
   close(): void {
     this.#closed = true;
+  }
+
+  #callsIn(chosen: Chosen | undefined): ClusterContext {
+    const [{ reader }, writes] = [this, this.#writes];
+    const placed = <T extends KubeObject>(call: string, object: T): T => this.#placed(call, object, chosen);
+    return {
+      has: (kind) => reader.has(kind, chosen),
+      watch: ((type) => reader.watch(type, chosen)) as Context["watch"],
+      fetch: ((kind, name, namespace) => this.#fetch(kind, name, namespace, chosen)) as Context["fetch"],
+      get: (kind, name, namespace) => reader.get(kind, name, namespace, chosen),
+      list: (kind, query) => reader.list(kind, query, chosen),
+      apply: (kind, object, options) => writes.apply(kind, object, options, chosen),
+      create: (kind, object, options) => writes.create(kind, object, options, chosen),
+      patch: (object, body, options) => writes.patch(placed("patch", object), body, options),
+      delete: (object, options) => writes.delete(placed("delete", object), options),
+      setCondition: (object, condition) => writes.setCondition(placed("setCondition", object), condition),
+      event: (object, event) => writes.event(placed("event", object), event),
+    };
+  }
+
+  /** An object that was read says where it is. One that the author has made up is where the call goes. */
+  #placed<T extends KubeObject>(call: string, object: T, chosen: Chosen | undefined): T {
+    if (this.plan.rosters.length === 0) return object;
+    checkObject(call, object);
+    const { cluster: own, uid, name } = object.metadata;
+    const cluster = chosen ? chosen.cluster : (own ?? (uid ? undefined : this.clusters.usualFor(object)));
+    if (own === cluster) return object;
+    if (own === undefined) return { ...object, metadata: { ...object.metadata, cluster } };
+    throw new TypeError(
+      `ctx.in("${cluster ?? this.plan.cluster}").${call} got ${object.kind} ${name} of cluster "${own}". Read it there first.`,
+    );
   }
 
   #checkOpen(): void {
@@ -178,9 +228,14 @@ export class RunContext {
     return object instanceof InvalidObjectError ? stored : object;
   }
 
-  async #fetch(kind: Kind, name: string, namespace: string | undefined): Promise<KubeObject | undefined> {
+  async #fetch(
+    kind: Kind,
+    name: string,
+    namespace: string | undefined,
+    chosen?: Chosen,
+  ): Promise<KubeObject | undefined> {
     this.#checkOpen();
-    const { plan, host, reader, outbox, effects } = this;
+    const { plan, host, reader, clusters, outbox, effects } = this;
     const send = async (fetch: Fetch): Promise<Result> => {
       await outbox.flushing;
       this.#checkOpen();
@@ -188,8 +243,8 @@ export class RunContext {
       if (result.fetched?.object) this.secrecy?.saw(result.fetched.object);
       return result;
     };
-    this.#fetcher ??= new Fetcher({ plan, namespace: this.ctx.key.namespace, reader, send });
-    return this.#fetcher.fetch(kind, name, namespace, effects.current !== undefined);
+    this.#fetcher ??= new Fetcher({ plan, namespace: this.ctx.key.namespace, reader, clusters, send });
+    return this.#fetcher.fetch(kind, name, namespace, effects.current !== undefined, chosen);
   }
 
   async #effect(name: string, fn: EffectFunction, options: EffectOptions = {}): Promise<unknown> {

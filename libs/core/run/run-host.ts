@@ -2,7 +2,7 @@ import type { Fetch } from "../../protocol/decision.js";
 import type { ObjectEvent } from "../../protocol/event.js";
 import type { ObservedState, Result } from "../../protocol/result.js";
 import type { Source } from "../../protocol/source.js";
-import type { Write } from "../../protocol/write.js";
+import type { Target, Write } from "../../protocol/write.js";
 import type { Log } from "../../sdk/context.js";
 import type { ViewProvider } from "../view/reader.js";
 import type { ReceiptStore } from "../writes/receipts.js";
@@ -25,6 +25,10 @@ export interface RunHost {
   readonly view: ViewProvider;
   /** Whether the cluster lacked the kind of this optional source when the run began. */
   isAbsent(source: Source): boolean;
+  /** The key's creates that got no answer from another cluster, when the run began. */
+  readonly doubts?: readonly Target[];
+  /** Told of each topic that the run depends on, before it reads what the topic is about. */
+  need?(topic: string): void;
   readonly log: Log;
   /** Asked for only when the controller wants it. */
   signal(): AbortSignal;

@@ -12,8 +12,10 @@ import { describeError, UndeclaredError } from "../controller/errors.js";
 import { primaryFor, type Plan } from "../controller/plan.js";
 import { shownBy, typedUnlessPartial } from "../view/partial.js";
 import { InvalidObjectError } from "../view/typed.js";
+import { remoteFinalizer } from "../writes/remote-owner.js";
 import { reportInvalid } from "./invalid-object.js";
 import { handleFailure, type Ending } from "./on-error.js";
+import { removeRemoteChildren } from "./remote-children.js";
 import { RunContext } from "./run-context.js";
 import type { RunHost } from "./run-host.js";
 
@@ -32,6 +34,8 @@ export interface RunReport extends Pick<
 export type AbortReason = Extract<RunOutcome, { type: "aborted" }>["reason"];
 
 const LONGEST_MESSAGE = 4000;
+/** What a run waits for wakes it. This timer only makes the wait visible, and outlasts a worker's memory of it. */
+const PUT_OFF_MS = 60_000;
 
 function outcomeOfValue(value: unknown): RunOutcome {
   if (value === undefined || value === null) return { type: "done" };
@@ -63,7 +67,7 @@ export class Run {
     private readonly plan: Plan,
     private readonly host: RunHost,
   ) {
-    this.#context = new RunContext(plan, host);
+    this.#context = new RunContext(plan, host, (reason) => this.#putOff(reason));
     this.report = new Promise((resolve) => (this.#resolve = resolve));
   }
 
@@ -105,6 +109,12 @@ export class Run {
     this.#context.outbox.answered(result);
   }
 
+  /** The run has ended even if its code catches this. */
+  #putOff(reason: string): never {
+    this.#end({ type: "requeue", afterMs: PUT_OFF_MS, putOff: reason });
+    throw new Error(`This run is put off. ${reason}`);
+  }
+
   #end(outcome: RunOutcome, error?: unknown): void {
     const resolve = this.#resolve;
     if (!resolve) return;
@@ -113,7 +123,7 @@ export class Run {
     this.#context.close();
     this.#quiet = outbox.empty;
     const report = (): RunReport => {
-      const writes = outcome.type === "aborted" ? [] : outbox.take();
+      const writes = outcome.type === "aborted" || "putOff" in outcome ? [] : outbox.take();
       secrecy?.wrote(writes);
       return {
         phase: this.#context.phase,
@@ -136,22 +146,23 @@ export class Run {
     const { definition, primary } = this.plan;
     const { ctx, reader } = this.#context;
     const { logged, object: stored } = reader.own(this.host.key);
+    if (!this.#isInFleet()) return undefined;
     if (!stored) {
       if (!definition.gone) return undefined;
       this.#context.phase = "gone";
       return definition.gone(this.#gone(logged), ctx);
     }
     this.#context.own = stored;
+    const { finalizer } = definition;
+    const { finalizers = [], deletionTimestamp } = stored.metadata;
+    const cleansUp = finalizer !== undefined && finalizers.includes(finalizer.name);
+    if (deletionTimestamp !== undefined && !cleansUp && finalizers.includes(remoteFinalizer(this.plan.name)))
+      return this.#release(stored);
     const object = typedUnlessPartial(primary.kind, stored);
     if (object instanceof InvalidObjectError)
       throw this.#context.rules.strict ? reportInvalid(this.plan, ctx, stored, object) : object;
-    const { finalizer } = definition;
-    const { finalizers = [], deletionTimestamp } = object.metadata;
-    if (finalizer && deletionTimestamp !== undefined) {
-      return finalizers.includes(finalizer.name)
-        ? this.#guarded(object, () => this.#cleanUp(finalizer, object))
-        : undefined;
-    }
+    if (finalizer && deletionTimestamp !== undefined)
+      return cleansUp ? this.#guarded(object, () => this.#cleanUp(finalizer, object)) : undefined;
     if (finalizer && !finalizers.includes(finalizer.name)) {
       // A run of its own, so that nothing that would need cleaning up can happen before the finalizer is stored.
       this.#context.phase = "add-finalizer";
@@ -160,6 +171,28 @@ export class Run {
     }
     this.#context.phase = "reconcile";
     return this.#guarded(object, () => definition.reconcile(object, ctx));
+  }
+
+  /** No code runs for a key whose cluster has left. One whose cluster is not listed is put off. */
+  #isInFleet(): boolean {
+    const [{ primary }, { ctx, clusters }] = [this.plan, this.#context];
+    const { cluster } = ctx.key;
+    if (!clusters.covers(primary, cluster)) return false;
+    return cluster === undefined || clusters.shows(primary, cluster, true);
+  }
+
+  async #release(object: KubeObject): Promise<undefined> {
+    this.#context.phase = "cleanup";
+    const waiting = await removeRemoteChildren(this.plan, this.#context, object);
+    return waiting === undefined
+      ? this.#removeFinalizer(object, remoteFinalizer(this.plan.name))
+      : this.#putOff(waiting);
+  }
+
+  #removeFinalizer(object: KubeObject, name: string): undefined {
+    const { ctx, known } = this.#context;
+    const finalizers = known.of(object).object.metadata.finalizers?.filter((one) => one !== name);
+    ctx.patch(object, { metadata: { finalizers } });
   }
 
   #guarded(object: KubeObject, code: () => unknown): unknown {
@@ -181,13 +214,13 @@ export class Run {
   }
 
   async #cleanUp(finalizer: Finalizer, object: KubeObject): Promise<unknown> {
-    const { ctx, known } = this.#context;
+    const { ctx, outbox } = this.#context;
     this.#context.phase = "cleanup";
     const outcome: unknown = await finalizer.cleanup(object, ctx);
     if (outcome !== undefined && outcome !== null) return outcome;
-    const remaining = known.of(object).object.metadata.finalizers?.filter((name) => name !== finalizer.name);
-    ctx.patch(object, { metadata: { finalizers: remaining } });
-    return undefined;
+    // A failure in another cluster would not keep the finalizer from being removed.
+    if (outbox.writesOutside(object.metadata.cluster)) await ctx.flush();
+    return this.#removeFinalizer(object, finalizer.name);
   }
 
   /** `logged` is set if only the overlay hides the object: this key's own write deleted or unselected it. */

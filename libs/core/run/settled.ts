@@ -23,8 +23,14 @@ export function settledWrite(
 ): SettledWrite {
   const own = sentAs.flatMap((one) => results.get(one) ?? []);
   const result = own.find(({ status }) => status !== "applied") ?? own[0];
-  const { kind, name, namespace } = write.target;
-  const what = { verb: write.verb, kind, name, ...(namespace !== undefined && { namespace }) };
+  const { kind, name, namespace, cluster } = write.target;
+  const what = {
+    verb: write.verb,
+    kind,
+    name,
+    ...(namespace !== undefined && { namespace }),
+    ...(cluster && { cluster }),
+  };
   const answer = dropped === "held-back" ? HELD_BACK : result;
   if (answer && answer.status !== "applied") {
     const message = answer.message ?? `"${describeWrite(write)}" was not sent.`;

@@ -15,12 +15,17 @@ export type Overlay = ReadonlyMap<string, KnownState>;
 /** Takes in a later response for an object. */
 export function observe(overlay: Map<string, KnownState>, observed: ObservedState): void {
   const before = overlay.get(observed.id);
+  if (before && before.incarnation !== observed.incarnation) return void overlay.set(observed.id, observed);
   const through = before && "object" in before ? before.object.metadata.resourceVersion : before?.through;
   overlay.set(observed.id, "goneUid" in observed ? { ...observed, through } : observed);
 }
 
 /** `from` is the source that the object was recorded in. It may have left out the fields that it selected by. */
-export function inScope({ source, requirements, fieldTerms }: Input, object: KubeObject, from?: Source): boolean {
+export function inScope(
+  { source, requirements, fieldTerms }: Omit<Input, "kind">,
+  object: KubeObject,
+  from?: Source,
+): boolean {
   const { namespace, labels } = object.metadata;
   return (
     (source.namespace ?? namespace) === namespace &&

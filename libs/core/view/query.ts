@@ -1,10 +1,11 @@
 import type { ListQuery } from "../../sdk/context.js";
 import type { Kind } from "../../sdk/kind.js";
 import { fieldOf } from "../../sdk/merge-patch.js";
-import { controllerOf, type KubeObject } from "../../sdk/object.js";
+import type { KubeObject } from "../../sdk/object.js";
 import { formatSelector, meetsAll, parseSelector } from "../../sdk/selector.js";
 import { UndeclaredError } from "../controller/errors.js";
 import type { Input } from "../controller/plan.js";
+import { ownerUidOf } from "../writes/remote-owner.js";
 import { shownBy } from "./partial.js";
 import type { IndexFunction, SourceView } from "./store.js";
 import { InvalidObjectError } from "./typed.js";
@@ -43,7 +44,7 @@ function declaredIndex(kind: Kind, inputs: readonly Input[], name: string): Inde
   };
 }
 
-export function compileQuery(kind: Kind, inputs: readonly Input[], query: ListQuery): CompiledQuery {
+export function compileQuery(kind: Kind, inputs: readonly Input[], query: ListQuery, shard?: string): CompiledQuery {
   const unknown = Object.keys(query).find((field) => !QUERY_FIELDS.includes(field));
   if (unknown) throw new TypeError(`ctx.list: unknown query field "${unknown}". Use ${QUERY_FIELDS.join(", ")}.`);
   const requirements = parseSelector(query.labels ?? "");
@@ -54,8 +55,7 @@ export function compileQuery(kind: Kind, inputs: readonly Input[], query: ListQu
     valuesOf: declaredIndex(kind, inputs, name),
     value,
   }));
-  if (owner !== undefined)
-    lookups.push({ name: "owner", valuesOf: (one) => present(controllerOf(one)?.uid), value: owner });
+  if (owner !== undefined) lookups.push({ name: "owner", valuesOf: (one) => present(ownerUidOf(one)), value: owner });
   for (const { key, operator, values } of requirements) {
     const [value] = values;
     if (operator !== "In" || value === undefined || values.length > 1) continue;
@@ -68,7 +68,7 @@ export function compileQuery(kind: Kind, inputs: readonly Input[], query: ListQu
   const labels = query.labels === null ? null : formatSelector(requirements) || undefined;
   const [first] = lookups;
   return {
-    what: `list ${JSON.stringify({ namespace: query.namespace, labels, owner, index: query.index })}`,
+    what: `list ${JSON.stringify({ namespace: query.namespace, labels, owner, index: query.index, shard })}`,
     candidates: (state) => (first ? state.lookup(first.name, first.valuesOf, first.value) : state.keys()),
     matches: (object) =>
       labels !== null &&

@@ -1,17 +1,21 @@
 import type { Applied } from "../../protocol/applied.js";
 import type { Read } from "../../protocol/decision.js";
-import { isAtLeast, keyOf, objectId } from "../../protocol/key.js";
+import { isAtLeast, keyOf, objectId, parseKey } from "../../protocol/key.js";
+import { shardName, storedKey, type KindName } from "../../protocol/shard.js";
 import type { Source } from "../../protocol/source.js";
-import type { ListQuery, Log, Reader } from "../../sdk/context.js";
+import type { ListQuery, Log } from "../../sdk/context.js";
 import type { Kind } from "../../sdk/kind.js";
 import type { KubeObject, ObjectKey } from "../../sdk/object.js";
 import { isKind } from "../controller/definition.js";
 import { UndeclaredError } from "../controller/errors.js";
 import { primaryFor, sameKind, type Input, type Plan } from "../controller/plan.js";
+import type { Clusters } from "./clusters.js";
 import { overlaid, type Overlay } from "./overlay.js";
 import { isPartial, storedIn, typedUnlessPartial } from "./partial.js";
 import { compileQuery } from "./query.js";
+import { shardView } from "./shard-view.js";
 import type { SourceView } from "./store.js";
+import { topics } from "./topics.js";
 import { InvalidObjectError, typedOrThrow } from "./typed.js";
 
 /**
@@ -34,6 +38,14 @@ export interface ReaderOptions {
   readonly isAbsent?: (source: Source) => boolean;
   /** Told of each object that a read gives, as it is stored. */
   readonly onFound?: (object: KubeObject) => void;
+  readonly clusters: Clusters;
+  /** Told of what is read in a family, for which no trigger is declared. */
+  readonly need?: (topic: string) => void;
+}
+
+/** The cluster that `ctx.in` has chosen. `undefined` is the controller's own. */
+export interface Chosen {
+  readonly cluster: string | undefined;
 }
 
 interface Peeked {
@@ -54,40 +66,57 @@ const byNamespaceThenName = ({ metadata: a }: KubeObject, { metadata: b }: KubeO
   a.namespace === b.namespace ? (a.name < b.name ? -1 : 1) : (a.namespace ?? "") < (b.namespace ?? "") ? -1 : 1;
 
 /** `ctx.get` and `ctx.list` over the declared inputs. */
-export class StateReader implements Reader {
+export class StateReader {
   #applied: Map<KubeObject, Applied> | undefined;
   #fetched: Map<string, KubeObject | undefined> | undefined;
 
   constructor(private readonly options: ReaderOptions) {}
 
-  get<T extends KubeObject>(kind: Kind<T>, name: string, namespace?: string): T | undefined {
-    const declared = this.#inputsOf(kind, "get");
+  get<T extends KubeObject>(kind: Kind<T>, name: string, namespace?: string, chosen?: Chosen): T | undefined {
+    const cluster = this.clusterFor(kind, "get", chosen);
+    const { inputs: declared, unserved } = this.#inputsOf(kind, cluster);
+    if (unserved) return undefined;
     if (typeof name !== "string") throw new TypeError(`ctx.get(${kind.kind}) needs a name, and got ${String(name)}.`);
     const only = declared.length === 1 ? declared[0]?.source.namespace : undefined;
-    const key = { name, namespace: kind.namespaced ? (namespace ?? only ?? this.options.namespace) : undefined };
+    const key = {
+      name,
+      namespace: kind.namespaced ? (namespace ?? only ?? this.options.namespace) : undefined,
+      cluster,
+    };
     if (kind.namespaced && !key.namespace) throw new Error(`ctx.get(${kind.kind}, "${name}") needs a namespace.`);
-    const inputs = this.#inputsFor(kind, key);
-    if (inputs.length === 0) throw this.#undeclared(kind, key.namespace);
-    const raw = this.#find(inputs, keyOf(key));
+    const inputs = this.#inputsFor(kind, key, declared);
+    if (inputs.length === 0) throw this.#undeclared(kind, key);
+    const raw = this.#find(
+      inputs.filter((input) => this.#shows(input, cluster, true)),
+      key,
+    );
     return raw && ((isPartial(raw) ? raw : typedOrThrow(kind, raw)) as T);
   }
 
-  list<T extends KubeObject>(kind: Kind<T>, query: ListQuery = {}): T[] {
-    const { view, overlay, record, log, onFound } = this.options;
-    const declared = this.#inputsOf(kind, "list");
+  list<T extends KubeObject>(kind: Kind<T>, query: ListQuery = {}, chosen?: Chosen): T[] {
+    const { view, overlay, record, log, onFound, need } = this.options;
+    const cluster = this.clusterFor(kind, "list", chosen);
+    const { inputs: declared, unserved } = this.#inputsOf(kind, cluster);
+    if (unserved) return [];
     const inputs =
       query.namespace === undefined ? declared : declared.filter((input) => covers(input, query.namespace));
-    if (inputs.length === 0) throw this.#undeclared(kind, query.namespace);
-    const { what, candidates, matches } = compileQuery(kind, declared, query);
+    if (!inputs[0]) throw this.#undeclared(kind, { namespace: query.namespace, cluster });
+    const shard = inputs[0].source.across && shardName(inputs[0].source, cluster, kind);
+    const { what, candidates, matches } = compileQuery(kind, declared, query, shard);
     const prefix = objectId(kind, "");
     const written = [...(overlay?.keys() ?? [])]
       .filter((id) => id.startsWith(prefix))
-      .map((id) => id.slice(prefix.length));
+      .map((id) => id.slice(prefix.length))
+      .filter((key) => parseKey(key).cluster === cluster);
 
     const found = new Map<string, KubeObject>();
     for (const input of new Map(inputs.map((one) => [one.source.id, one])).values()) {
-      if (this.#isAbsent(input)) continue;
-      const state = view(input.source, what);
+      if (!this.#shows(input, cluster, true)) continue;
+      const { source } = input;
+      const state = shard ? shardView(view(source, what), source, shard) : view(source, what);
+      const namespace = kind.namespaced ? query.namespace : undefined;
+      if (source.groups && shard)
+        need?.(query.owner ? topics.children(query.owner.metadata.uid) : topics.list(source, shard, namespace));
       const before = found.size;
       for (const key of [...candidates(state), ...written]) {
         const raw = overlaid(
@@ -107,17 +136,41 @@ export class StateReader implements Reader {
     return [...found.values()].sort(byNamespaceThenName) as T[];
   }
 
-  has(kind: Kind): boolean {
-    const inputs = this.#inputsOf(kind, "has");
-    if (sameKind(this.options.plan.primary.kind, kind)) return true;
-    if (inputs.length === 0) throw this.#undeclared(kind, undefined);
-    return inputs.every((input) => !this.#isAbsent(input));
+  has(kind: Kind, chosen?: Chosen): boolean {
+    const { plan, clusters } = this.options;
+    const cluster = this.clusterFor(kind, "has", chosen);
+    if (sameKind(plan.primary.kind, kind) && clusters.covers(plan.primary, cluster)) return true;
+    const { inputs, unserved } = this.#inputsOf(kind, cluster);
+    if (inputs.length === 0 && !unserved) throw this.#undeclared(kind, { cluster });
+    return !unserved && inputs.every((input) => this.#shows(input, cluster, true));
+  }
+
+  watch(type: KindName, chosen?: Chosen): Kind | undefined {
+    const { plan, clusters } = this.options;
+    if (typeof type?.apiVersion !== "string" || typeof type.kind !== "string")
+      throw new TypeError(
+        'ctx.watch needs { apiVersion, kind }, such as { apiVersion: "apps/v1", kind: "Deployment" }.',
+      );
+    const cluster = chosen ? chosen.cluster : clusters.usualFor(type);
+    const inputs = clusters.inputsFor(type, cluster);
+    if (inputs) return inputs[0]?.kind;
+    throw new UndeclaredError(
+      `${plan.name} has no family for ${type.kind} in ${type.apiVersion}${cluster ? ` in cluster "${cluster}"` : ""}. Add its group to its \`families\`.`,
+    );
+  }
+
+  /** The cluster that a call on this kind means. */
+  clusterFor(kind: Kind, call: string, chosen: Chosen | undefined): string | undefined {
+    if (!isKind(kind)) throw new TypeError(`ctx.${call} needs a kind, from \`kinds\` or \`defineKind\`.`);
+    return chosen ? chosen.cluster : this.options.clusters.usualFor(kind);
   }
 
   /** The stored form of an object, for the engine's own use. */
   peek(kind: Pick<Kind, "apiVersion" | "kind">, key: ObjectKey): Peeked {
-    const seenBy = this.#inputsFor(kind, key);
-    const viewed = this.#find(seenBy, keyOf(key));
+    const inputs = this.#inputsFor(kind, key, this.#inputsOf(kind, key.cluster).inputs);
+    // A write to a cluster that is not listed fails by itself, and must not put off those to other clusters.
+    const seenBy = inputs.filter((input) => input.remote === undefined || this.#shows(input, key.cluster, false));
+    const viewed = this.#find(seenBy, key);
     const id = this.#fetched && objectId(kind, keyOf(key));
     if (id === undefined || !this.#fetched?.has(id)) return { seenBy, object: viewed };
     const object = this.#fetched.get(id);
@@ -144,14 +197,19 @@ export class StateReader implements Reader {
 
   /** The key's own object as the log has it, and with the overlay on top. */
   own(key: string): { logged?: KubeObject; object?: KubeObject } {
-    return this.#read(primaryFor(this.options.plan, key), key);
+    return this.#read(primaryFor(this.options.plan, key), parseKey(key), key);
+  }
+
+  #shows(input: Input, cluster: string | undefined, wait: boolean): boolean {
+    if (input.source.groups) return true;
+    return cluster === undefined ? !this.#isAbsent(input) : this.options.clusters.shows(input, cluster, wait);
   }
 
   #isAbsent({ source, optional }: Input): boolean {
     return optional === true && this.options.isAbsent?.(source) === true;
   }
 
-  #find(inputs: readonly Input[], key: string): KubeObject | undefined {
+  #find(inputs: readonly Input[], key: ObjectKey): KubeObject | undefined {
     for (const input of inputs) {
       const { object } = this.#read(input, key);
       if (object) return object;
@@ -159,12 +217,14 @@ export class StateReader implements Reader {
     return undefined;
   }
 
-  #read(input: Input, key: string): { logged?: KubeObject; object?: KubeObject } {
-    const { view, overlay, record, onFound } = this.options;
+  #read(input: Input, named: ObjectKey, key = keyOf(named)): { logged?: KubeObject; object?: KubeObject } {
+    const { view, overlay, record, onFound, need } = this.options;
     if (this.#isAbsent(input)) return {};
-    const what = `get ${key}`;
+    const stored = input.source.groups ? storedKey(input.source, input.kind, named) : key;
+    if (input.source.groups) need?.(topics.object(input.source, stored));
+    const what = `get ${stored}`;
     const state = view(input.source, what);
-    const entry = state.get(key);
+    const entry = state.get(stored);
     record?.({ source: input.source.id, what, at: state.position, found: entry?.seq ?? 0 });
     const observed = overlay?.size ? overlay.get(objectId(input.kind, key)) : undefined;
     const newest = overlaid(input, entry?.object, observed);
@@ -175,23 +235,31 @@ export class StateReader implements Reader {
     return { logged: entry?.object, object };
   }
 
-  #inputsOf(kind: Kind, call: string): Input[] {
-    if (!isKind(kind)) throw new TypeError(`ctx.${call} needs a kind, from \`kinds\` or \`defineKind\`.`);
-    return wholeFirst(this.options.plan.inputs.filter((input) => input.role !== "for" && sameKind(input.kind, kind)));
+  /** Those besides `for`. `unserved`: the kind is in a family, and the cluster lacks it. */
+  #inputsOf(kind: KindName, cluster: string | undefined): { inputs: Input[]; unserved?: boolean } {
+    const { plan, clusters } = this.options;
+    const declared = plan.inputs.filter(
+      (input) => input.role !== "for" && sameKind(input.kind, kind) && clusters.covers(input, cluster),
+    );
+    const found = declared.length === 0 && plan.families.length > 0 ? clusters.inputsFor(kind, cluster) : undefined;
+    return { inputs: found ?? wholeFirst(declared), unserved: found?.length === 0 };
   }
 
-  #inputsFor(kind: Pick<Kind, "apiVersion" | "kind">, key: ObjectKey): Input[] {
+  #inputsFor(kind: KindName, key: ObjectKey, others: readonly Input[]): Input[] {
     const { plan, ownKey } = this.options;
-    const shows = (input: Input): boolean =>
-      input.role === "for" ? keyOf(key) === ownKey && input === primaryFor(plan, ownKey) : covers(input, key.namespace);
-    return wholeFirst(plan.inputs.filter((input) => sameKind(input.kind, kind) && shows(input)));
+    const isOwn = ownKey !== undefined && sameKind(plan.primary.kind, kind) && keyOf(key) === ownKey;
+    const covering = others.filter((input) => covers(input, key.namespace));
+    return wholeFirst(isOwn ? [primaryFor(plan, ownKey), ...covering] : covering);
   }
 
-  #undeclared(kind: Kind, namespace: string | undefined): Error {
+  #undeclared(kind: Kind, { namespace, cluster }: Omit<ObjectKey, "name">): Error {
     const { plan } = this.options;
     const which = sameKind(plan.primary.kind, kind) ? `other ${kind.plural}` : kind.plural;
+    const isElsewhere = cluster === undefined && plan.inputs.some((one) => one.remote && sameKind(one.kind, kind));
+    const where = `${namespace ? ` in ${namespace}` : ""}${cluster ? ` in cluster "${cluster}"` : ""}`;
+    const fix = isElsewhere ? ", or choose a cluster with `ctx.in`" : "";
     return new UndeclaredError(
-      `${plan.name} did not declare that it reads ${which}${namespace ? ` in ${namespace}` : ""}. Add the kind to its \`reads\`.`,
+      `${plan.name} did not declare that it reads ${which}${where}. Add the kind to its \`reads\`${fix}.`,
     );
   }
 }

@@ -1,10 +1,10 @@
-import { hasPassed, type Marker, type ObjectEvent } from "../../protocol/event.js";
-import { keyOf } from "../../protocol/key.js";
+import { hasPassed, keyOfEvent, type Marker, type ObjectEvent } from "../../protocol/event.js";
+import { parseKey } from "../../protocol/key.js";
 import type { KubeObject } from "../../sdk/object.js";
 import type { WatchEvent } from "../../sdk/predicate.js";
 import { Store, type Entry } from "./store.js";
 
-export type CachedEvent = Pick<ObjectEvent, "type" | "object" | "applied" | "listed">;
+export type CachedEvent = Pick<ObjectEvent, "type" | "object" | "applied" | "listed" | "key">;
 type Scope = (object: KubeObject) => boolean;
 
 const EVERYTHING: Scope = () => true;
@@ -47,6 +47,8 @@ export class SourceCache {
   /** Recent deletions. They tell a late response, or a state that is still being loaded, that it is out of date. */
   readonly deletions = new Map<string, { readonly seq: number; readonly resourceVersion: string }>();
   marker: Marker | undefined;
+  /** By shard. */
+  readonly shardMarkers = new Map<string, Marker>();
 
   constructor(private readonly options: SourceCacheOptions = {}) {}
 
@@ -67,16 +69,24 @@ export class SourceCache {
     return this.listed || (optional && this.absent);
   }
 
-  /** Every change up to this resourceVersion has been folded. */
-  get version(): string {
-    return this.listed ? (this.marker?.resourceVersion ?? "") : "";
+  /** Takes in the marker of one of its shards. */
+  markShard(marker: Marker): void {
+    const { shard = "" } = marker.source;
+    if (!marker.dropped) return void this.shardMarkers.set(shard, marker);
+    this.shardMarkers.delete(shard);
+    for (const key of this.deletions.keys()) if (parseKey(key).cluster === shard) this.deletions.delete(key);
+  }
+
+  /** Every change to this object up to this resourceVersion has been folded. */
+  versionFor(key: string): string {
+    return this.#markerFor(key)?.resourceVersion ?? "";
   }
 
   /** Folds an event, unless a later one of its object is in already. Returns what the triggers are to be told. */
   apply(event: CachedEvent, seq: number): WatchEvent | undefined {
     const { inScope } = this.options;
     const { metadata } = event.object;
-    const key = keyOf(metadata);
+    const key = keyOfEvent(event);
     const old = this.store.get(key);
     if (seq <= (old?.seq ?? this.deletions.get(key)?.seq ?? 0)) return undefined;
     const entry = entryAfter(event, seq, inScope);
@@ -92,8 +102,15 @@ export class SourceCache {
 
   /** Forgets the deletions that the marker has passed. */
   forgetDeletions(): void {
-    const { marker } = this;
-    if (!marker || !this.listed) return;
-    for (const [key, deletion] of this.deletions) if (hasPassed(marker, deletion)) this.deletions.delete(key);
+    for (const [key, deletion] of this.deletions) {
+      const marker = this.#markerFor(key);
+      if (marker && hasPassed(marker, deletion)) this.deletions.delete(key);
+    }
+  }
+
+  #markerFor(key: string): Marker | undefined {
+    const shard = this.shardMarkers.size > 0 ? parseKey(key).cluster : undefined;
+    const marker = shard === undefined ? this.marker : this.shardMarkers.get(shard);
+    return this.listed && marker?.listed ? marker : undefined;
   }
 }

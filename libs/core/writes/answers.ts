@@ -1,15 +1,38 @@
 import type { Result, WriteResult } from "../../protocol/result.js";
-import type { Write } from "../../protocol/write.js";
+import type { Target, Write } from "../../protocol/write.js";
 
 export type Answered = Pick<Result, "status" | "message" | "writes">;
 
+type Stop = Pick<Result, "status" | "message">;
+
+const URGENCY = ["fenced", "conflict", "failed"];
+
 /**
- * The result of one flush, for whatever stands in for the writer. The first conflict or failure ends it and the later
- * writes are skipped, unless the flush settles or the write is an Event.
+ * How a flush ends, given what stopped it in each cluster. A conflict counts before a failure, or one cluster that is
+ * down would keep the others waiting for the key's backoff.
  */
+export function endingOf(stops: readonly Stop[]): Stop {
+  const [first] = stops.toSorted((a, b) => URGENCY.indexOf(a.status) - URGENCY.indexOf(b.status));
+  return first ?? { status: "applied" };
+}
+
+/** Whether this answer keeps the later writes to its cluster from being sent. */
+export function stopsItsCluster(write: Write, { status }: WriteResult, settle: boolean): boolean {
+  return !settle && write.verb !== "event" && (status === "conflict" || status === "failed");
+}
+
+export const isGate = (write: Write): boolean => write.verb === "patch" && write.gate === true;
+
+export function notReady({ cluster }: Target): Pick<WriteResult, "status" | "message"> {
+  return { status: "failed", message: `Cluster "${cluster}" is not ready. \`reckon status\` says why.` };
+}
+
+/** The result of one flush, for whatever stands in for the writer. */
 export class Answers {
   readonly #writes: WriteResult[] = [];
-  #stop: Pick<Result, "status" | "message"> | undefined;
+  /** By cluster. */
+  readonly #stops = new Map<string | undefined, Stop>();
+  #current = 0;
 
   constructor(
     private readonly writes: readonly Write[],
@@ -18,18 +41,24 @@ export class Answers {
 
   get result(): Answered {
     const writes = this.writes.map((_, index): WriteResult => this.#writes[index] ?? { status: "skipped" });
-    return { status: this.#stop?.status ?? "applied", message: this.#stop?.message, writes };
+    const { status, message } = endingOf([...this.#stops.values()]);
+    return { status, message, writes };
   }
 
   /** The writes to try, with their places. Call `add` for each before taking the next. */
   *pending(): Generator<[number, Write]> {
-    for (const entry of this.writes.entries()) if (!this.#stop) yield entry;
+    for (const [index, write] of this.writes.entries()) {
+      this.#current = index;
+      if (!this.#stops.has(write.target.cluster)) yield [index, write];
+      if (isGate(write) && this.#writes[index]?.status !== "applied") return;
+    }
   }
 
   add(answer: WriteResult): void {
     const { status, message } = answer;
-    const isEvent = this.writes[this.#writes.length]?.verb === "event";
-    this.#writes.push(answer);
-    if (!this.settle && !isEvent && (status === "conflict" || status === "failed")) this.#stop = { status, message };
+    const write = this.writes[this.#current];
+    this.#writes[this.#current] = answer;
+    if (write && stopsItsCluster(write, answer, this.settle))
+      this.#stops.set(write.target.cluster, { status: status === "conflict" ? status : "failed", message });
   }
 }

@@ -5,11 +5,12 @@ import { keyOf } from "../../protocol/key.js";
 import type { Write } from "../../protocol/write.js";
 import { groupOf } from "../../sdk/kind.js";
 import { fieldOf } from "../../sdk/merge-patch.js";
-import { controllerOf, type KubeObject, type OwnerReference } from "../../sdk/object.js";
+import { type KubeObject, type OwnerReference } from "../../sdk/object.js";
 import { meetsAll } from "../../sdk/selector.js";
 import { sameKind, type Plan } from "../controller/plan.js";
 import { inScope } from "../view/overlay.js";
 import { refusalOf } from "./permissions.js";
+import { ownerOf, ownerUidOf } from "./remote-owner.js";
 
 const FOREGROUND = "foregroundDeletion";
 
@@ -42,10 +43,13 @@ export function whyNoChild(owner: KubeObject, existing: KubeObject | undefined):
  * owners' runs would otherwise overwrite each other for ever.
  */
 export function whyTaken(child: KubeObject, draft: object): string | undefined {
-  const [current, wanted] = [controllerOf(child), controllerOf(draft as KubeObject)];
+  const [current, wanted] = [ownerOf(child), ownerOf(draft as KubeObject)];
   if (!current || !wanted) return undefined;
   const sameGroup = groupOf(current.apiVersion) === groupOf(wanted.apiVersion);
-  if (sameGroup && current.kind === wanted.kind && current.name === wanted.name) return undefined;
+  const samePlace =
+    current.remote === wanted.remote &&
+    (!current.remote || (current.cluster === wanted.cluster && current.namespace === wanted.namespace));
+  if (sameGroup && samePlace && current.kind === wanted.kind && current.name === wanted.name) return undefined;
   return `${child.kind} ${keyOf(child.metadata)} is already controlled by ${current.kind} ${current.name}. Give the child another name.`;
 }
 
@@ -62,13 +66,15 @@ export function repairOfHidden(
 ): Exclude<Write, { verb: "event" }> | string | undefined {
   if (write.verb !== "create" && !(write.verb === "apply" && write.absent)) return undefined;
   const draft = write.body as unknown as KubeObject;
-  const inputs = plan.inputs.filter(({ kind, role }) => role !== "for" && sameKind(kind, write.target));
+  const inputs = plan.inputs.filter(
+    ({ kind, role, remote }) => role !== "for" && sameKind(kind, write.target) && remote === write.target.remote,
+  );
   const isShown = (one: KubeObject): boolean => inputs.some((input) => inScope(input, one));
   if (!isShown(draft) || isShown(object)) return undefined;
 
   const guard = { uid: object.metadata.uid, resourceVersion: object.metadata.resourceVersion };
-  const owner = controllerOf(draft)?.uid;
-  const hasSameOwner = owner !== undefined && owner === controllerOf(object)?.uid;
+  const owner = ownerUidOf(draft);
+  const hasSameOwner = owner !== undefined && owner === ownerUidOf(object);
   if (write.verb === "apply" && (hasSameOwner || appliedBy(plan.name, applied)))
     return whyTaken(object, draft) ?? { ...write, absent: undefined, ...guard };
   if (

@@ -5,10 +5,14 @@ import { TerminalError } from "../../sdk/errors.js";
 import type { Kind } from "../../sdk/kind.js";
 import { isJsonObject, type JsonObject } from "../../sdk/merge-patch.js";
 import type { KubeObject, ObjectKey, ObjectMeta, OwnerReference } from "../../sdk/object.js";
+import { describeRemoteOwner, OWNER_ANNOTATION, OWNER_LABEL } from "./remote-owner.js";
 
 export type Body = JsonObject & { readonly metadata: Partial<ObjectMeta> };
 
-export function targetOf(kind: Pick<Kind, "apiVersion" | "kind" | "plural">, { name, namespace }: ObjectKey): Target {
+export function targetOf(
+  kind: Pick<Kind, "apiVersion" | "kind" | "plural">,
+  { name, namespace, cluster }: ObjectKey,
+): Target {
   for (const part of namespace === undefined ? [name] : [name, namespace]) {
     if (typeof part !== "string" || !isPathSegment(part)) {
       throw new TypeError(
@@ -16,7 +20,13 @@ export function targetOf(kind: Pick<Kind, "apiVersion" | "kind" | "plural">, { n
       );
     }
   }
-  const target = { apiVersion: kind.apiVersion, kind: kind.kind, plural: kind.plural, name };
+  const target = {
+    apiVersion: kind.apiVersion,
+    kind: kind.kind,
+    plural: kind.plural,
+    name,
+    ...(cluster && { cluster }),
+  };
   return namespace === undefined ? target : { ...target, namespace };
 }
 
@@ -59,18 +69,24 @@ export function completeDraft(
   owner: KubeObject | undefined,
 ): { target: Target; body: Body } {
   if (kind.namespaced && !key.namespace) throw new TypeError(`The ${kind.kind} ${key.name} needs metadata.namespace.`);
-  const target = targetOf(kind, kind.namespaced ? key : { name: key.name });
-  const { uid, resourceVersion, generation, creationTimestamp, namespace, ...given } = draft.metadata;
+  const target = targetOf(kind, kind.namespaced ? key : { ...key, namespace: undefined });
+  const { uid, resourceVersion, generation, creationTimestamp, namespace, cluster, ...given } = draft.metadata;
+  const isRemote = owner !== undefined && owner.metadata.cluster !== target.cluster;
   const metadata: Partial<ObjectMeta> = {
     ...given,
     name: target.name,
     ...(target.namespace !== undefined && { namespace: target.namespace }),
-    ...(owner && {
-      ownerReferences: [
-        ...(given.ownerReferences ?? []).filter((reference) => reference.uid !== owner.metadata.uid),
-        referenceTo(owner, target),
-      ],
+    ...(isRemote && {
+      labels: { ...given.labels, [OWNER_LABEL]: owner.metadata.uid },
+      annotations: { ...given.annotations, [OWNER_ANNOTATION]: describeRemoteOwner(owner) },
     }),
+    ...(owner &&
+      !isRemote && {
+        ownerReferences: [
+          ...(given.ownerReferences ?? []).filter((reference) => reference.uid !== owner.metadata.uid),
+          referenceTo(owner, target),
+        ],
+      }),
   };
   const body = { ...draft, apiVersion: kind.apiVersion, kind: kind.kind, metadata };
   return { target, body: isSecret(kind) ? withEncodedData(body) : body };

@@ -1,11 +1,15 @@
 import type { RunRecord } from "../../protocol/decision.js";
 import { describeWrite, type Write } from "../../protocol/write.js";
 import type { Log } from "../../sdk/context.js";
+import { TerminalError } from "../../sdk/errors.js";
 import type { KubeObject } from "../../sdk/object.js";
-import { sameKind, type Plan } from "../controller/plan.js";
+import { UndeclaredError } from "../controller/errors.js";
+import { sameKind, type Input, type Plan } from "../controller/plan.js";
+import { inScope } from "../view/overlay.js";
 import { awaitsChildren, referenceIn, whyNoChild } from "./children.js";
 import { targetOf, type Body } from "./draft.js";
 import { afterPatch } from "./patches.js";
+import { remoteFinalizer } from "./remote-owner.js";
 import type { WriteRules } from "./write-rules.js";
 
 export interface OwnerRulesOptions {
@@ -31,6 +35,7 @@ export class OwnerRules {
     const { plan, rules, log, run } = this.options;
     const owner = given ?? run.own;
     if (!owner || run.phase !== "reconcile" || !rules.strict) return write;
+    if (owner.metadata.cluster !== write.target.cluster) return write;
     const { uid } = owner.metadata;
     const isJsonPatch = write.verb === "patch" && write.type === "json";
     if (!referenceIn(isJsonPatch && existing ? afterPatch(existing, write) : write.body, uid)) return write;
@@ -42,7 +47,36 @@ export class OwnerRules {
     const reason = whyNoChild(owner, existing);
     if (reason) return void log.info(`Held back "${describeWrite(write)}": ${reason}`);
     const kind = [...plan.inputs, ...plan.grants].find((one) => sameKind(one.kind, owner))?.kind;
-    return kind ? { ...write, owner: { ...targetOf(kind, owner.metadata), uid } } : write;
+    const { remote, incarnation } = write.target;
+    const place = remote === undefined ? {} : { remote, incarnation };
+    return kind ? { ...write, owner: { ...targetOf(kind, owner.metadata), ...place, uid } } : write;
+  }
+
+  /**
+   * For a child in another cluster than its owner: what has to happen first, so that deleting the owner will remove it.
+   * `current` is the owner as the run's writes leave it.
+   */
+  beforeRemoteChild(write: Change, current: KubeObject, force: boolean): "nothing" | "finalizer" | "hold-back" {
+    const { plan, log, run } = this.options;
+    const { target } = write;
+    if (current.metadata.uid !== run.own?.metadata.uid)
+      throw new TerminalError(`Only the run's own object can own ${target.kind} ${target.name} from another cluster.`);
+    const isFound = (input: Input): boolean =>
+      input.role === "owns" &&
+      sameKind(input.kind, target) &&
+      input.remote === target.remote &&
+      inScope(input, write.body as unknown as KubeObject);
+    if (!plan.inputs.some(isFound)) {
+      throw new UndeclaredError(
+        `No entry of ${plan.name}'s \`owns\` selects "${describeWrite(write)}", so it could not be removed with its owner in another cluster. Add one.`,
+      );
+    }
+    const { deletionTimestamp, finalizers = [] } = current.metadata;
+    const isHeld = finalizers.includes(remoteFinalizer(plan.name));
+    if (deletionTimestamp === undefined) return isHeld ? "nothing" : "finalizer";
+    if (force || (isHeld && run.phase === "cleanup")) return "nothing";
+    log.info(`Held back "${describeWrite(write)}": its owner is being deleted`);
+    return "hold-back";
   }
 
   /**

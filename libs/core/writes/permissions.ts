@@ -1,8 +1,12 @@
 import { keyOf } from "../../protocol/key.js";
 import { describeWrite, type Target, type Write } from "../../protocol/write.js";
+import { remoteOf } from "../../protocol/shard.js";
+import { defineKind } from "../../sdk/kind.js";
+import { familiesOf, grantIn } from "../controller/family.js";
 import { sameKind, type Grant, type Plan } from "../controller/plan.js";
 
-function reaches({ kind, namespace }: Pick<Grant, "kind" | "namespace">, target: Target): boolean {
+function reaches({ kind, namespace, remote }: Pick<Grant, "kind" | "namespace" | "remote">, target: Target): boolean {
+  if (remote !== target.remote || (remote === undefined) !== (target.cluster === undefined)) return false;
   if (!sameKind(kind, target) || kind.plural !== target.plural) return false;
   return kind.namespaced === (target.namespace !== undefined) && (namespace ?? target.namespace) === target.namespace;
 }
@@ -14,15 +18,32 @@ function allows(grant: Grant, write: Exclude<Write, { verb: "event" }>): boolean
   return grant.verbs.includes(write.verb);
 }
 
+/** A writer knows a family by its groups alone, as RBAC does. */
+function familyGrants({ families }: Plan, { apiVersion, kind, plural, namespace }: Target): Grant[] {
+  const names = { apiVersion, kind, plural, namespaced: namespace !== undefined };
+  try {
+    return familiesOf(families, names).map((family) => grantIn(family, defineKind(names)));
+  } catch {
+    return [];
+  }
+}
+
 /** Why the controller may not make this write; `undefined` if it may. Both the run and the writer check this. */
 export function refusalOf(plan: Plan, write: Write): string | undefined {
   if (write.verb === "event") {
+    const { cluster, remote } = write.target;
+    if (cluster !== undefined && plan.rosters.every((roster) => !remote || remoteOf(roster) !== remote))
+      return `${plan.name} did not declare the cluster "${cluster}".`;
     return plan.eventSource === undefined
       ? `${plan.name} may not record Events. Remove its \`events: false\`.`
       : undefined;
   }
   if (plan.grants.some((grant) => allows(grant, write))) return undefined;
-  return `${plan.name} did not declare "${describeWrite(write)}". Allow it in the controller's \`writes\`.`;
+  if (familyGrants(plan, write.target).some((grant) => allows(grant, write))) return undefined;
+  const isElsewhere =
+    !write.target.cluster && plan.grants.some((one) => one.remote && sameKind(one.kind, write.target));
+  const fix = isElsewhere ? ", or choose a cluster with `ctx.in`" : "";
+  return `${plan.name} did not declare "${describeWrite(write)}". Allow it in the controller's \`writes\`${fix}.`;
 }
 
 /** As `refusalOf`, for a fetch. */

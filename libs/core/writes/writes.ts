@@ -1,7 +1,7 @@
 import { appliedBy } from "../../protocol/applied.js";
 import { compiled } from "../../protocol/compiled.js";
-import { keyOf } from "../../protocol/key.js";
-import { targetId, writeSchema, type Write } from "../../protocol/write.js";
+import { keyOf, objectId } from "../../protocol/key.js";
+import { targetId, writeSchema, type Target, type Write } from "../../protocol/write.js";
 import { mergeCondition, type Condition, type StoredCondition } from "../../sdk/conditions.js";
 import type { CreateOptions, DeleteOptions, EventDraft, GuardOptions, PatchOptions } from "../../sdk/context.js";
 import { TerminalError } from "../../sdk/errors.js";
@@ -11,12 +11,13 @@ import type { KubeObject, ObjectKey } from "../../sdk/object.js";
 import { isKind } from "../controller/definition.js";
 import { UndeclaredError } from "../controller/errors.js";
 import { explainIssues } from "../controller/issues.js";
-import { writableKind } from "../controller/plan.js";
+import { sameKind, writableKind } from "../controller/plan.js";
 import type { WriteFlags } from "../run/outbox.js";
-import { generatedName } from "../run/random.js";
+import { generatedName, prefixOf } from "../run/random.js";
+import type { Clusters } from "../view/clusters.js";
 import { inScope } from "../view/overlay.js";
 import { isPartial } from "../view/partial.js";
-import type { StateReader } from "../view/reader.js";
+import type { Chosen, StateReader } from "../view/reader.js";
 import type { Snapshots } from "../view/snapshot.js";
 import { whyTaken } from "./children.js";
 import { storableCondition } from "./conditions.js";
@@ -25,11 +26,14 @@ import { patchesSpec, type Known, type KnownObjects } from "./known-objects.js";
 import { OwnerRules, type OwnerRulesOptions } from "./owner-rules.js";
 import { sameObject } from "./patches.js";
 import { refusalOf } from "./permissions.js";
+import { remoteFinalizer } from "./remote-owner.js";
 import { inexactIn } from "./values.js";
 
 export interface WriteBuilderOptions extends OwnerRulesOptions {
   readonly key: ObjectKey;
   readonly reader: StateReader;
+  readonly clusters: Clusters;
+  readonly doubts?: readonly Target[];
   readonly known: KnownObjects;
   readonly snapshots: Snapshots;
   readonly now: () => Date;
@@ -39,34 +43,44 @@ export interface WriteBuilderOptions extends OwnerRulesOptions {
   readonly drop: (write: Write, why: "unchanged" | "held-back") => void;
 }
 
+interface PatchFlags {
+  readonly isCondition?: true;
+  readonly gate?: true;
+}
+
 /** Turns the `ctx` write calls into checked, guarded writes, and drops those that would change nothing. */
 export class WriteBuilder {
   readonly #owners: OwnerRules;
+  /** The own object's ID, once this run has added the finalizer for children in other clusters. */
+  #gated: string | undefined;
+  readonly #retried = new Set<Target>();
 
   constructor(private readonly options: WriteBuilderOptions) {
     this.#owners = new OwnerRules(options);
   }
 
-  create(kind: Kind, draft: unknown, { owner, force }: CreateOptions = {}): void {
-    const { target, body } = this.#complete("create", kind, draft, owner);
+  create(kind: Kind, draft: unknown, { owner, force = false }: CreateOptions = {}, chosen?: Chosen): void {
+    const { target, body } = this.#complete("create", kind, draft, owner, chosen);
     const write = this.#checked({ verb: "create", target, body: this.#owners.unblocking(body, owner, undefined) });
     const admitted = force ? write : this.#owners.admit(write, owner, undefined);
-    if (admitted) this.options.emit(admitted, undefined);
+    if (admitted && this.#holdOwner(write, owner, force)) this.options.emit(admitted, undefined);
     else this.options.drop(write, "held-back");
   }
 
-  apply(kind: Kind, draft: unknown, { owner, guard = true, force = false }: CreateOptions & GuardOptions = {}): void {
+  apply(kind: Kind, draft: unknown, options: CreateOptions & GuardOptions = {}, chosen?: Chosen): void {
+    const { owner, guard = true, force = false } = options;
     const { plan, reader, known, rules, emit, drop } = this.options;
-    const { target, body: completed } = this.#complete("apply", kind, draft, owner);
+    const { target, body: completed } = this.#complete("apply", kind, draft, owner, chosen);
     const bare = this.#checked({ verb: "apply", target, body: completed });
     const { seenBy, object, missing } = reader.peek(kind, target);
     const applied = object && reader.appliedTo(object);
     const fields = this.#owners.unblocking(completed, owner, object);
     const body = rules.withDigest(kind, fields, { controller: plan.name, object, applied });
+    const taken = object && owner && whyTaken(object, body);
+    if (taken) throw new Error(taken);
+    if (!this.#holdOwner(bare, owner, force)) return drop(bare, "held-back");
 
     if (object) {
-      const taken = owner && whyTaken(object, body);
-      if (taken) throw new Error(taken);
       const entry = appliedBy(plan.name, applied);
       const certain = !force && !isPartial(object) && !known.hasUnsent(targetId(target));
       if (certain && rules.isApplied(kind, body, object, entry)) return drop(bare, "unchanged");
@@ -81,7 +95,7 @@ export class WriteBuilder {
     else drop(write, "held-back");
   }
 
-  patch(object: KubeObject, given: unknown, options: PatchOptions = {}, isCondition = false): void {
+  patch(object: KubeObject, given: unknown, options: PatchOptions = {}, { isCondition, gate }: PatchFlags = {}): void {
     const { known, rules, emit, drop } = this.options;
     const { type = "merge", subresource, guard = true, force = false } = options;
     const body = this.#exact("The patch", given);
@@ -95,7 +109,8 @@ export class WriteBuilder {
       target: targetOf(kind, object.metadata),
       type,
       ...(subresource !== undefined && { subresource }),
-      body: body as Body,
+      body: withoutCluster(body),
+      ...(gate && { gate }),
       ...guardOf(object, before, guard),
     });
     if (force) return emit(write, before, { force });
@@ -138,7 +153,7 @@ export class WriteBuilder {
     const merged = mergeCondition(current, condition, now());
     const existing = current.find(({ type }) => type === condition.type);
     const body = { status: { conditions: rules.standsFor?.(existing, condition) ? current : merged } };
-    this.patch(object, body, { subresource: kind.statusSubresource ? "status" : undefined }, true);
+    this.patch(object, body, { subresource: kind.statusSubresource ? "status" : undefined }, { isCondition: true });
   }
 
   event(object: KubeObject, { type, reason, message }: EventDraft): void {
@@ -151,7 +166,39 @@ export class WriteBuilder {
     );
   }
 
-  #complete(call: string, kind: Kind, given: unknown, owner: KubeObject | undefined): ReturnType<typeof completeDraft> {
+  /** Gives an owner in another cluster than the child its finalizer first. Returns false if it takes no child. */
+  #holdOwner(
+    write: Extract<Write, { verb: "create" | "apply" }>,
+    owner: KubeObject | undefined,
+    force: boolean,
+  ): boolean {
+    if (!owner || owner.metadata.cluster === write.target.cluster) return true;
+    const { plan, known, run } = this.options;
+    const own = run.own?.metadata.uid === owner.metadata.uid ? run.own : owner;
+    const current = known.of(own).object;
+    const first = this.#owners.beforeRemoteChild(write, current, force);
+    if (first !== "finalizer" || (this.#gated && known.hasUnsent(this.#gated))) return first !== "hold-back";
+    const finalizers = [...(current.metadata.finalizers ?? []), remoteFinalizer(plan.name)];
+    this.patch(own, { metadata: { finalizers } }, { force: true }, { gate: true });
+    this.#gated = objectId(own, keyOf(own.metadata));
+    return true;
+  }
+
+  /** A family's kind gets its grant when it is first looked up. */
+  #declare(type: Pick<Kind, "apiVersion" | "kind">, cluster: string | undefined): void {
+    const { plan, clusters } = this.options;
+    if (plan.families.length === 0) return;
+    if (!plan.grants.some((grant) => sameKind(grant.kind, type) && clusters.covers(grant, cluster)))
+      clusters.inputsFor(type, cluster);
+  }
+
+  #complete(
+    call: string,
+    kind: Kind,
+    given: unknown,
+    owner: KubeObject | undefined,
+    chosen: Chosen | undefined,
+  ): ReturnType<typeof completeDraft> {
     if (!isKind(kind)) throw new TypeError(`ctx.${call} needs a kind first, from \`kinds\` or \`defineKind\`.`);
     if (owner !== undefined) checkObject(`${call}'s owner`, owner);
     const draft = this.#exact(`The ${kind.kind}`, given) as Body | undefined;
@@ -161,7 +208,23 @@ export class WriteBuilder {
       name ?? (call === "create" && generateName ? generatedName(generateName, this.options.nameRandom) : undefined);
     if (!draft || resolved === undefined) throw new TypeError(`ctx.${call}(${kind.kind}) needs metadata.name.`);
     const key = { name: resolved, namespace: namespace ?? owner?.metadata.namespace ?? this.options.key.namespace };
-    return completeDraft(kind, draft, key, owner);
+    const cluster = this.options.reader.clusterFor(kind, call, chosen);
+    this.#declare(kind, cluster);
+    const placed = { ...key, cluster };
+    return completeDraft(kind, draft, name === undefined ? this.#retrying(kind, placed) : placed, owner);
+  }
+
+  /** A request that was given up on can still arrive. Under the same name, it then makes no second object. */
+  #retrying(kind: Kind, key: ObjectKey): ObjectKey {
+    const isLike = (one: Target): boolean =>
+      !this.#retried.has(one) &&
+      sameKind(one, kind) &&
+      one.cluster === key.cluster &&
+      (one.namespace ?? key.namespace) === key.namespace &&
+      prefixOf(one.name) === prefixOf(key.name);
+    const earlier = this.options.doubts?.find(isLike);
+    if (earlier) this.#retried.add(earlier);
+    return { ...key, name: earlier?.name ?? key.name };
   }
 
   /** A copy as JSON, of a value that the API server can store exactly. */
@@ -176,6 +239,7 @@ export class WriteBuilder {
   #kindOf(call: string, object: KubeObject): Kind {
     checkObject(call, object);
     const { plan } = this.options;
+    this.#declare(object, object.metadata.cluster);
     const kind = writableKind(plan, object);
     if (kind) return kind;
     throw new UndeclaredError(
@@ -184,16 +248,25 @@ export class WriteBuilder {
   }
 
   /** A malformed write must fail its own run here; on the bus it would spoil a whole batch. */
-  #checked<W extends Write>(write: W): W {
+  #checked<W extends Write>(given: W): W {
+    const { plan, clusters } = this.options;
+    const write = given.target.cluster ? { ...given, target: clusters.locate(given.target, plan.grants) } : given;
     const { error } = compiled(writeSchema).safeParse(write);
     if (error) throw new TypeError(`Bad ${write.verb}: ${explainIssues(error, writeSchema).join("; ")}`);
-    const refusal = refusalOf(this.options.plan, write);
+    const refusal = refusalOf(plan, write);
     if (refusal) throw new UndeclaredError(refusal);
     return write;
   }
 }
 
-function checkObject(call: string, object: KubeObject): void {
+/** A patch may be made from an object that was read, and the API server has no such field. */
+function withoutCluster(body: unknown): Body {
+  const metadata = fieldOf(body, "metadata");
+  if (isJsonObject(metadata)) Reflect.deleteProperty(metadata, "cluster");
+  return body as Body;
+}
+
+export function checkObject(call: string, object: KubeObject): void {
   if (typeof object?.kind === "string" && typeof object.apiVersion === "string" && object.metadata?.name) return;
   throw new TypeError(`ctx.${call} needs an object with apiVersion, kind and metadata, such as one from ctx.get.`);
 }

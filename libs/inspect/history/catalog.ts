@@ -2,6 +2,7 @@
 import { decisionBatchSchema } from "../../protocol/decision.js";
 import { markerSchema } from "../../protocol/event.js";
 import { retentionSchema, type Horizon } from "../../protocol/retention.js";
+import { isSharded } from "../../protocol/shard.js";
 import type { Primaries, Source } from "../../protocol/source.js";
 import { installationSchema, memberSchema, type Member } from "../../protocol/state.js";
 import { subjects } from "../../protocol/subjects.js";
@@ -14,6 +15,16 @@ export async function recordedSources(history: History): Promise<Map<string, Sou
   for await (const { value } of history.read("events", markerSchema, options))
     sources.set(value.source.id, value.source);
   return sources;
+}
+
+/** Every list-and-watch that there has been: the sources, with each sharded one replaced by its shards. */
+export async function recordedWatches(history: History): Promise<Source[]> {
+  const sources = [...(await recordedSources(history)).values()];
+  const shards = new Map<string, Source>();
+  const options = { filter: subjects.shardMarkers("*"), from: "last-per-subject" } as const;
+  for await (const { value } of sources.some(isSharded) ? history.read("events", markerSchema, options) : [])
+    shards.set(`${value.source.id} ${value.source.shard}`, value.source);
+  return [...sources.filter((source) => !isSharded(source)), ...shards.values()];
 }
 
 /** Each member's last heartbeat, however old. */

@@ -4,7 +4,7 @@ import { keyOf, parseKey } from "../../protocol/key.js";
 import type { Source } from "../../protocol/source.js";
 import { STAMP_SKEW_MS } from "./authors.js";
 import type { History } from "./history.js";
-import { refIn, sameResource, type ObjectRef } from "./object-name.js";
+import { isAt, refIn, sameResource, type ObjectRef } from "./object-name.js";
 import type { RecordedRun } from "./recorded-run.js";
 import { inputsOf, leadTo, type Lead, type RunInput, type RunInputs } from "./run-inputs.js";
 import { summarizeRun, type RunSummary } from "./run-summary.js";
@@ -120,7 +120,7 @@ export class CauseTracer {
   ) {}
 
   async story(object: ObjectRef, untilMs = this.untilMs): Promise<Story> {
-    const id = `${object.cluster} ${object.apiVersion} ${object.kind} ${keyOf(object)} ${untilMs}`;
+    const id = `${object.apiVersion} ${object.kind} ${keyOf(object)} ${untilMs}`;
     const story = this.#stories.get(id) ?? (await storyOf(this.history, this.sources, object, { untilMs }));
     this.#stories.set(id, story);
     return story;
@@ -163,10 +163,13 @@ export class CauseTracer {
     if (atMs < keptSinceMs || baseline || (listed && type === "create")) return { origin: "lost" };
     if (manager !== undefined && !manager.startsWith(MANAGER_PREFIX)) return { origin: "outside" };
     const unanswered = runs
-      .flatMap(({ parts }) => parts)
+      .flatMap(({ parts, cluster }) => parts.map((part) => ({ ...part, cluster })))
       .filter((part) => !part.result && part.atMs <= atMs + STAMP_SKEW_MS && part.atMs > atMs - WRITE_DELAY_MS)
-      .flatMap(({ writes }) => writes)
-      .some(({ verb, target }) => verb !== "event" && keyOf(target) === keyOf(object) && sameResource(target, object));
+      .some(({ writes, cluster }) =>
+        writes.some(
+          ({ verb, target }) => verb !== "event" && isAt(object, target, cluster) && sameResource(target, object),
+        ),
+      );
     const blind = this.history.leftOut.some(({ stream }) => stream === "decisions" || stream === "results");
     if (unanswered && !blind) return { origin: "lost", gap: "unanswered" };
     return blind || manager !== undefined ? this.#lost() : { origin: "outside" };

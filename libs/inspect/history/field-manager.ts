@@ -2,7 +2,9 @@
 // a scaling leave no time there, and times have whole seconds. What does say is that a write can give fields, or a new
 // time, to its own manager's entry alone.
 import type { ManagerEntry, ObjectEvent } from "../../protocol/event.js";
+import { isRoster } from "../../protocol/roster.js";
 
+const OF_ROSTERS = "the watcher";
 /** Entries that the API server makes by itself, during another manager's write. */
 const MADE_UP = new Set(["before-first-apply", "ancient-changes", "kubectl-last-applied"]);
 /** What the API server calls a client that gave no name. */
@@ -35,6 +37,7 @@ export function creatorOf(
   { managers = [], listed, object, atMs }: ObjectEvent,
   selective: boolean,
 ): string | undefined {
+  if (isRoster(object)) return OF_ROSTERS;
   const createdAtMs = Date.parse(object.metadata.creationTimestamp ?? "");
   const isNew = atMs - createdAtMs < JUST_CREATED_MS && managers.every(({ atS = 0 }) => atS * 1000 <= createdAtMs);
   return listed || (selective && !isNew) ? undefined : onlyName(managers);
@@ -42,6 +45,7 @@ export function creatorOf(
 
 /** The manager of the one write between two events in a row. A list may have passed over any number of writes. */
 export function updaterOf(previous: ObjectEvent, event: ObjectEvent): string | undefined {
+  if (isRoster(event.object)) return OF_ROSTERS;
   if (!previous.managers || !event.managers || event.listed) return undefined;
   if (new Set(event.managers.map(idOf)).size < event.managers.length) return undefined;
   const old = joined(previous.managers);

@@ -1,16 +1,17 @@
 import type { RawMessage } from "../../bus/message.js";
 import {
   decisionBatchSchema,
+  homeOf,
   isRequest,
   type Decision,
   type DecisionBatch,
   type Note,
 } from "../../protocol/decision.js";
-import { keyOf } from "../../protocol/key.js";
+import { parseKey } from "../../protocol/key.js";
 import { partId, resultBatchSchema } from "../../protocol/result.js";
 import { primaryIdFor } from "../../protocol/source.js";
 import { startingAt, type History, type TimeRange } from "./history.js";
-import { sameResource, type ObjectRef } from "./object-name.js";
+import { isAt, sameResource, type ObjectRef } from "./object-name.js";
 import { addPart, isWhole, type RecordedPart, type RecordedRun } from "./recorded-run.js";
 
 export type ControllerNote = Note & { readonly controller: string };
@@ -52,11 +53,10 @@ function mentioning(texts: Iterable<string>, events?: ReadonlySet<number>): (mes
 }
 
 function concerns({ object, sources, events }: RunSearch, batch: DecisionBatch, decision: Decision): boolean {
-  const key = keyOf(object);
-  if (batch.cluster !== object.cluster) return false;
+  const [{ key }, home] = [decision, homeOf(batch)];
   return (
-    (decision.key === key && sources.has(primaryIdFor(batch, key))) ||
-    decision.writes.some(({ target }) => keyOf(target) === key && sameResource(target, object)) ||
+    (isAt(object, parseKey(key), home) && sources.has(primaryIdFor(batch, key))) ||
+    decision.writes.some(({ target }) => isAt(object, target, home) && sameResource(target, object)) ||
     (decision.record?.causes.some((cause) => "seq" in cause && events.has(cause.seq)) ?? false)
   );
 }

@@ -1,5 +1,5 @@
 import { objectEventSchema, type ObjectEvent } from "../../protocol/event.js";
-import { changeId, isAtLeast, keyOf } from "../../protocol/key.js";
+import { changeId, isAtLeast } from "../../protocol/key.js";
 import { isSelective, type Source } from "../../protocol/source.js";
 import { subjects } from "../../protocol/subjects.js";
 import type { KubeObject } from "../../sdk/object.js";
@@ -9,7 +9,7 @@ import { creatorOf, updaterOf } from "./field-manager.js";
 import type { Step } from "./field-path.js";
 import type { Decoded, History } from "./history.js";
 import { maskObject } from "./mask.js";
-import { sourcesOf, type ObjectRef } from "./object-name.js";
+import { keyIn, sourcesOf, type ObjectRef } from "./object-name.js";
 
 /** One change to an object, however many sources saw it. Its values are masked. */
 export interface Change {
@@ -84,7 +84,7 @@ export async function changesOf(
   let hasField = false;
   for (const source of sources) {
     let previous: StoredEvent | undefined;
-    const options = { filter: subjects.event(source.id, keyOf(ref)), untilMs };
+    const options = { filter: subjects.event(source.id, keyIn(source, ref)), untilMs };
     for await (const event of history.read("events", objectEventSchema, options)) {
       const old = previous?.value.type === "delete" ? undefined : previous?.value.object;
       const change = changeOf(event, previous, { field, selective: isSelective(source) });
@@ -121,7 +121,7 @@ export async function objectAt(history: History, ref: ObjectRef, atMs = Infinity
   let newest: StoredEvent | undefined;
   for (const source of sourcesOf(await recordedSources(history), ref)) {
     let last: StoredEvent | undefined;
-    const options = { filter: subjects.event(source.id, keyOf(ref)), untilMs: atMs };
+    const options = { filter: subjects.event(source.id, keyIn(source, ref)), untilMs: atMs };
     for await (const event of history.read("events", objectEventSchema, options)) last = event;
     if (last && (!newest || supersedes(last.value, newest.value))) newest = last;
   }

@@ -1,10 +1,12 @@
 import { UsageError } from "../../platform/usage-error.js";
 import { keyOf } from "../../protocol/key.js";
+import { isInFamily, isSharded, parseShard, storedKey } from "../../protocol/shard.js";
 import type { Source } from "../../protocol/source.js";
 import { subjects, token } from "../../protocol/subjects.js";
 import { versionOf } from "../../sdk/kind-details.js";
 import { groupOf } from "../../sdk/kind.js";
-import { recordedSources } from "./catalog.js";
+import type { KubeObject, ObjectKey } from "../../sdk/object.js";
+import { recordedWatches } from "./catalog.js";
 import type { History } from "./history.js";
 
 /** Names one object. It need not exist. */
@@ -39,12 +41,37 @@ const SHORT_NAMES = new Map(
 );
 
 /** For people: `deployment/web -n shop`. */
-export function describeObject({ kind, name, namespace }: Pick<ObjectRef, "kind" | "name" | "namespace">): string {
-  return `${kind.toLowerCase()}/${name}${namespace ? ` -n ${namespace}` : ""}`;
+export function describeObject({
+  kind,
+  name,
+  namespace,
+  cluster = "default",
+}: ObjectKey & Pick<ObjectRef, "kind">): string {
+  const flags = `${namespace ? ` -n ${namespace}` : ""}${cluster === "default" ? "" : ` --cluster ${cluster}`}`;
+  return `${kind.toLowerCase()}/${name}${flags}`;
 }
 
-export function refIn({ cluster, apiVersion, kind }: Source, key: Pick<ObjectRef, "name" | "namespace">): ObjectRef {
-  return { cluster, apiVersion, kind, namespace: key.namespace, name: key.name };
+/** `key` is one under which the source holds an object. */
+export function refIn(source: Source, { cluster: shard, namespace, name }: ObjectKey): ObjectRef {
+  const { cluster, type: { apiVersion, kind } = source } = parseShard(shard ?? source.cluster);
+  return { cluster, apiVersion, kind, namespace, name };
+}
+
+export function refTo(source: Pick<Source, "cluster">, { apiVersion, kind, metadata }: KubeObject): ObjectRef {
+  return {
+    cluster: metadata.cluster ?? source.cluster,
+    apiVersion,
+    kind,
+    namespace: metadata.namespace,
+    name: metadata.name,
+  };
+}
+
+export const keyIn = (source: Source, ref: ObjectRef): string => storedKey(source, ref, ref);
+
+/** Whether a key or a target of a controller on the cluster `home` has the object's place and name. */
+export function isAt(ref: ObjectRef, { cluster, namespace, name }: ObjectKey, home: string): boolean {
+  return (cluster ?? home) === ref.cluster && namespace === ref.namespace && name === ref.name;
 }
 
 /** Compares group and kind but not version, since one resource can be watched in several API versions. */
@@ -53,14 +80,16 @@ export function sameResource(a: Pick<Source, "apiVersion" | "kind">, b: Pick<Sou
 }
 
 export function sameObject(a: ObjectRef, b: ObjectRef): boolean {
-  return a.cluster === b.cluster && sameResource(a, b) && keyOf(a) === keyOf(b);
+  return sameResource(a, b) && keyOf(a) === keyOf(b);
 }
 
 /** The sources that could hold the object. */
 export function sourcesOf(sources: ReadonlyMap<string, Source>, ref: ObjectRef): Source[] {
   return [...sources.values()].filter(
     (one) =>
-      one.cluster === ref.cluster && sameResource(one, ref) && (one.namespace ?? ref.namespace) === ref.namespace,
+      (one.cluster === ref.cluster || (one.across === "fleet" && isSharded(one) && ref.cluster !== "default")) &&
+      (one.groups ? isInFamily(one, ref) : sameResource(one, ref)) &&
+      (one.namespace ?? ref.namespace) === ref.namespace,
   );
 }
 
@@ -103,17 +132,19 @@ export function matchKind(all: Iterable<Source>, query: ObjectQuery): { sources:
 
 /** Finds the one object that the query names. Throws `UsageError` if the log has none, or several. */
 export async function findObject(history: History, query: ObjectQuery): Promise<ObjectRef> {
-  const { sources, name } = matchKind((await recordedSources(history)).values(), query);
+  const { sources, name } = matchKind(await recordedWatches(history), query);
   const find = async (namespace: string | undefined): Promise<ObjectRef[]> => {
     const found = new Map<string, ObjectRef>();
     for (const source of sources) {
       const exact = !source.namespaced || namespace !== undefined;
       const key = { name, namespace: source.namespaced ? namespace : undefined };
-      const filter = exact ? subjects.event(source.id, keyOf(key)) : `${source.id}.*.*.${token(name)}`;
+      const { id, shard } = source;
+      const anywhere = `${id}.*.${shard === undefined ? "" : `${token(shard)}.`}*.${token(name)}`;
+      const filter = exact ? subjects.event(id, keyOf({ ...key, cluster: shard })) : anywhere;
       for await (const batch of history.log.events.scan({ filter, from: "last-per-subject", headersOnly: true })) {
         for (const { subject } of batch) {
           // A namespace's name has no character that needs escaping, so the subject's token is the name itself.
-          const ref = refIn(source, exact ? key : { name, namespace: subject.split(".")[2] });
+          const ref = refIn(source, exact ? key : { name, namespace: subject.split(".").at(-2) });
           found.set(`${ref.cluster} ${ref.namespace}`, ref);
         }
       }

@@ -1,4 +1,4 @@
-import type { Decision, DecisionBatch, Folded, RunRecord } from "../../protocol/decision.js";
+import { homeOf, type Decision, type DecisionBatch, type Folded, type RunRecord } from "../../protocol/decision.js";
 import type { Result } from "../../protocol/result.js";
 import { primaryIdFor } from "../../protocol/source.js";
 import type { Write } from "../../protocol/write.js";
@@ -39,11 +39,11 @@ export function addPart(
   decision: Decision,
 ): RecordedRun {
   const { seq, atMs, sealed, value } = batch;
-  const { controller, revision, cluster, worker, generation, resultsAfter } = value;
+  const { controller, revision, worker, generation, resultsAfter } = value;
   const { run: id, key, part, writes, settle, fetch, record, folded } = decision;
   let run = runs.get(id);
   if (!run) {
-    const primary = primaryIdFor(value, key);
+    const [primary, cluster] = [primaryIdFor(value, key), homeOf(value)];
     run = { id, key, controller, revision, cluster, primary, worker, generation, sealed, seq, atMs, parts: [] };
     runs.set(id, run);
   }

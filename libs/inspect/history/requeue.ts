@@ -3,7 +3,7 @@ import { WrongSequenceError } from "../../bus/errors.js";
 import { isSealed } from "../../bus/frame.js";
 import { UsageError } from "../../platform/usage-error.js";
 import { FORMAT } from "../../protocol/format.js";
-import { keyOf, partitionOf } from "../../protocol/key.js";
+import { partitionOf } from "../../protocol/key.js";
 import { primaryIds } from "../../protocol/source.js";
 import { subjects } from "../../protocol/subjects.js";
 import { timerSchema, type Timer } from "../../protocol/timer.js";
@@ -12,7 +12,7 @@ import { settledLiveState } from "../status/live-view.js";
 import { pipelineStatus } from "../status/pipeline.js";
 import { recordedPrimaries, recordedSources } from "./catalog.js";
 import { History } from "./history.js";
-import { describeObject, sourcesOf, type ObjectRef } from "./object-name.js";
+import { describeObject, keyIn, sourcesOf, type ObjectRef } from "./object-name.js";
 
 const MOST_TRIES = 20;
 
@@ -32,15 +32,17 @@ async function wake(bus: Bus, controller: string, key: string): Promise<void> {
   }
 }
 
-/** The controllers that have the object as a key, or once had. */
-async function controllersOf(bus: Bus, object: ObjectRef): Promise<string[]> {
+/** The controllers that have the object as a key, or once had, each with that key. */
+async function controllersOf(bus: Bus, object: ObjectRef): Promise<Map<string, string>> {
   const history = History.ofBus(bus);
-  const holding = new Set<string>();
-  for (const { id } of sourcesOf(await recordedSources(history), object))
-    if (await bus.events.last(subjects.event(id, keyOf(object)))) holding.add(id);
-  return [...(await recordedPrimaries(history))]
-    .flatMap(([name, primaries]) => (primaryIds(primaries).some((id) => holding.has(id)) ? [name] : []))
-    .sort();
+  const holding = new Map<string, string>();
+  for (const source of sourcesOf(await recordedSources(history), object))
+    if (await bus.events.last(subjects.event(source.id, keyIn(source, object))))
+      holding.set(source.id, keyIn(source, object));
+  const keys = new Map<string, string>();
+  for (const [name, primaries] of await recordedPrimaries(history))
+    for (const key of primaryIds(primaries).flatMap((id) => holding.get(id) ?? [])) keys.set(name, key);
+  return keys;
 }
 
 function refusal(object: ObjectRef, only: string | undefined, current: string[], retired: string[]): UsageError {
@@ -68,8 +70,8 @@ export async function requeue(
   only?: string,
   onUnattended?: (controller: string) => void,
 ): Promise<string[]> {
-  const key = keyOf(object);
-  const [names, { live, nowMs }] = await Promise.all([controllersOf(bus, object), settledLiveState(bus)]);
+  const [keys, { live, nowMs }] = await Promise.all([controllersOf(bus, object), settledLiveState(bus)]);
+  const names = [...keys.keys()];
   const { controllers } = pipelineStatus(live, nowMs(), new Map(names.map((name) => [name, new Map()])));
   // A controller that has been forgotten is still in the history, and has no leases.
   const own = controllers.filter(
@@ -82,6 +84,7 @@ export async function requeue(
     throw refusal(object, only, current, retired);
   }
   for (const controller of chosen) {
+    const key = keys.get(controller.name) ?? "";
     await wake(bus, controller.name, key);
     if (!isAttended(controller, partitionOf(key))) onUnattended?.(controller.name);
   }

@@ -1,17 +1,18 @@
 // What was new to a run: the events that woke it, and the changes to what it read since its key last ran.
 import { z } from "zod";
+import { ownerUidOf } from "../../core/writes/remote-owner.js";
 import type { Read } from "../../protocol/decision.js";
-import { objectEventSchema } from "../../protocol/event.js";
+import { logEntrySchema, objectEventSchema } from "../../protocol/event.js";
 import { isSelective, type Source } from "../../protocol/source.js";
 import { subjects } from "../../protocol/subjects.js";
 import { jsonEqual } from "../../sdk/merge-patch.js";
-import { controllerOf, type KubeObject } from "../../sdk/object.js";
+import type { KubeObject } from "../../sdk/object.js";
 import { meetsAll, parseSelector } from "../../sdk/selector.js";
 import type { Authors, RunRef } from "./authors.js";
 import type { FieldChange } from "./diff.js";
 import type { History } from "./history.js";
 import { changeOf, type Change, type StoredEvent } from "./object-events.js";
-import { refIn, sameObject, type ObjectRef } from "./object-name.js";
+import { refTo, sameObject, type ObjectRef } from "./object-name.js";
 import type { RecordedRun } from "./recorded-run.js";
 
 export interface RunInput {
@@ -38,19 +39,20 @@ const querySchema = z.object({
   labels: z.string().nullish(),
   owner: z.string().optional(),
   index: z.unknown().optional(),
+  shard: z.string().optional(),
 });
 
 /** Where the events of a read are, and which of them it could see. */
 function scopeOf({ source, what }: Read): { filter: string; sees: (object: KubeObject) => boolean; perhaps?: true } {
   if (what.startsWith("get ")) return { filter: subjects.event(source, what.slice("get ".length)), sees: () => true };
-  const { namespace, labels, owner, index } = querySchema.parse(JSON.parse(what.slice("list ".length)));
+  const { namespace, labels, owner, index, shard } = querySchema.parse(JSON.parse(what.slice("list ".length)));
   const requirements = parseSelector(labels ?? "");
   return {
-    filter: `${source}.*.*.*`,
+    filter: shard === undefined ? `${source}.*.*.*` : subjects.source(source, shard),
     sees: (object) =>
       labels !== null &&
       [undefined, namespace ?? object.metadata.namespace].includes(object.metadata.namespace) &&
-      (owner === undefined || owner === controllerOf(object)?.uid) &&
+      (owner === undefined || owner === ownerUidOf(object)) &&
       meetsAll(requirements, object.metadata.labels),
     ...(index !== undefined && { perhaps: true }),
   };
@@ -90,7 +92,7 @@ export async function inputsOf(
     const key = `${object.metadata.uid} ${id}`;
     if (inputs.has(key) || !(sees(object) || (before && sees(before.value.object)))) return;
     const change = changeOf(event, before, { selective: isSelective(source) });
-    inputs.set(key, { object: refIn(source, object.metadata), change: { ...change, by: authors.of(change) }, ...how });
+    inputs.set(key, { object: refTo(source, object), change: { ...change, by: authors.of(change) }, ...how });
   };
 
   for (const cause of run.record?.causes ?? [])
@@ -101,7 +103,9 @@ export async function inputsOf(
   for (const [read, afterSeq] of previous ? staleReads(run, previous) : []) {
     const { filter, sees, perhaps } = scopeOf(read);
     const options = { filter, from: { afterSeq }, untilSeq: read.at };
-    for await (const event of history.read("events", objectEventSchema, options)) {
+    for await (const { value, ...stored } of history.read("events", logEntrySchema, options)) {
+      if (value.type === "marker") continue;
+      const event = { ...stored, value };
       if (eventsLeft-- <= 0 || inputs.size >= room) return { inputs: inOrder(inputs), incomplete: true };
       await add(event, { woke: false, ...(perhaps && { perhaps }) }, sees);
     }

@@ -74,7 +74,8 @@ export interface RunSummary {
 function fetchesOf({ parts, cluster }: RecordedRun): FetchSummary[] {
   return parts.flatMap(({ fetch, result }): FetchSummary[] => {
     if (!fetch) return [];
-    const object = { cluster, ...fetch.target };
+    const { remote, incarnation, ...target } = fetch.target;
+    const object = { cluster, ...target };
     const found = result?.fetched?.object;
     if (result?.status !== "applied")
       return [{ object, status: result ? "failed" : "pending", message: result?.message }];

@@ -10,7 +10,7 @@ import { recordedSources } from "./catalog.js";
 import { Cursor } from "./cursor.js";
 import { isChunk, startingAt, type History, type ScanOptions, type TimeRange } from "./history.js";
 import { changeOf, type Change, type StoredEvent } from "./object-events.js";
-import { refIn, type ObjectRef } from "./object-name.js";
+import { refTo, type ObjectRef } from "./object-name.js";
 import { addPart, type RecordedRun } from "./recorded-run.js";
 import { summarizeRun, type RunSummary } from "./run-summary.js";
 
@@ -114,7 +114,8 @@ class Narrator {
     const decoded = await this.history.decode("events", message, logEntrySchema);
     if (!decoded) return [];
     const { value } = decoded;
-    if (value.type === "marker") return (this.sources.set(value.source.id, value.source), []);
+    if (value.type === "marker" && value.source.shard === undefined) this.sources.set(value.source.id, value.source);
+    if (value.type === "marker") return [];
     const { object, prev, type } = value;
     const event = { ...decoded, value };
     remember(this.#events, message.seq, event);
@@ -131,7 +132,7 @@ class Narrator {
     // A source's first list comes before the marker that describes it.
     const source = this.sources.get(value.source) ?? ({ ...object, cluster: "default" } as unknown as Source);
     const change = changeOf(event, previous, { selective: isSelective(source) });
-    const entry: TailEntry = { type: "change", atMs: message.atMs, object: refIn(source, object.metadata), change };
+    const entry: TailEntry = { type: "change", atMs: message.atMs, object: refTo(source, object), change };
     return this.#held.get(objectId(object, keyOf(object.metadata)))?.changes.push(entry) ? [] : [entry];
   }
 

@@ -1,13 +1,12 @@
 import { withoutJsonQuotes } from "../../core/run/redact.js";
 import { objectEventSchema } from "../../protocol/event.js";
-import { keyOf } from "../../protocol/key.js";
 import { primaryIds, type Source } from "../../protocol/source.js";
 import { subjects } from "../../protocol/subjects.js";
 import { timerSchema, type Timer } from "../../protocol/timer.js";
 import { STAMP_SKEW_MS } from "./authors.js";
 import { historyFloor, recordedMembers, recordedSources } from "./catalog.js";
 import type { History, LeftOut, TimeRange } from "./history.js";
-import { sourcesOf, type ObjectRef } from "./object-name.js";
+import { keyIn, sourcesOf, type ObjectRef } from "./object-name.js";
 import type { RecordedRun } from "./recorded-run.js";
 import { summarizeRun, type RunSummary } from "./run-summary.js";
 import { storyOf, WRITE_DELAY_MS, type ExplainedChange, type RunLimit, type Story } from "./story.js";
@@ -62,8 +61,10 @@ export async function timersOf(
   { object, runs }: Story,
 ): Promise<PendingTimer[]> {
   const timers: PendingTimer[] = [];
-  for (const controller of (await controllersFor(history, sourcesOf(sources, object), runs)).keys()) {
-    const timer = await history.one("timers", subjects.timer(controller, keyOf(object)), timerSchema);
+  for (const [controller, id] of await controllersFor(history, sourcesOf(sources, object), runs)) {
+    const source = sources.get(id);
+    const timer =
+      source && (await history.one("timers", subjects.timer(controller, keyIn(source, object)), timerSchema));
     if (!timer) continue;
     const { v, ...pending } = timer.value;
     const { cause } = pending;

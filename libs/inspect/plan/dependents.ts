@@ -21,13 +21,14 @@ export class Dependents {
   after(before: KubeObject | undefined, after: KubeObject | undefined, orphans = false): Step[] {
     if (after && this.#byOwner) this.#index(after);
     if (!before || (after && !orphans)) return [];
-    const { uid, name } = before.metadata;
+    const { uid, name, cluster } = before.metadata;
     if (!orphans) this.#gone.add(uid);
     if (!this.#byOwner) {
       this.#byOwner = new Map();
       for (const object of this.store.all()) this.#index(object);
     }
-    const contents = isNamespace(before) ? this.store.all().filter(({ metadata }) => metadata.namespace === name) : [];
+    const isInside = ({ metadata }: KubeObject): boolean => metadata.namespace === name && metadata.cluster === cluster;
+    const contents = isNamespace(before) ? this.store.all().filter(isInside) : [];
     return [
       ...contents.flatMap((object) => this.#take(object, (one) => this.store.delete(one))),
       ...[...(this.#byOwner.get(uid)?.values() ?? [])].flatMap((object) =>

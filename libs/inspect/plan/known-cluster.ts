@@ -1,7 +1,8 @@
 import { ObjectStore, refOf } from "../../cluster/memory/object-store.js";
-import { sameKind } from "../../core/controller/plan.js";
 import { isAtLeast, keyOf, objectId } from "../../protocol/key.js";
 import type { KeptObject } from "../../protocol/memo.js";
+import { isRoster } from "../../protocol/roster.js";
+import { isPlacedIn, remoteOf } from "../../protocol/shard.js";
 import { isSelective, type Source } from "../../protocol/source.js";
 import { targetId, type Target } from "../../protocol/write.js";
 import type { Kind } from "../../sdk/kind.js";
@@ -27,7 +28,8 @@ export class KnownCluster {
 
   constructor(name: string, { sources: all, memos }: Snapshot, kinds: readonly Kind[], nowMs: () => number) {
     const store = (this.store = new ObjectStore({ kinds, nowMs, onChange: () => undefined }));
-    const sources = all.filter(({ source }) => source.cluster === name);
+    // An object in another cluster says so, and has an ID of its own.
+    const sources = all.filter(({ source }) => !isRoster(source) && (source.cluster === name || remoteOf(source)));
     this.#sources = sources.map(({ source }) => source);
     for (const metadataOnly of [undefined, true]) {
       for (const { objects } of sources.filter(({ source }) => source.metadataOnly === metadataOnly)) {
@@ -51,9 +53,10 @@ export class KnownCluster {
     const [noted, exists] = [this.#knowledge.get(targetId(target)), this.store.get(refOf(target)) !== undefined];
     if (exists) return noted ?? "watched";
     const rulesOut = (source: Source): boolean =>
-      isSelective(source)
+      isPlacedIn(source, refOf(target)) &&
+      (isSelective(source)
         ? draft !== undefined && wouldShow(source, draft)
-        : sameKind(source, target) && (source.namespace ?? target.namespace) === target.namespace;
+        : (source.namespace ?? target.namespace) === target.namespace);
     if (noted === "watched" || this.#sources.some(rulesOut)) return "watched";
     return this.#seenAbsent.has(targetId(target)) ? "last-seen" : "unknown";
   }
@@ -73,7 +76,7 @@ export class KnownCluster {
     if (!object) return void this.#seenAbsent.add(id);
     if (watched && (noted !== "metadata" || watched.metadata.resourceVersion !== object.metadata.resourceVersion))
       return;
-    if (!watched && this.#sources.some((source) => wouldShow(source, object))) return;
+    if (!watched && this.#sources.some((source) => isPlacedIn(source, object) && wouldShow(source, object))) return;
     this.store.adopt(object, applied);
     this.#knowledge.set(id, watched ? "watched" : "last-seen");
   }

@@ -50,6 +50,7 @@ export class PlannedRun implements RunHost {
   /** Its writes changed something. */
   changed = false;
   unanswered: Unanswered | undefined;
+  need: RunHost["need"];
   /** The plan itself has failed. That is no verdict on the code. */
   #failure: { readonly error: unknown } | undefined;
   #abort: AbortController | undefined;
@@ -77,6 +78,7 @@ export class PlannedRun implements RunHost {
     const timer = run.ended ? undefined : setTimeout(() => this.giveUp("it waits for something outside `ctx`"), waitMs);
     const report = await run.report;
     clearTimeout(timer);
+    if ("putOff" in report.outcome) this.unanswered ??= { reason: `it is put off. ${report.outcome.putOff}` };
     this.#abort?.abort();
     const result = report.writes.length > 0 ? await this.flush(report.writes) : report.stopped;
     if (this.#failure) throw this.#failure.error;

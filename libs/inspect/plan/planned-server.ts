@@ -4,7 +4,7 @@ import { asStored, immutableChanged } from "../../cluster/memory/server-defaults
 import { kindsOf } from "../../core/controller/conversion.js";
 import { sameKind, writableKind, type Plan } from "../../core/controller/plan.js";
 import { redactFor } from "../../core/run/redact.js";
-import { Answers, type Answered } from "../../core/writes/answers.js";
+import { Answers, notReady, type Answered } from "../../core/writes/answers.js";
 import { APPLIED_ANNOTATION } from "../../core/writes/applied.js";
 import { isBuiltIn } from "../../core/writes/built-in-fields.js";
 import { afterPatch, fieldsIn } from "../../core/writes/patches.js";
@@ -12,7 +12,7 @@ import type { Result, WriteResult } from "../../protocol/result.js";
 import { describeWrite, targetId, type Target, type Write } from "../../protocol/write.js";
 import { fieldOf, jsonEqual } from "../../sdk/merge-patch.js";
 import type { KubeObject } from "../../sdk/object.js";
-import { MemoryWriter } from "../../testing/memory-writer.js";
+import { draftOf, MemoryWriter } from "../../testing/memory-writer.js";
 import { asServed, KitVersions } from "../../testing/versions.js";
 import { callWebhooks } from "../../testing/webhooks.js";
 import { quietLog } from "../replay/quiet-log.js";
@@ -111,14 +111,12 @@ export class PlannedServer {
   async #write(plan: Plan, write: Change, onStep: (step: Step) => void): Promise<WriteResult> {
     const { cluster } = this;
     const [{ store }, { target }, ref] = [cluster, write, refOf(write.target)];
+    if (target.cluster !== undefined && target.incarnation === undefined) return notReady(target);
     const makes = write.verb === "create" || write.verb === "apply";
-    const knowledge = cluster.knowledgeOf(target, makes ? (write.body as unknown as KubeObject) : undefined);
+    const knowledge = cluster.knowledgeOf(target, makes ? (draftOf(write) as KubeObject) : undefined);
     if (knowledge === "unknown" && write.verb !== "create" && !store.get(ref) && (!makes || write.uid)) {
       const { uid = "unknown", resourceVersion = "1" } = write;
-      store.adopt(
-        { ...ref, metadata: { name: target.name, namespace: target.namespace, uid, resourceVersion } },
-        undefined,
-      );
+      store.adopt({ ...ref, metadata: { ...ref.metadata, name: target.name, uid, resourceVersion } }, undefined);
     }
     const before = store.get(ref);
     const hasEntries = write.verb === "apply" && !!before && Object.keys(store.appliedTo(before)).length > 0;
@@ -155,7 +153,7 @@ export class PlannedServer {
     const kind = writableKind(plan, write.target);
     const isOwn = kind?.spec !== undefined && !kind.external && !isBuiltIn(kind) && !isPartial;
     let object = raw && raw !== before ? (isOwn ? asServed(kind, raw) : asStored(raw, before)) : raw;
-    for (const { plan: admitter, versions } of isPartial ? [] : this.#admitters) {
+    for (const { plan: admitter, versions } of isPartial || write.target.cluster !== undefined ? [] : this.#admitters) {
       const subject = write.verb === "delete" ? before : object;
       if (!subject || !kindsOf(admitter).some((one) => sameKind(one, subject))) continue;
       const operation = write.verb === "delete" ? "DELETE" : before ? "UPDATE" : "CREATE";

@@ -1,8 +1,10 @@
 import { isPrimary, primaryFor, type Plan } from "../../core/controller/plan.js";
 import { KeyMachine } from "../../core/keys/key-machine.js";
+import { Needs } from "../../core/keys/needs.js";
 import type { NextStep } from "../../core/keys/next-step.js";
 import { RunQueue, type Work } from "../../core/keys/run-queue.js";
-import { route, type Request } from "../../core/keys/triggers.js";
+import { route } from "../../core/keys/routing.js";
+import type { Request } from "../../core/keys/triggers.js";
 import { callId } from "../../core/run/memo.js";
 import { seededRandom } from "../../core/run/random.js";
 import type { RunHost } from "../../core/run/run-host.js";
@@ -10,6 +12,7 @@ import type { RunReport } from "../../core/run/run.js";
 import type { Store } from "../../core/view/store.js";
 import type { Cause } from "../../protocol/decision.js";
 import { keyOf } from "../../protocol/key.js";
+import { rosterOf } from "../../protocol/roster.js";
 import type { Source } from "../../protocol/source.js";
 import type { Timer } from "../../protocol/timer.js";
 import type { Log } from "../../sdk/context.js";
@@ -67,6 +70,7 @@ export class PlannedWorker {
   readonly triggerErrors = new Set<string>();
   readonly #queue = new RunQueue();
   readonly #keys: KeyMachine;
+  readonly #needs = new Needs();
   readonly #tombstones = new Map<string, RunHost["tombstone"]>();
   /** The keys that a timer, a delayed trigger or an edit would run some time. */
   readonly #later = new Set<string>();
@@ -161,7 +165,9 @@ export class PlannedWorker {
     this.#forget(key);
     if (outcome.unanswered) return void this.#keys.finish(work, { run: "", outcome: { type: "done" } }, nowMs());
     const run = new PlannedRun(this.surroundings, key, outcome.runs++, this.#keys.attemptOf(key), nowMs(), tombstone);
+    run.need = (topic) => this.#needs.add(key, topic);
     const { report, result } = await run.play();
+    this.#needs.finish(key, report, undefined);
     const { phase, hidden } = report;
     if (this.plan.sensitive) outcome.hidden = hidden && outcome.hidden && [...new Set([...outcome.hidden, ...hidden])];
     for (const effect of run.answered) outcome.effects.set(callId(effect), effect.name);
@@ -193,7 +199,11 @@ export class PlannedWorker {
       if (typeof found === "string") throw new Error(found);
       return found;
     };
-    return route(this.plan, { view, log: this.#log, nowMs, random: this.#random }, source.id, event).requests;
+    const partitions = [{ needs: this.#needs, keys: this.#keys }];
+    const host = { view, log: this.#log, nowMs, random: this.#random, partitions: () => partitions };
+    // Without its roster, an event counts for nothing. That is among the gaps.
+    if (source.across && typeof views.of(rosterOf(source)) === "string") return [];
+    return route(this.plan, host, source.id, event).requests;
   }
 
   #trigger(source: Source, event: WatchEvent): void {

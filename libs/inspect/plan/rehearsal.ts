@@ -136,7 +136,7 @@ export class Rehearsal {
     if (!object || (before === after && doubt === undefined)) return;
     const id = `${cluster} ${idOf(object)}`;
     const touched: Touched = this.touched.get(id) ?? {
-      cluster,
+      cluster: object.metadata.cluster ?? cluster,
       object,
       before,
       after,

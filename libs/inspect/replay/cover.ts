@@ -2,6 +2,8 @@ import { formatFields, meetsFields, parseFields } from "../../core/controller/fi
 import { sameKind, type Input } from "../../core/controller/plan.js";
 import { inScope } from "../../core/view/overlay.js";
 import type { SourceView } from "../../core/view/store.js";
+import { statusIn, stateName } from "../../protocol/roster.js";
+import { isInFamily } from "../../protocol/shard.js";
 import type { Source } from "../../protocol/source.js";
 import type { KubeObject } from "../../sdk/object.js";
 import { formatSelector, matchesLabels, parseSelector } from "../../sdk/selector.js";
@@ -22,6 +24,8 @@ export function coversOf(wanted: Source, recorded: Iterable<Source>): Source[] {
     .filter(
       (source) =>
         source.cluster === wanted.cluster &&
+        source.across === wanted.across &&
+        (!wanted.groups || source.id === wanted.id) &&
         sameKind(source, wanted) &&
         (source.namespace ?? wanted.namespace) === wanted.namespace &&
         hasFieldsOf(source, wanted) &&
@@ -31,7 +35,7 @@ export function coversOf(wanted: Source, recorded: Iterable<Source>): Source[] {
 }
 
 /** A wider source as the input would show it. */
-export function narrowed(view: SourceView, input: Input, from: Source | undefined): SourceView {
+export function narrowed(view: SourceView, input: Omit<Input, "kind">, from: Source | undefined): SourceView {
   return {
     position: view.position,
     get(key) {
@@ -43,10 +47,31 @@ export function narrowed(view: SourceView, input: Input, from: Source | undefine
   };
 }
 
+/**
+ * Translates a roster's entries for code whose sources are taken from others. `from` gives the recorded source for each
+ * such ID, or `undefined` for one that is taken to be empty.
+ */
+export function rosterTranslator(from: ReadonlyMap<string, string | undefined>): (entry: KubeObject) => KubeObject {
+  const translated = new WeakMap<KubeObject, KubeObject>();
+  const translate = (entry: KubeObject): KubeObject => {
+    const [{ name }, status] = [entry.metadata, statusIn(entry)];
+    const added = [...from].map(([id, recorded]) => [
+      stateName({ id }, name),
+      recorded === undefined
+        ? { state: "current" }
+        : (status.shards[stateName({ id: recorded }, name)] ?? { state: "unlisted" }),
+    ]);
+    const result = { ...entry, status: { ...status, shards: { ...status.shards, ...Object.fromEntries(added) } } };
+    translated.set(entry, result);
+    return result;
+  };
+  return (entry) => (from.size === 0 ? entry : (translated.get(entry) ?? translate(entry)));
+}
+
 /** Whether the source would hold this object. */
 export function wouldShow(source: Source, object: KubeObject): boolean {
   return (
-    sameKind(source, object) &&
+    (source.groups ? isInFamily(source, object) : sameKind(source, object)) &&
     (source.namespace ?? object.metadata.namespace) === object.metadata.namespace &&
     (source.selector === undefined || matchesLabels(source.selector, object.metadata.labels)) &&
     (source.fields === undefined || meetsFields(parseFields(source.fields), object))

@@ -18,7 +18,10 @@ export interface Imagined {
   readonly unanswerable?: string;
 }
 
-type World = Pick<RunHost, "key" | "attempt" | "seed" | "startedAtMs" | "tombstone" | "view" | "isAbsent" | "rules">;
+type World = Pick<
+  RunHost,
+  "key" | "attempt" | "seed" | "startedAtMs" | "tombstone" | "view" | "isAbsent" | "need" | "rules"
+>;
 
 const PATIENCE_MS = 10_000;
 

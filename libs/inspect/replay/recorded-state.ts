@@ -1,4 +1,4 @@
-import type { Input, Plan } from "../../core/controller/plan.js";
+import { watchedBy, type Input, type Plan } from "../../core/controller/plan.js";
 import type { RunRecord } from "../../protocol/decision.js";
 import type { Horizon } from "../../protocol/retention.js";
 import type { Source } from "../../protocol/source.js";
@@ -10,7 +10,8 @@ import type { Moment } from "./source-past.js";
 
 /** Where one run gets one of the new code's sources from. */
 export interface Binding {
-  readonly input: Input;
+  /** Absent for a roster. */
+  readonly input?: Omit<Input, "kind">;
   /** The input's own source, or one that covers it. */
   readonly id: string;
   readonly source: Source | undefined;
@@ -33,10 +34,10 @@ export class RecordedState {
    */
   async bind(plan: Plan, run: RecordedRun, record: RunRecord): Promise<Map<string, Binding>> {
     const bindings = new Map<string, Binding>();
-    for (const input of plan.inputs) {
-      const wanted = input.source.id;
-      if (bindings.has(wanted)) continue;
-      const candidates = wanted in record.positions ? [wanted] : this.#coversFor(input.source, record);
+    for (const source of plan.sources) {
+      const wanted = source.id;
+      const input = watchedBy(plan).find((one) => one.source.id === wanted);
+      const candidates = wanted in record.positions ? [wanted] : this.#coversFor(source, record);
       for (const id of candidates) {
         const sourceHistory = this.sourceHistory(id);
         const { start, from, until } = spanOf(id, run, record);

@@ -1,9 +1,10 @@
 import { createHash } from "node:crypto";
-import { isPrimary, primaryFor, type Plan } from "../../core/controller/plan.js";
+import { isPrimary, primaryFor, watchedBy, type Plan } from "../../core/controller/plan.js";
 import { DelayQueue } from "../../core/keys/delay-queue.js";
 import { KeyMachine } from "../../core/keys/key-machine.js";
+import { Needs } from "../../core/keys/needs.js";
+import { route, type RoutingHost } from "../../core/keys/routing.js";
 import { RunQueue, type Work } from "../../core/keys/run-queue.js";
-import { route, type TriggerHost } from "../../core/keys/triggers.js";
 import { seededRandom } from "../../core/run/random.js";
 import { inScope } from "../../core/view/overlay.js";
 import { SourceCache } from "../../core/view/source-cache.js";
@@ -12,14 +13,17 @@ import type { WriteRules } from "../../core/writes/write-rules.js";
 import type { Cause, RunOutcome } from "../../protocol/decision.js";
 import type { LogEntry, ObjectEvent } from "../../protocol/event.js";
 import { changeId, keyOf, parseKey } from "../../protocol/key.js";
+import { isRoster } from "../../protocol/roster.js";
 import type { Source } from "../../protocol/source.js";
 import type { Timer } from "../../protocol/timer.js";
 import { describeWrite, type Write } from "../../protocol/write.js";
+import type { KubeObject } from "../../sdk/object.js";
 import type { WatchEvent } from "../../sdk/predicate.js";
 import type { FieldChange } from "../history/diff.js";
 import { concealedIn, maskWrite } from "../history/mask.js";
 import { refIn, type ObjectRef } from "../history/object-name.js";
 import { diffWrite } from "./compare.js";
+import { rosterTranslator } from "./cover.js";
 import { imagineRun } from "./imagined-run.js";
 import { quietLog } from "./quiet-log.js";
 import { hasShapeDigest, WRITE_RULES_1 } from "./write-rules-1.js";
@@ -27,6 +31,7 @@ import { hasShapeDigest, WRITE_RULES_1 } from "./write-rules-1.js";
 /** What a controller would have done. Its values are masked. */
 export interface SimulatedRun {
   readonly controller: string;
+  readonly key: string;
   readonly object: ObjectRef;
   /** By the virtual clock. */
   readonly atMs: number;
@@ -62,7 +67,9 @@ export class ReplayWorker {
   readonly #tombstones = new Map<string, Pick<ObjectEvent, "object" | "unselected">>();
   readonly #lastWrites = new Map<string, string>();
   readonly #random = seededRandom(1);
-  readonly #host: TriggerHost;
+  readonly #host: RoutingHost;
+  readonly #needs = new Needs();
+  readonly #translate: (entry: KubeObject) => KubeObject;
 
   #nowMs = 0;
   /**
@@ -80,13 +87,17 @@ export class ReplayWorker {
     const storeTimer = (key: string, timer: Timer | undefined): void =>
       void (timer?.dueAtMs !== undefined && this.#dueKeys.add(timer.dueAtMs, key));
     this.#keys = new KeyMachine(this.#queue, { storeTimer }, plan.timing);
-    for (const input of plan.inputs) {
+    for (const input of watchedBy(plan)) {
       const recorded = from(input.source);
       const cache = new SourceCache({ inScope: (object) => inScope(input, object, recorded) });
       this.#feeds.set(input.source.id, { from: recorded.id, cache });
     }
+    const borrowed = [...this.#feeds].flatMap(([id, feed]) => (id === feed.from ? [] : [[id, feed.from] as const]));
+    this.#translate = rosterTranslator(new Map(borrowed));
+    for (const roster of plan.rosters) this.#feeds.set(roster.id, { from: from(roster).id, cache: new SourceCache() });
+    const partitions = [{ needs: this.#needs, keys: this.#keys }];
     const view = ({ id }: Source): Store => this.#feeds.get(id)?.cache.store ?? new Store();
-    this.#host = { view, log: quietLog, nowMs: () => this.#nowMs, random: this.#random };
+    this.#host = { view, log: quietLog, nowMs: () => this.#nowMs, random: this.#random, partitions: () => partitions };
   }
 
   get started(): boolean {
@@ -101,7 +112,8 @@ export class ReplayWorker {
     for (const [id, { from, cache }] of this.#feeds) {
       if (from !== source) continue;
       cache.store.position = seq;
-      if (entry.type === "marker") {
+      if (entry.type === "marker" && entry.source.shard !== undefined) cache.markShard(entry);
+      else if (entry.type === "marker") {
         const turned = cache.absent !== (entry.absent ?? false);
         cache.marker = entry;
         cache.forgetDeletions();
@@ -149,7 +161,7 @@ export class ReplayWorker {
     const { type, object, unselected, applied } = event;
     if (hasShapeDigest(object)) this.#rules = WRITE_RULES_1;
     else if (applied) this.#rules = undefined;
-    const change = cache.apply(event, seq);
+    const change = cache.apply(isRoster(object) ? { ...event, object: this.#translate(object) } : event, seq);
     if (!change || !this.started) return;
     this.#route("event", source, seq, change);
     if (!isPrimary(this.plan, source)) return;
@@ -196,12 +208,14 @@ export class ReplayWorker {
       tombstone: this.#tombstones.get(key),
       view: this.#host.view,
       isAbsent: ({ id }: Source) => this.#feeds.get(id)?.cache.absent === true,
+      need: (topic: string) => this.#needs.add(key, topic),
       rules: this.#rules,
     };
     const { writes, hidden, outcome, unanswerable } = await imagineRun(plan, world);
     const exists = this.#host.view(primaryFor(plan, key).source, "").get(key) !== undefined;
     const phase = exists ? "reconcile" : "gone";
     this.#keys.finish(work, { run: "", phase, outcome: outcomeWithoutFeedback(outcome) }, atMs);
+    this.#needs.finish(key, { phase, outcome: outcome ?? { type: "error", message: "" } }, this.#keys.timerOf(key));
     const concealed = concealedIn(plan.sensitive, hidden);
 
     const digest = createHash("sha1").update(JSON.stringify(writes)).digest("base64");
@@ -211,6 +225,7 @@ export class ReplayWorker {
     else this.#lastWrites.delete(key);
     return {
       controller: plan.name,
+      key,
       object: refIn(plan.primary.source, parseKey(key)),
       atMs,
       cause: cause.type,

@@ -5,6 +5,7 @@ import type { RunHost } from "../../core/run/run-host.js";
 import { Run, type RunReport } from "../../core/run/run.js";
 import { Store, type SourceView } from "../../core/view/store.js";
 import type { WriteRules } from "../../core/writes/write-rules.js";
+import { isOn } from "../../core/view/standing.js";
 import type { EffectRecord, Fetch, Read, RunRecord } from "../../protocol/decision.js";
 import type { Result, ObservedState, WriteResult } from "../../protocol/result.js";
 import { describeSource, type Source } from "../../protocol/source.js";
@@ -12,7 +13,7 @@ import { keyOf } from "../../protocol/key.js";
 import type { Write } from "../../protocol/write.js";
 import { jsonEqual } from "../../sdk/merge-patch.js";
 import type { RecordedPart, RecordedRun } from "../history/recorded-run.js";
-import { narrowed } from "./cover.js";
+import { narrowed, rosterTranslator } from "./cover.js";
 import { assumedApplied } from "./imagined-run.js";
 import { quietLog } from "./quiet-log.js";
 import type { Binding } from "./recorded-state.js";
@@ -58,6 +59,7 @@ export class Rerun implements RunHost {
   stoppedEarly: Result["status"] | undefined;
   /** The histories that no longer had a version that the run asked for. Rewind them, then make the run again. */
   readonly forgotten = new Set<SourceHistory>();
+  readonly doubts: RunRecord["doubts"];
   /** The log could not be read. That is no verdict on the code. */
   failure: unknown;
 
@@ -76,7 +78,7 @@ export class Rerun implements RunHost {
     private readonly inputs: RerunInputs,
   ) {
     this.key = recorded.key;
-    ({ attempt: this.attempt, seed: this.seed, startedAtMs: this.startedAtMs } = record);
+    ({ attempt: this.attempt, seed: this.seed, startedAtMs: this.startedAtMs, doubts: this.doubts } = record);
     ({ overlay: this.overlay, tombstone: this.tombstone } = inputs);
     this.rules = (record.rules ?? 1) === 1 ? WRITE_RULES_1 : undefined;
     this.recordedNeedless = record.needless;
@@ -112,8 +114,25 @@ export class Rerun implements RunHost {
     const view = sourceHistory.past.view(moment, this.plan.name, () => this.forgotten.add(sourceHistory));
     if (key !== undefined && read && (view.get(key)?.seq ?? 0) < read.found)
       throw this.#giveUp(`the log no longer has the version of ${source.kind} ${key} that the run read`);
+    if (!input) return this.#translated(source, view);
     return id === source.id ? view : narrowed(view, input, binding.source);
   };
+
+  /** The recorded roster vouches for the recorded sources only. */
+  #translated(roster: Source, view: SourceView): SourceView {
+    const from = new Map<string, string>();
+    for (const { source } of this.plan.inputs.filter((input) => isOn(roster, input.source))) {
+      const binding = this.inputs.bindings.get(source.id);
+      if (!binding) throw this.#lacks(source);
+      if (binding.id !== source.id) from.set(source.id, binding.id);
+    }
+    const translate = rosterTranslator(from);
+    const get: SourceView["get"] = (name) => {
+      const entry = view.get(name);
+      return entry && { ...entry, object: translate(entry.object) };
+    };
+    return { ...view, get };
+  }
 
   isAbsent(source: Source): boolean {
     const binding = this.inputs.bindings.get(source.id);

@@ -1,6 +1,11 @@
 import { entryAfter } from "../../core/view/source-cache.js";
-import { logEntrySchema, objectEventSchema, type ObjectEvent } from "../../protocol/event.js";
-import { keyOf } from "../../protocol/key.js";
+import {
+  keyOfEvent,
+  logEntrySchema,
+  objectEventSchema,
+  type LogEntry,
+  type ObjectEvent,
+} from "../../protocol/event.js";
 import { subjects } from "../../protocol/subjects.js";
 import { Cursor } from "../history/cursor.js";
 import type { History } from "../history/history.js";
@@ -91,12 +96,13 @@ export class SourceHistory {
     this.#reached = { seq: Math.max(seq, this.#reached.seq), atMs: Math.max(atMs, this.#reached.atMs) };
   }
 
-  #add({ seq, atMs }: Moment, entry: ObjectEvent | { type: "marker"; listed: boolean }, needed: Moment): void {
+  #add({ seq, atMs }: Moment, entry: LogEntry, needed: Moment): void {
     if (entry.type === "marker") {
-      if (entry.listed !== this.#listings.at(-1)?.listed) this.#listings.push({ seq, atMs, listed: entry.listed });
+      const isNews = entry.source.shard === undefined && entry.listed !== this.#listings.at(-1)?.listed;
+      if (isNews) this.#listings.push({ seq, atMs, listed: entry.listed });
       return;
     }
-    this.past.add(keyOf(entry.object.metadata), { seq, atMs }, entryAfter(entry, seq));
+    this.past.add(keyOfEvent(entry), { seq, atMs }, entryAfter(entry, seq));
     this.past.forget(this.#window, needed);
     if (entry.type === "delete" && this.#tombstones.set(seq, entry).size > this.#window)
       this.#tombstones.delete(this.#tombstones.keys().next().value as number);

@@ -1,8 +1,10 @@
 import { PARTITIONS } from "../../protocol/key.js";
+import { isRoster } from "../../protocol/roster.js";
 import { describeSource, type Source } from "../../protocol/source.js";
 import { LEASE_MS, type Member, type SourceState } from "../../protocol/state.js";
 import type { LiveState } from "../../runtime/membership/live-state.js";
 import { canWrite } from "../../runtime/membership/writers.js";
+import { clusterProblems, clustersOf, type ClusterStatus } from "./clusters.js";
 import { controllersIn, controllerStatus, noticesOf, type ControllerStatus } from "./controllers.js";
 import { endedWorkers, type EndedWorker } from "./faults.js";
 import type { Tallies } from "./timer-index.js";
@@ -37,6 +39,8 @@ export interface PipelineStatus {
   readonly notices: readonly string[];
   readonly services: readonly ServiceStatus[];
   readonly sources: readonly SourceStatus[];
+  /** Besides the controllers' own. */
+  readonly clusters: readonly ClusterStatus[];
   readonly controllers: readonly ControllerStatus[];
   /** Workers' threads that a controller's code has ended of late. */
   readonly ended: readonly EndedWorker[];
@@ -46,15 +50,26 @@ type State = Pick<LiveState, "members" | "partitions" | "leases">;
 
 const SERVICES = ["watcher", "reconciler", "writer"] as const;
 
-function sourcesOf(state: State, known: readonly Member[], living: readonly Member[]): SourceStatus[] {
-  const sources = new Map(known.flatMap((member) => member.sources.map(({ source }) => [source.id, source] as const)));
-  const statuses = [...sources.values()].map((source): SourceStatus => {
-    const holder = living.find(({ id }) => id === state.leases.get(source.id)?.value?.holder);
-    const held = holder?.sources.find((one) => one.source.id === source.id);
-    const description = describeSource(source);
-    if (!held || held.state === "standby") return { source, description, state: "unwatched" };
-    return { ...held, description, state: held.state, watcher: holder?.id };
-  });
+/** Every watcher has a share of it. */
+function shardedStatus(source: Source, living: readonly Member[]): SourceStatus {
+  const reports = living.flatMap(({ sources }) => sources.filter((one) => one.source.id === source.id));
+  const { state = "standby", problem } = reports.find((one) => one.state === "watching") ?? reports[0] ?? {};
+  const description = describeSource(source);
+  if (state === "standby") return { source, description, state: "unwatched" };
+  return { source, description, state, problem, objects: reports.reduce((sum, { objects }) => sum + objects, 0) };
+}
+
+function sourcesOf(state: State, sources: readonly Source[], living: readonly Member[]): SourceStatus[] {
+  const statuses = sources
+    .filter((source) => !isRoster(source))
+    .map((source): SourceStatus => {
+      if (source.across) return shardedStatus(source, living);
+      const holder = living.find(({ id }) => id === state.leases.get(source.id)?.value?.holder);
+      const held = holder?.sources.find((one) => one.source.id === source.id);
+      const description = describeSource(source);
+      if (!held || held.state === "standby") return { source, description, state: "unwatched" };
+      return { ...held, description, state: held.state, watcher: holder?.id };
+    });
   return statuses.sort((a, b) => a.description.localeCompare(b.description));
 }
 
@@ -67,7 +82,10 @@ function faultsOf({ name, stuck, rollout, workers }: ControllerStatus): string[]
   ];
 }
 
-function problemsOf({ sources, controllers }: Omit<PipelineStatus, "problems">, living: readonly Member[]): string[] {
+function problemsOf(
+  { sources, clusters, controllers }: Omit<PipelineStatus, "problems">,
+  living: readonly Member[],
+): string[] {
   if (living.length === 0) return ["No service is running. Start them with: reckon run"];
   const missing = SERVICES.filter((name) => living.every(({ service }) => service !== name));
   // A member that is stuck, or whose rollout is halted, may give the same reason for not being ready.
@@ -86,6 +104,7 @@ function problemsOf({ sources, controllers }: Omit<PipelineStatus, "problems">, 
   ];
   for (const { state, description } of missing.includes("watcher") ? [] : sources)
     if (state === "unwatched") problems.push(`No watcher holds ${description}.`);
+  if (!missing.includes("watcher")) problems.push(...clusterProblems(clusters));
   const writers = living.filter(({ service }) => service === "writer");
   for (const { name, retired, owners, workers } of missing.includes("reconciler") ? [] : controllers) {
     if (retired) continue;
@@ -144,10 +163,12 @@ export function pipelineStatus(state: State, nowMs: number, timers?: Tallies): P
       known,
     }),
   );
+  const sources = [...new Map(known.flatMap((one) => one.sources.map(({ source }) => [source.id, source]))).values()];
   const parts = {
     notices: controllers.flatMap(noticesOf),
     services: listed.map(serviceStatus),
-    sources: sourcesOf(state, known, living),
+    sources: sourcesOf(state, sources, living),
+    clusters: clustersOf(state, sources, living),
     controllers,
     ended: endedWorkers(state.members, nowMs),
   };

@@ -2,11 +2,13 @@ import { createHash } from "node:crypto";
 import { readdirSync } from "node:fs";
 import { extname, join, resolve } from "node:path";
 import { fileURLToPath, pathToFileURL } from "node:url";
+import type { FleetSettings } from "../../cluster/fleet-secrets.js";
 import { checkDefinition } from "../../core/controller/definition.js";
 import { planController, SettingsError, type Plan } from "../../core/controller/plan.js";
 import { UsageError } from "../../platform/usage-error.js";
 import { isJsonObject } from "../../sdk/merge-patch.js";
 import { moduleSettingNames } from "../../sdk/module-setting.js";
+import { formatSelector, parseSelector } from "../../sdk/selector.js";
 import { BUILT_INS } from "./built-ins.js";
 import { readConfigFile, type ConfigFile } from "./config-file.js";
 import type { DeploySettings } from "./deploy-schema.js";
@@ -26,6 +28,8 @@ export interface Config {
   readonly name: string;
   /** The clusters that some controller uses, with absolute paths. */
   readonly clusters: ReadonlyMap<string, ClusterSettings>;
+  /** The fleets that some controller names. */
+  readonly fleets?: ReadonlyMap<string, FleetSettings>;
   readonly plans: readonly Plan[];
   /** By controller. */
   readonly modules?: ReadonlyMap<string, ControllerModule>;
@@ -93,6 +97,13 @@ async function loadEntry(
         ({ exported: settings[setting], hash: settingHashes[setting] } = await load(["settings", setting], path));
     }
     const plan = planController(exported, { settings, name, cluster, concurrency, timeoutMs, rollout, code });
+    for (const roster of plan.rosters) {
+      const key = roster.across === "fleet" ? "fleets" : "clusters";
+      const known = [...(key === "clusters" ? ["default"] : []), ...Object.keys(file.values[key])];
+      if (known.includes(roster.cluster)) continue;
+      const choice = known.length > 0 ? `, or use one of: ${[...new Set(known)].join(", ")}` : "";
+      throw new Error(`unknown ${key.slice(0, -1)} "${roster.cluster}". Add it under \`${key}\`${choice}`);
+    }
     const hashed = { ...entry.settings, ...settingHashes };
     const identity = JSON.stringify([hash, hashed, plan.sources.map(({ id }) => id)], sortedKeys);
     const revision = createHash("sha256").update(identity).digest("hex").slice(0, 12);
@@ -115,6 +126,9 @@ export async function loadConfig(path: string): Promise<Config> {
   const file = readConfigFile(path);
   const { name, controllers, clusters, bus, webhooks, deploy, historyWindow, watchTimeout, drainTimeout } = file.values;
   const files = [resolve(path)];
+  const clash = Object.keys(file.values.fleets).find((one) => one === "default" || Object.hasOwn(clusters, one));
+  if (clash !== undefined)
+    throw file.errorFor([{ path: ["fleets", clash], message: "is also the name of a cluster. Rename one" }]);
   const plans: Plan[] = [];
   const modules = new Map<string, ControllerModule>();
   for (const [index, entry] of controllers.entries()) {
@@ -127,13 +141,28 @@ export async function loadConfig(path: string): Promise<Config> {
     plans.push(plan);
     modules.set(plan.name, module);
   }
-  const used = plans.map(({ cluster }): [string, ClusterSettings] => {
+  const rosters = plans.flatMap((plan) => plan.rosters);
+  const fleets = Object.entries(file.values.fleets)
+    .filter(([fleet]) => rosters.some(({ cluster }) => cluster === fleet))
+    .map(([fleet, { secrets }]): [string, FleetSettings] => {
+      const { namespace, labels, key, suffix } = secrets;
+      const reserved = ["default", ...Object.keys(clusters)];
+      return [
+        fleet,
+        { namespace, selector: formatSelector(parseSelector(labels ?? "")), key, suffix: suffix ?? "", reserved },
+      ];
+    });
+  const names = [...plans, ...rosters].map((one) =>
+    "across" in one && one.across === "fleet" ? "default" : one.cluster,
+  );
+  const used = names.map((cluster): [string, ClusterSettings] => {
     const { kubeconfig, context } = Object.hasOwn(clusters, cluster) ? (clusters[cluster] ?? {}) : {};
     return [cluster, { kubeconfig: kubeconfig && resolve(file.folder, kubeconfig), context }];
   });
   return {
     name,
     clusters: new Map(used),
+    ...(fleets.length > 0 && { fleets: new Map(fleets) }),
     plans,
     modules,
     bus,

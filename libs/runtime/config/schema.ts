@@ -2,6 +2,7 @@ import { z } from "zod";
 import { nameSchema } from "../../core/controller/definition.js";
 import { parseDuration } from "../../sdk/duration.js";
 import { parseQuantity } from "../../sdk/quantity.js";
+import { parseSelector } from "../../sdk/selector.js";
 import { deploySchema } from "./deploy-schema.js";
 
 /** A key with nothing after it, as when all its lines are commented out, reads as absent. */
@@ -37,6 +38,29 @@ const clusterSchema = z.strictObject({
 });
 export type ClusterSettings = z.infer<typeof clusterSchema>;
 
+const selector = z.union([z.string(), z.record(z.string(), z.string())]).superRefine((value, ctx) => {
+  try {
+    parseSelector(value);
+  } catch (error) {
+    ctx.addIssue({ code: "custom", message: (error as Error).message });
+  }
+});
+
+const fleetSchema = z.strictObject({
+  secrets: z.strictObject(
+    {
+      namespace: nameSchema,
+      labels: selector.nullish(),
+      key: z.string().min(1).default("value"),
+      suffix: z.string().nullish(),
+    },
+    {
+      error: (issue) =>
+        issue.code === "invalid_type" ? 'must be written as "secrets: { namespace: NAME }"' : undefined,
+    },
+  ),
+});
+
 const entrySchema = z.strictObject(
   {
     use: z.string().min(1),
@@ -57,6 +81,7 @@ const NO_CONTROLLERS = 'must list at least one controller, each as "- use: NAME-
 export const configSchema = z.strictObject({
   name: nameSchema.default("reckon"),
   clusters: orEmpty(z.record(nameSchema, orEmpty(clusterSchema))),
+  fleets: orEmpty(z.record(nameSchema, orEmpty(fleetSchema))),
   controllers: z.array(entrySchema, NO_CONTROLLERS).min(1, NO_CONTROLLERS),
   bus: orEmpty(z.strictObject({ replicas: z.int().min(1).max(5).default(1), maxBytes: bytes.prefault("1Gi") })),
   webhooks: orEmpty(z.strictObject({ systemNamespaces: z.enum(["skip", "cover"]).optional() })),

@@ -55,5 +55,5 @@ export class Heartbeat implements Heart {
 /** The last record of a member that did not leave by itself. Its `trials` stay, for whoever takes over its keys. */
 export function departed<T extends Report>(member: T, cause: Departure): T {
   const nothing = { problems: [], controllers: {}, sources: [], reads: undefined, asks: undefined, stuck: undefined };
-  return { ...member, ...nothing, ...cause, state: "left" };
+  return { ...member, ...nothing, wants: undefined, ...cause, state: "left" };
 }

@@ -18,7 +18,7 @@ const FRESH_MS = LEASE_MS - 400;
 const TIMER_SLACK_MS = 20;
 const HEARTBEAT_TOPIC = "its heartbeats";
 
-export type Description = Pick<Member, "controllers" | "sources" | "reads" | "asks" | "stuck" | "trials">;
+export type Description = Pick<Member, "controllers" | "sources" | "reads" | "asks" | "wants" | "stuck" | "trials">;
 
 /**
  * One service's time on the bus. Its heartbeat is a compare-and-set, and so is its eviction, so an evicted member

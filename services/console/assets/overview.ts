@@ -9,6 +9,9 @@ import { badge, card, empty, leftOutNotice, loaded, notice, objectLink, table, t
 import { controllersCard, stages, swatch } from "./pipeline.js";
 import { NO_OBJECTS } from "./search.js";
 
+/** Those that are not ready are all shown. */
+const MOST_CLUSTERS = 10;
+
 const SHORT = 6;
 
 function digest<T extends { total: number }>(
@@ -59,6 +62,24 @@ function servicesCard(pipeline: LivePipeline): Element {
   );
   const nothing = empty("No service is running", "Start them with ", h("code", "reckon run"), ".");
   return card("Services", undefined, rows.length > 0 ? table(["Member", "State", "Process", "#Up"], rows) : nothing);
+}
+
+function clustersCard({ clusters }: LivePipeline): Element | undefined {
+  const unready = clusters.filter(({ ready }) => !ready).length;
+  const shown = clusters.slice(0, Math.max(MOST_CLUSTERS, unready));
+  const rows = shown.map(({ name, fleet = "", ready, watcher, problem }) =>
+    h(
+      "tr",
+      { "data-key": `${fleet} ${name}` },
+      h("td", name, problem && h("p.error", problem)),
+      h("td.dim", fleet),
+      h("td", { title: watcher }, ready ? badge("good", "ready") : badge("bad", "not ready")),
+    ),
+  );
+  const more =
+    clusters.length > shown.length && h("p.dim", `and ${number(clusters.length - shown.length)} more, all ready`);
+  const summary = h("span.dim", `${number(clusters.length - unready)} of ${number(clusters.length)} ready`);
+  return rows.length > 0 ? card("Clusters", summary, [table(["Cluster", "Fleet", "State"], rows), more]) : undefined;
 }
 
 function sourcesCard({ sources }: LivePipeline): Element {
@@ -133,7 +154,11 @@ export function overviewPage(overview: Overview): Page {
           ),
       ),
     ),
-    pipeline && [h(".columns", servicesCard(pipeline), sourcesCard(pipeline)), storageCard(pipeline)],
+    pipeline && [
+      h(".columns", servicesCard(pipeline), sourcesCard(pipeline)),
+      clustersCard(pipeline),
+      storageCard(pipeline),
+    ],
   ];
   return { title: "Overview", content };
 }

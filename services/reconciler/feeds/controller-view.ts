@@ -1,9 +1,9 @@
-import type { Plan } from "../../../libs/core/controller/plan.js";
+import { isOnlyPrimary, type Plan } from "../../../libs/core/controller/plan.js";
 import type { ViewProvider } from "../../../libs/core/view/reader.js";
 import type { SourceCache } from "../../../libs/core/view/source-cache.js";
 import { Store, type SourceView } from "../../../libs/core/view/store.js";
 import { PARTITIONS } from "../../../libs/protocol/key.js";
-import { describeSource } from "../../../libs/protocol/source.js";
+import { describeSource, type Source } from "../../../libs/protocol/source.js";
 import { isUpToDate } from "../../../libs/runtime/membership/up-to-date.js";
 import type { ControllerScope } from "../controller-scope.js";
 import type { EventFollower } from "./event-follower.js";
@@ -37,7 +37,7 @@ export class ControllerView {
       const feed = follower.caches.feeds.get(id);
       if (!feed) throw new Error(`The source ${id} has no feed.`);
       const subscriber: Subscriber = { ...listener, partitions: new Set(), onBroken: (error) => scope.fail(error) };
-      const partitioned = plan.inputs.every((input) => input.source.id !== id || input.role === "for");
+      const partitioned = isOnlyPrimary(plan, id);
       feed.subscribers.add(subscriber);
       this.#uses.push({ feed, subscriber, partitioned });
       this.caches.set(id, feed.cache);
@@ -105,14 +105,14 @@ export class ControllerView {
   /** Why no run may be made on this view. With `starting`, also why none may be the first of its revision. */
   lack(starting: boolean): string | undefined {
     const { live } = this.scope.membership;
-    const those = (lacks: (cache: SourceCache, id: string) => boolean): string =>
+    const those = (lacks: (cache: SourceCache, source: Source) => boolean): string =>
       this.#uses
-        .filter(({ feed }) => lacks(feed.cache, feed.source.id))
+        .filter(({ feed }) => lacks(feed.cache, feed.source))
         .map(({ feed }) => describeSource(feed.source))
         .join(" and ");
     if (!this.listed)
-      return `${this.plan.name} is waiting for a watcher to list ${those((cache, id) => !this.#isKnown(cache, id))}`;
-    const stale = starting ? those(({ store }, id) => !isUpToDate(live, id, store.position)) : "";
+      return `${this.plan.name} is waiting for a watcher to list ${those((cache, { id }) => !this.#isKnown(cache, id))}`;
+    const stale = starting ? those(({ store }, source) => !isUpToDate(live, source, store.position)) : "";
     return stale ? `${this.plan.name} is waiting for a watcher to bring ${stale} up to date` : undefined;
   }
 

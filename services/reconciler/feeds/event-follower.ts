@@ -2,6 +2,7 @@ import type { Delivery } from "../../../libs/bus/message.js";
 import type { Stream } from "../../../libs/bus/stream.js";
 import { markerSchema } from "../../../libs/protocol/event.js";
 import { retentionSchema } from "../../../libs/protocol/retention.js";
+import { isSharded } from "../../../libs/protocol/shard.js";
 import { describeSource, type Source } from "../../../libs/protocol/source.js";
 import { subjects } from "../../../libs/protocol/subjects.js";
 import type { Membership } from "../../../libs/runtime/membership/membership.js";
@@ -35,6 +36,17 @@ async function newCaches(
     const feed = new SourceFeed(source, generation, position);
     const { value, seq } = await bus.events.read(subjects.marker(source.id), markerSchema);
     if (seq <= position) feed.cache.marker = value;
+    const ofShards = {
+      filter: subjects.shardMarkers(source.id),
+      from: "last-per-subject",
+      untilSeq: position,
+    } as const;
+    for await (const batch of isSharded(source) ? bus.events.scan(ofShards) : []) {
+      for (const message of batch) {
+        const marker = await bus.events.decode(message, markerSchema);
+        if (marker) feed.cache.markShard(marker);
+      }
+    }
     return [source.id, feed] as const;
   });
   return { generation, feeds: new Map(await Promise.all(feeds)), position };

@@ -83,8 +83,8 @@ export class SourceFeed {
 
   /** Starts again with an empty cache, since this one may have missed something. */
   reset(error: unknown): void {
-    const { marker, store } = this.cache;
-    this.cache = Object.assign(new SourceCache({ generation: this.generation }), { marker });
+    const { marker, shardMarkers, store } = this.cache;
+    this.cache = Object.assign(new SourceCache({ generation: this.generation }), { marker, shardMarkers });
     this.cache.store.position = store.position;
     this.#kept.clear();
     const subscribers = [...this.subscribers];
@@ -149,8 +149,10 @@ export class SourceFeed {
   }
 
   #mark(marker: Marker): void {
-    const wasRemoved = this.cache.marker !== undefined && marker.prev === 0;
-    this.cache.marker = marker;
+    const isShard = marker.source.shard !== undefined;
+    const wasRemoved = !isShard && this.cache.marker !== undefined && marker.prev === 0;
+    if (isShard) this.cache.markShard(marker);
+    else this.cache.marker = marker;
     if (wasRemoved)
       return this.reset(new ControllerFault(`The events of ${describeSource(this.source)} were removed from the log.`));
     for (const subscriber of this.subscribers) subscriber.onMarker();

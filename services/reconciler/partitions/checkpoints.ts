@@ -129,6 +129,7 @@ export class Checkpoints {
       revision: this.plan.revision,
       ...head,
       ...(this.plan.optional.length > 0 && { turns: partition.turns }),
+      needs: partition.needs.checkpoint(),
       unfinished,
     };
   }

@@ -1,4 +1,5 @@
 import type { KeyMachine, RunEnd } from "../../../libs/core/keys/key-machine.js";
+import type { Needs } from "../../../libs/core/keys/needs.js";
 import type { Work } from "../../../libs/core/keys/run-queue.js";
 import type { Overlays } from "../../../libs/core/view/overlays.js";
 import type { FinishingRun } from "../../../libs/protocol/state.js";
@@ -20,6 +21,7 @@ export interface Partition {
   readonly keys: KeyMachine<LiveRun>;
   readonly timers: TimerStore;
   readonly overlays: Overlays;
+  readonly needs: Needs;
   /** Decisions that have no result yet. No checkpoint moves past them. */
   readonly openDecisions: Set<ReadFrom>;
   /** By key: the runs that earlier holders are still finishing. */

@@ -1,4 +1,4 @@
-import type { Plan } from "../../../libs/core/controller/plan.js";
+import { isOnlyPrimary, isPrimary, type Plan } from "../../../libs/core/controller/plan.js";
 import { changeOf } from "../../../libs/core/view/source-cache.js";
 import { partitionOf } from "../../../libs/protocol/key.js";
 import { isResumable, retentionSchema } from "../../../libs/protocol/retention.js";
@@ -52,9 +52,9 @@ async function replayMissed(
 ): Promise<boolean> {
   const positionOf = (number: number): number => checkpointed.get(number)?.from.positions[source] ?? Infinity;
   const afterSeq = Math.min(...[...checkpointed.keys()].map(positionOf));
-  const ownKeysOnly = plan.inputs.every(
-    (input) => input.source.id !== source || input.role === "for" || input.role === "reads",
-  );
+  const ownKeysOnly =
+    isPrimary(plan, source) &&
+    plan.inputs.every((input) => input.source.id !== source || input.role === "for" || input.role === "reads");
   const wanted = (partition: number, seq: number): boolean => !ownKeysOnly || seq > positionOf(partition);
   const slice = new TimeSlice(scope.clock);
   let whole = true;
@@ -81,7 +81,7 @@ async function presentAll(
 ): Promise<void> {
   const byNumber = new Map([...afresh].map((partition) => [partition.number, partition]));
   const store = byNumber.size > 0 ? view.caches.get(source)?.store : undefined;
-  const ownKeysOnly = plan.inputs.every((input) => input.source.id !== source || input.role === "for");
+  const ownKeysOnly = isOnlyPrimary(plan, source);
   const slice = new TimeSlice(scope.clock);
   for (const key of [...(store?.keys() ?? [])]) {
     const entry = ownKeysOnly && !byNumber.has(partitionOf(key)) ? undefined : store?.get(key);
@@ -122,6 +122,18 @@ async function settleDeath(
   }
   // The first key to run may end this thread too, and the two would then take turns for ever.
   if (culprits.size > 0) await partition.timers.saved();
+}
+
+function restoreNeeds({ view }: TakeoverParts, checkpointed: ReadonlyMap<number, Checkpointed>): void {
+  const known = new Map<number, string[]>();
+  for (const [number, { partition }] of checkpointed)
+    known.set(
+      number,
+      partition.keys.timers().map(({ key }) => key),
+    );
+  for (const key of view.keys()) known.get(partitionOf(key))?.push(key);
+  for (const [number, { partition, from }] of checkpointed)
+    partition.needs.restore(known.get(number) ?? [], from.needs);
 }
 
 function beginProbation(
@@ -169,6 +181,7 @@ export async function takeOver(parts: TakeoverParts, taken: readonly Taken[], on
     partition.turns = afresh.has(partition) ? view.turns() : (checkpoint?.turns ?? {});
     partition.keys.enter("catching-up");
   }
+  if (plan.rosters.length > 0) restoreNeeds(parts, checkpointed);
   runAfterTurns(parts, partitions);
   // Nothing is awaited between the change of phase above and this, so each event is either replayed or heard live.
   const heardFrom = view.positions();

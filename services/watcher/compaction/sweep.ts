@@ -1,7 +1,7 @@
 import type { RawMessage } from "../../../libs/bus/message.js";
 import type { Stream } from "../../../libs/bus/stream.js";
-import { hasPassed, parseSummary } from "../../../libs/protocol/event.js";
-import { subjects } from "../../../libs/protocol/subjects.js";
+import { hasPassed, parseSummary, type Marker } from "../../../libs/protocol/event.js";
+import { shardInSubject, subjects } from "../../../libs/protocol/subjects.js";
 import { readMarker } from "../source-index.js";
 
 /** Removals share the server's API queue with everything else, so only a few go at once. */
@@ -69,7 +69,12 @@ export async function sweepSource(
   chunks: Map<string, number[]>,
   signal: AbortSignal,
 ): Promise<number> {
-  const { marker } = await readMarker(events, source);
+  const markers = new Map<string | undefined, Marker | undefined>();
+  const markerFor = async (subject: string): Promise<Marker | undefined> => {
+    const shard = shardInSubject(subject);
+    if (!markers.has(shard)) markers.set(shard, (await readMarker(events, source, shard)).marker);
+    return markers.get(shard);
+  };
   let sweptSeq = untilSeq;
   for await (const batch of events.scan({
     filter: subjects.source(source),
@@ -85,7 +90,8 @@ export async function sweepSource(
       if (!summary) continue;
       if (summary.prev > 0 && summary.prev < seq) superseded.push(summary.prev);
       // A watch that resumes from before a deletion repeats the object's create, and only the tombstone holds that back.
-      const needed = summary.type === "delete" && marker?.listed && !hasPassed(marker, { ...summary, seq });
+      const marker = summary.type === "delete" ? await markerFor(subject) : undefined;
+      const needed = marker?.listed && !hasPassed(marker, { ...summary, seq });
       const removable = summary.type === "delete" && !needed;
       if (needed) sweptSeq = Math.min(sweptSeq, seq - 1);
       if (removable) tombstones.push(seq);

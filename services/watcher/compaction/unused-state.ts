@@ -1,5 +1,6 @@
 import { spilledChunks } from "../../../libs/bus/frame.js";
 import { SharedConsumer } from "../../../libs/bus/shared-consumer.js";
+import { markerSchema } from "../../../libs/protocol/event.js";
 import { memberSchema } from "../../../libs/protocol/state.js";
 import { subjects } from "../../../libs/protocol/subjects.js";
 import type { Membership } from "../../../libs/runtime/membership/membership.js";
@@ -43,6 +44,13 @@ export class UnusedState {
       else if (!this.#unusedSinceMs.has(consumer)) this.#unusedSinceMs.set(consumer, nowMs);
       else if (nowMs - (this.#unusedSinceMs.get(consumer) ?? nowMs) > KEEP_MS)
         await SharedConsumer.delete(bus.decisions, consumer);
+    }
+
+    const ofShards = { filter: subjects.shardMarkers("*"), from: "last-per-subject" } as const;
+    for await (const batch of bus.events.scan(ofShards)) {
+      for (const message of batch.filter(({ atMs }) => nowMs - atMs > this.historyWindowMs + KEEP_MS))
+        if ((await bus.events.decode(message, markerSchema))?.dropped)
+          await bus.events.purge({ filter: message.subject });
     }
 
     const watched = new Set(

@@ -17,7 +17,7 @@ test("format 1 keeps every message's subject", () => {
   const sources = [kind, { ...kind, namespace: "shop", selector: "app=web" }].map((one) => defineSource(one).id);
   const keys = ["node-1", "shop/web.v2", "system:*>é名", "x".repeat(700)];
   expect([
-    ...sources.map(subjects.marker),
+    ...sources.map((id) => subjects.marker(id)),
     ...keys.map((key) => subjects.event("source", key)),
     subjects.timer("website", "shop/web"),
     subjects.decisions("website", "revision", "write"),
@@ -29,6 +29,8 @@ test("format 1 keeps every message's subject", () => {
     subjects.installation,
     subjects.retention,
     subjects.chunk("id"),
+    subjects.event("source", "east/shop/web"),
+    subjects.marker(defineSource({ ...kind, cluster: "spokes", across: "fleet" }).id, "east"),
   ]).toMatchInlineSnapshot(`
     [
       "pods-511dd29447.marker",
@@ -47,6 +49,8 @@ test("format 1 keeps every message's subject", () => {
       "live.installation",
       "retention",
       "~chunk.id",
+      "source.7.east.shop.web",
+      "pods-86540addc9.marker.east.~.~",
     ]
   `);
 });

@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { planController } from "../../../libs/core/controller/plan.js";
-import { route } from "../../../libs/core/keys/triggers.js";
+import { route } from "../../../libs/core/keys/routing.js";
 import { admit } from "../../../libs/core/run/admission.js";
 import { Run } from "../../../libs/core/run/run.js";
 import { metadataOf } from "../../../libs/core/view/partial.js";

@@ -29,15 +29,13 @@ const HOOKS: Readonly<Record<string, string>> = {
   fromStored: "A `fromStored` converter",
 };
 
-function triggersOf({ inputs, timing }: Plan): object {
-  const nameOf = (input: Input, part: (typeof TRIGGERS)[number]): string | undefined =>
+function triggersOf({ inputs, families, timing }: Plan): object {
+  const nameOf = (input: Omit<Input, "kind">, part: (typeof TRIGGERS)[number]): string | undefined =>
     input[part] && (input[part].name === part || !input[part].name ? "(a function)" : input[part].name);
-  const entries = inputs
-    .filter(({ role }) => role !== "reads")
-    .map((input) => [
-      `${input.role} ${describeSource(input.source)}`,
-      Object.fromEntries(TRIGGERS.map((part) => [part, nameOf(input, part)])),
-    ]);
+  const entries = [...inputs.filter(({ role }) => role !== "reads"), ...families].map((input) => [
+    `${input.role} ${describeSource(input.source)}`,
+    Object.fromEntries(TRIGGERS.map((part) => [part, nameOf(input, part)])),
+  ]);
   return { ...Object.fromEntries(entries), resync: timing.resyncMs && formatDuration(timing.resyncMs) };
 }
 

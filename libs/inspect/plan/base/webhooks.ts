@@ -1,5 +1,6 @@
 // What changed webhooks would do to the objects on record.
-import { fromSettings, sameKind, type Plan } from "../../../core/controller/plan.js";
+import { fromSettings } from "../../../core/controller/placement.js";
+import { sameKind, type Plan } from "../../../core/controller/plan.js";
 import { redactFor } from "../../../core/run/redact.js";
 import type { KubeObject } from "../../../sdk/object.js";
 import { formatSelector, parseSelector } from "../../../sdk/selector.js";
