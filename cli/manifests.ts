@@ -61,11 +61,9 @@ async function generate(flags: ManifestsFlags): Promise<{ manifests: Manifest[];
   if (flags.crdsOnly) {
     const { crdManifests } = await import("../libs/tooling/manifests/installation.js");
     const config = await loadConfig(flags.config);
-    if (cluster !== undefined && !config.clusters.has(cluster)) {
-      throw new UsageError(
-        `No controller runs on a cluster named "${cluster}". Use one of: ${[...config.clusters.keys()].join(", ")}.`,
-      );
-    }
+    const known = [...config.clusters.keys(), ...(config.fleets?.keys() ?? [])];
+    if (cluster !== undefined && !known.includes(cluster))
+      throw new UsageError(`No controller runs on a cluster named "${cluster}". Use one of: ${known.join(", ")}.`);
     return { manifests: crdManifests(config, cluster, flags), commands: [] };
   }
   if (!namespace) throw new UsageError("Give the namespace to deploy to with --namespace.");

@@ -13,10 +13,11 @@ groups:
       - alert: ReckonAbsent
         # The second half finds one installation among several, for an hour after its last Pod has gone.
         expr: >-
-          absent(reckon_owned_partitions) or absent(reckon_watch_age_seconds) or absent(reckon_writer_stuck_controllers)
+          absent(reckon_owned_partitions) or absent(reckon_writer_stuck_controllers)
+          or absent(reckon_watch_age_seconds or reckon_cluster_ready)
           or (group by (namespace) (max_over_time(up{job=~".*reckon.*"}[1h])) unless (
           group by (namespace) (reckon_owned_partitions)
-          * group by (namespace) (reckon_watch_age_seconds)
+          * group by (namespace) (reckon_watch_age_seconds or reckon_cluster_ready)
           * group by (namespace) (reckon_writer_stuck_controllers)))
         for: 10m
         labels: { severity: critical }
@@ -43,6 +44,12 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.instance }} gets no answer from {{ $labels.host }}."
+      - alert: ReckonClusterNotReady
+        expr: max by (namespace, fleet, cluster) (reckon_cluster_ready) == 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The cluster {{ $labels.cluster }} is not ready. `reckon status` says why."
       - alert: ReckonLagging
         # Every worker reads the whole log, so their lags do not add up.
         expr: max by (namespace, controller) (reckon_lag_events) > 1000

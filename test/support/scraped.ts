@@ -21,6 +21,7 @@ const calls = [
 ];
 const fromFirstWatcher = [
   ["reckon_watch_age_seconds", { source: "sites" }, steady(45)],
+  ["reckon_cluster_ready", { fleet: "spokes", cluster: "east" }, steady(1)],
   ["reckon_events_total", { source: "sites" }, rising(100)],
   ["reckon_stream_bytes", { stream: "events" }, steady(700)],
   ["reckon_stream_max_bytes", { stream: "events" }, steady(1000)],

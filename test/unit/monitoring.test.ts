@@ -20,7 +20,9 @@ const GONE = "1+0x5 stale";
 const FAULTS = [
   ["a process is down", ["TargetDown"], set(/^up.*"(h0|beside)"/, steady(0))],
   ["no writer reports", ["Absent"], set(/^reckon_writer_stuck/, null)],
-  ["no watcher holds a source", ["Absent"], set(/^reckon_watch_age/, null)],
+  ["no watcher holds a source", ["Absent"], set(/^reckon_(watch_age|cluster_ready)/, null)],
+  ["all sources are in other clusters", [], set(/^reckon_watch_age/, null)],
+  ["a cluster is down", ["ClusterNotReady"], set(/^reckon_cluster_ready/, steady(0))],
   ["no worker reports", ["Absent"], set(/^reckon_owned/, null)],
   ["every Pod has gone", ["Absent"], (_, values) => GONE.replace("1", values.split("+")[0]), 30],
   ["a worker has no partition", ["PartitionsUnowned"], set(/^reckon_owned.*"(r0|small)"/, steady(0))],

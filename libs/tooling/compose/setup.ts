@@ -91,7 +91,9 @@ async function crds({ pki, server, config: path }: Record<"pki" | "server" | "co
   const named = config.plans.flatMap(({ sources, grants }) =>
     [...sources, ...grants].flatMap(({ namespace }) => namespace ?? []),
   );
-  for (const name of new Set(named)) await api.apply({ apiVersion: "v1", kind: "Namespace", metadata: { name } });
+  const ofFleets = [...(config.fleets?.values() ?? [])].map(({ namespace }) => namespace);
+  for (const name of new Set([...named, ...ofFleets]))
+    await api.apply({ apiVersion: "v1", kind: "Namespace", metadata: { name } });
   close();
 }
 

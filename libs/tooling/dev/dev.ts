@@ -16,6 +16,8 @@ export interface DevOptions {
   readonly cluster?: ClusterSettings;
   /** Files and folders of objects to apply. */
   readonly manifests: readonly string[];
+  /** How many local clusters each fleet gets. */
+  readonly fleetSize: number;
   readonly port: number;
   readonly verbose: boolean;
 }
@@ -77,7 +79,7 @@ export async function develop({ config, cluster, port, verbose, ...options }: De
   });
 
   if (!cluster) say("Starting etcd, kube-apiserver, kube-controller-manager and nats-server");
-  const servers = await (cluster ? givenClusters(cluster, say) : localServers());
+  const servers = await (cluster ? givenClusters(cluster, say) : localServers(options.fleetSize, say));
   const session = new Session({
     servers,
     folder: folder.path,

@@ -1,6 +1,7 @@
 import { writeFileSync } from "node:fs";
 import { dirname, resolve } from "node:path";
 import { parseAllDocuments } from "yaml";
+import type { FleetSettings } from "../../cluster/fleet-secrets.js";
 import { readTextFile } from "../../platform/text-file.js";
 import { BUILT_INS } from "../../runtime/config/built-ins.js";
 import { loadConfig, type Config } from "../../runtime/config/config.js";
@@ -14,7 +15,7 @@ export interface ProjectRequest {
   readonly config: string;
   /** Where to write the configuration that the services get. */
   readonly copy: string;
-  /** Stands for the cluster `default`. Without it, every cluster is the one in the services' KUBECONFIG. */
+  /** Stands for the cluster `default`. Without it, every cluster is in the services' KUBECONFIG. */
   readonly cluster?: ClusterSettings;
 }
 
@@ -30,6 +31,7 @@ export interface Project {
     readonly settings: ClusterSettings;
     readonly crds: Manifest[];
   }[];
+  readonly fleets: readonly { readonly name: string; readonly settings: FleetSettings; readonly crds: Manifest[] }[];
 }
 
 interface Written {
@@ -53,10 +55,17 @@ function withAbsoluteModules(path: string, { plans }: Config): Written {
 /** Loads the author's modules into this process. Throws `UsageError`. */
 export async function readProject({ config: path, copy, cluster: given }: ProjectRequest): Promise<Project> {
   const config = await loadConfig(path);
+  const crdsIn = (cluster: string): Manifest[] => crdsFor(config, { upstream: !given, cluster });
+  // Local clusters share one API server, unless a controller reaches from one into another.
+  const apart = config.plans.flatMap(({ cluster, rosters }) =>
+    rosters.flatMap((one) => (one.across === "cluster" ? [cluster, one.cluster] : [])),
+  );
+  const local = (name: string): ClusterSettings =>
+    name !== "default" && apart.includes(name) ? { context: name } : {};
   const clusters = [...config.clusters].map(([name, configured]) => ({
     name,
-    settings: given ? (name === "default" ? given : configured) : {},
-    crds: crdsFor(config, { upstream: !given, cluster: name }),
+    settings: given ? (name === "default" ? given : configured) : local(name),
+    crds: crdsIn(name),
   }));
   const settings = Object.fromEntries(clusters.map((one) => [one.name, one.settings]));
   // The local bus is one server, whatever production has.
@@ -69,5 +78,6 @@ export async function readProject({ config: path, copy, cluster: given }: Projec
     sensitive: config.plans.some(({ sensitive }) => sensitive),
     hasWebhooks: needsWebhook(config.plans),
     clusters,
+    fleets: [...(config.fleets ?? [])].map(([name, settings]) => ({ name, settings, crds: crdsIn(name) })),
   };
 }

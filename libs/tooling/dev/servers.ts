@@ -6,7 +6,7 @@ import { fieldOf } from "../../sdk/merge-patch.js";
 import type { ConversionSettings } from "../manifests/conversions.js";
 import type { Manifest } from "../manifests/manifest.js";
 import { REGISTRATION_TYPES, registrationName } from "../manifests/registration.js";
-import { readManifests, startNats, startStack, type ObjectRef } from "../stack/index.js";
+import { joinFleet, readManifests, startNats, startStack, type LocalKube, type ObjectRef } from "../stack/index.js";
 import type { Project } from "./project.js";
 
 /** What the services of `reckon dev` run against. */
@@ -46,23 +46,56 @@ async function overStored(client: KubeClient, crd: Crd): Promise<Crd> {
   return crd;
 }
 
-export async function localServers(): Promise<Servers> {
-  const { kube, env, stop } = await startStack({ kube: { controllerManager: "if-available" } });
-  const client = new KubeClient("default", { kubeconfig: env.KUBECONFIG });
+async function install(kube: LocalKube, generated: readonly Manifest[], given: readonly ObjectRef[]): Promise<void> {
+  const client = new KubeClient("default", { kubeconfig: kube.kubeconfig });
+  // The author's own CRD of a kind replaces a stand-in.
+  await kube.installCrds(await Promise.all(generated.map((crd) => overStored(client, crd))));
+  await kube.installCrds(given);
+}
+
+/** Each fleet gets `fleetSize` clusters, named after it. */
+export async function localServers(fleetSize: number, say: (text: string) => void): Promise<Servers> {
+  const stack = await startStack({ kube: { controllerManager: "if-available" } });
+  const { kube, env, stop } = stack;
+  function further(name: string): Promise<LocalKube> {
+    if (!stack.clusters.has(name)) say(`Starting the cluster ${name}. For kubectl: --context ${name}`);
+    return stack.addCluster(name);
+  }
   return {
     env,
     stop,
-    async prepare({ clusters }, manifests) {
+    async prepare({ clusters, fleets }, manifests) {
       const objects = await readManifests(manifests);
       const isCrd = ({ kind }: ObjectRef): boolean => kind === "CustomResourceDefinition";
-      // The author's own CRD of a kind replaces a stand-in.
-      await kube.installCrds(
-        await Promise.all(clusters.flatMap(({ crds }) => crds.map((crd) => overStored(client, crd)))),
-      );
-      await kube.installCrds(objects.filter(isCrd));
+      const given = objects.filter(isCrd);
+      const join = async ({ settings, crds }: Project["fleets"][number], name: string): Promise<void> => {
+        const member = await further(name);
+        await install(member, crds, given);
+        await joinFleet(kube, name, member.kubeconfig, { ...settings, labels: settings.selector });
+      };
+      await Promise.all([
+        install(
+          kube,
+          clusters.flatMap(({ settings, crds }) => (settings.context ? [] : crds)),
+          given,
+        ),
+        ...clusters.map(
+          async ({ settings: { context }, crds }) => context && install(await further(context), crds, given),
+        ),
+        ...fleets.flatMap((fleet) =>
+          Array.from({ length: fleetSize }, (_, index) => join(fleet, `${fleet.name}-${index + 1}`)),
+        ),
+      ]);
       return objects.filter((object) => !isCrd(object));
     },
-    apply: (object) => kube.api.apply(object),
+    async apply(object) {
+      const { cluster, ...metadata } = object.metadata as ObjectRef["metadata"] & { cluster?: string };
+      const target = cluster === undefined || cluster === "default" ? kube : stack.clusters.get(cluster);
+      if (target) return target.api.apply({ ...object, metadata });
+      throw new Error(
+        `there is no cluster "${cluster}". Use one of: ${["default", ...stack.clusters.keys()].join(", ")}.`,
+      );
+    },
     forgetWebhooks: ({ name }) =>
       Promise.all(
         REGISTRATION_TYPES.map(({ kind }) =>

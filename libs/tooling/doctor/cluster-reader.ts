@@ -8,7 +8,7 @@ export const SILENCE_MS = 5000;
 export class ClusterReader {
   readonly #got = new Map<string, Promise<unknown>>();
 
-  constructor(private readonly client: Cluster) {}
+  constructor(readonly client: Cluster) {}
 
   /** `undefined` if it is not there. Each object is asked for once. */
   get<T>(resource: Resource | undefined): Promise<T | undefined> {

@@ -9,9 +9,12 @@ import { UsageError } from "../../platform/usage-error.js";
 import type { Config } from "../../runtime/config/config.js";
 import { needsWebhook } from "../manifests/conversions.js";
 import { isRemote } from "../manifests/deployed-config.js";
+import { partsOf } from "../manifests/parts.js";
+import { fleetPermissions } from "../manifests/rbac.js";
 import { endpointsOf } from "../manifests/registration.js";
 import { ClusterReader } from "./cluster-reader.js";
 import { examine, failed, ok, unknown, type Finding, type Verdict } from "./finding.js";
+import { checkFleets } from "./fleets.js";
 import { judgeKey } from "./key.js";
 import { checkKinds } from "./kinds.js";
 import { checkNats, type NatsOptions, type NatsReport } from "./nats.js";
@@ -33,6 +36,8 @@ export interface DoctorReport {
 interface Target {
   readonly name: string;
   readonly isHome: boolean;
+  /** It has the fleets' Secrets. */
+  readonly isHub: boolean;
   readonly plans: readonly Plan[];
   readonly contact: Promise<{ readonly verdict: Verdict; readonly reader?: ClusterReader }>;
 }
@@ -72,7 +77,8 @@ function targetsOf({ clusters, plans }: Config, needsHome: boolean): Target[] {
   const local = [...clusters.keys()].filter((name) => !isRemote(clusters.get(name)));
   const target = (name: string, settings: ClusterSettings, names: readonly string[]): Target => ({
     ...{ name, isHome: !isRemote(settings), contact: contact(name, settings) },
-    plans: plans.filter(({ cluster }) => names.includes(cluster)),
+    plans: plans.flatMap(partsOf).filter(({ cluster }) => names.includes(cluster)),
+    isHub: names.includes("default"),
   });
   const home = local[0] ?? (clusters.has("default") ? "home" : "default");
   return [
@@ -83,7 +89,7 @@ function targetsOf({ clusters, plans }: Config, needsHome: boolean): Target[] {
 
 /** `installing` rejects if the namespace cannot be read, and is absent if none was given. */
 async function checkCluster(config: Config, target: Target, installing?: Promise<Installed>): Promise<Finding[]> {
-  const { name, isHome, plans } = target;
+  const { name, isHome, isHub, plans } = target;
   const { verdict, reader } = await target.contact;
   const skipped = (check: string, cause: string): Finding => ({
     check,
@@ -92,7 +98,12 @@ async function checkCluster(config: Config, target: Target, installing?: Promise
   const hasWebhook = needsWebhook(config.plans);
 
   async function checkDeployed(reader: ClusterReader): Promise<Finding[]> {
-    const ofRights = { name: config.name, plans, hostsWebhook: isHome && hasWebhook };
+    const ofRights = {
+      name: config.name,
+      plans,
+      hostsWebhook: isHome && hasWebhook,
+      ofFleets: isHub ? fleetPermissions(config) : [],
+    };
     if (!installing) return checkRights(reader, ofRights);
     const pods = isHome ? [await examine("Pods", async () => judgePods(await installing, hasWebhook))] : [];
     const installed = await installing.catch(() => undefined);
@@ -105,7 +116,12 @@ async function checkCluster(config: Config, target: Target, installing?: Promise
   }
 
   const rest = reader
-    ? await Promise.all([checkDeployed(reader), checkKinds(reader, plans), checkWebhooks(reader, config.name, plans)])
+    ? await Promise.all([
+        checkDeployed(reader),
+        checkKinds(reader, plans),
+        checkWebhooks(reader, config.name, plans),
+        isHub ? checkFleets(reader, config) : [],
+      ])
     : [...(installing && isHome ? ["Pods"] : []), "rights", "kinds", ...(needsWebhook(plans) ? ["webhooks"] : [])].map(
         (check) => skipped(check, "API server"),
       );

@@ -23,7 +23,9 @@ export async function newestSealed(
 ): Promise<SealedMessage[]> {
   const places = plans.flatMap(({ name, sources }): [Stream, string][] => [
     // Three tokens after the source leave out its markers.
-    ...sources.filter(isSecret).map(({ id }): [Stream, string] => [bus.events, `${id}.*.*.*`]),
+    ...sources
+      .filter((one) => isSecret(one) && !one.across)
+      .map(({ id }): [Stream, string] => [bus.events, `${id}.*.*.*`]),
     ...[bus.decisions, bus.results, bus.timers].map((stream): [Stream, string] => [stream, subjects.controller(name)]),
     [bus.state, subjects.memos(name)],
   ]);

@@ -29,7 +29,12 @@ interface Answer {
 }
 
 /** By service. `keeper` is the installation whose webhook keeps its authority on this cluster. */
-function neededRights(name: string, plans: readonly Plan[], keeper?: Installed): [string, Permission[]][] {
+function neededRights(
+  name: string,
+  plans: readonly Plan[],
+  ofFleets: readonly Permission[],
+  keeper?: Installed,
+): [string, Permission[]][] {
   const types = endpointsOf(plans).map(({ webhook }) => webhook.type ?? "mutating");
   const authority = keeper && !keeper.authoritySecret.isGiven;
   const webhook = [
@@ -38,8 +43,8 @@ function neededRights(name: string, plans: readonly Plan[], keeper?: Installed):
     ...(authority ? secretPermissions(keeper.site.namespace, keeper.authoritySecret.name) : []),
   ];
   const all: [string, Permission[]][] = [
-    ["watcher", plans.flatMap(watcherPermissions)],
-    ["writer", plans.flatMap(writerPermissions)],
+    ["watcher", [...plans.flatMap(watcherPermissions), ...ofFleets]],
+    ["writer", [...plans.flatMap(writerPermissions), ...ofFleets]],
     ["webhook", needsWebhook(plans) || authority ? webhook : []],
   ];
   return all.filter(([, permissions]) => permissions.length > 0);
@@ -105,14 +110,16 @@ export interface RightsOptions {
   readonly installed?: Installed;
   /** Whether the webhook's Pods run on this cluster. */
   readonly hostsWebhook: boolean;
+  /** What it takes to follow the fleets' Secrets here. */
+  readonly ofFleets?: readonly Permission[];
 }
 
 export function checkRights(reader: ClusterReader, options: RightsOptions): Promise<Finding[]> {
-  const { name, plans, installed, hostsWebhook } = options;
+  const { name, plans, installed, hostsWebhook, ofFleets = [] } = options;
   const accountOf = (service: string): Account | undefined =>
     installed && { namespace: installed.site.namespace, name: `${name}-${installed.isSmall ? "small" : service}` };
   return Promise.all(
-    neededRights(name, plans, hostsWebhook ? installed : undefined).map(([service, permissions]) =>
+    neededRights(name, plans, ofFleets, hostsWebhook ? installed : undefined).map(([service, permissions]) =>
       examine(`rights of the ${service}`, () => judge(reader, permissions, accountOf(service))),
     ),
   );

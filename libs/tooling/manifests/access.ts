@@ -58,9 +58,11 @@ export function keyAccess(site: Site, { plans }: Config): Partial<Access> {
 
 /** The clusters besides its own that a component calls. */
 export function remoteClustersOf({ plans, clusters }: Config, component: string): string[] {
-  const served =
-    component === "reconciler" ? [] : component === "webhook" ? plans.filter((plan) => needsWebhook([plan])) : plans;
-  return [...new Set(served.map(({ cluster }) => cluster))].filter((cluster) => isRemote(clusters.get(cluster)));
+  const isCalled = (name: string): boolean =>
+    component === "webhook"
+      ? needsWebhook(plans.filter(({ cluster }) => cluster === name))
+      : component !== "reconciler";
+  return [...clusters].flatMap(([name, settings]) => (isRemote(settings) && isCalled(name) ? name : []));
 }
 
 /** Each component sees its own key of the Secret, so the watcher's credentials stay read-only there too. */

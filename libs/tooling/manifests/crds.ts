@@ -11,6 +11,7 @@ import { conversionFor, UNREGISTERED } from "./conversions.js";
 import { crdVersion, withAcceptedSelectors, type CrdVersion } from "./crd-version.js";
 import type { Manifest } from "./manifest.js";
 import { checkAgainstVersions, crdName, definitionsByCrd, twoVersionsError } from "./own-kinds.js";
+import { partsOf } from "./parts.js";
 import type { WebhookAddress } from "./registration.js";
 
 /** The limit on an object's annotations, one of which holds all of it after a client-side `kubectl apply`. */
@@ -80,7 +81,7 @@ export interface CrdOptions {
 /** The CRDs of the author's own kinds. They carry no installation's labels, so that pruning never deletes their objects. */
 export function crdsFor({ plans: all }: Pick<Config, "plans">, options: CrdOptions = {}): Manifest[] {
   const { upstream, cluster, webhook = UNREGISTERED } = options;
-  const plans = all.filter((plan) => cluster === undefined || plan.cluster === cluster);
+  const plans = all.flatMap(partsOf).filter((plan) => cluster === undefined || plan.cluster === cluster);
   const standIns = upstream ? upstreamCrds() : [];
   return [...definitionsByCrd(plans)].flatMap(([name, [first, ...others]]) =>
     first ? crdOf(first, others, webhook) : standIns.filter(({ metadata }) => metadata.name === name),

@@ -21,6 +21,10 @@ export const kubeconfigFolder = (cluster: string): string => `/etc/reckon/cluste
 /** A cluster that the configuration says nothing about is the one that the Pods run in. */
 export const isRemote = ({ kubeconfig, context }: ClusterSettings = {}): boolean => Boolean(kubeconfig ?? context);
 
+/** Whether this cluster or fleet is the cluster that the Pods run in. */
+export const isHome = ({ clusters, fleets }: Config, name: string): boolean =>
+  !fleets?.has(name) && !isRemote(clusters.get(name));
+
 /** The nearest folder with a package.json, from `folder` up; else `folder`. */
 function projectRoot(folder: string): string {
   for (let at = folder; ; at = dirname(at)) {

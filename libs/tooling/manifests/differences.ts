@@ -4,12 +4,13 @@ import { diffValues } from "../../inspect/history/diff.js";
 import type { BaseDifference } from "../../inspect/plan/report.js";
 import { fieldOf } from "../../sdk/merge-patch.js";
 import { crdsFor } from "./crds.js";
+import { partsOf } from "./parts.js";
 import { watcherPermissions, writerPermissions } from "./rbac.js";
 
 /** The verbs, by resource and scope. */
 function rightsOf(plans: readonly Plan[]): Record<string, string> {
   const verbs = new Map<string, Set<string>>();
-  for (const plan of plans) {
+  for (const plan of plans.flatMap(partsOf)) {
     for (const { group, resource, verb, namespace, name: only } of [
       ...watcherPermissions(plan),
       ...writerPermissions(plan),

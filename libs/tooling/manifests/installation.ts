@@ -5,16 +5,18 @@ import { busAccess, clusterAccess, keyAccess, remoteClustersOf, together, webhoo
 import { checkPods, choicesFrom, type Choices, type Given, type ServiceName, type Size } from "./choices.js";
 import { convertedKinds, needsWebhook } from "./conversions.js";
 import { crdsFor } from "./crds.js";
-import { deployedConfig, isRemote } from "./deployed-config.js";
+import { deployedConfig, isHome } from "./deployed-config.js";
 import { CONFIG_FILE, configMount, deployment, type Access } from "./deployment.js";
 import { contentConfigMap, metadataOf, type Manifest, type Site } from "./manifest.js";
 import { NATS_NODES, natsManifests } from "./nats.js";
 import { NATS_SERVICES } from "./nats-users.js";
 import { crdName } from "./own-kinds.js";
 import { disruptionBudget } from "./pod.js";
+import { partsOf } from "./parts.js";
 import {
   accountFor,
   conversionPermissions,
+  fleetPermissions,
   registrationPermissions,
   secretPermissions,
   watcherPermissions,
@@ -153,7 +155,8 @@ export function manifestsWith(config: Config, shape: Shape, choices: Choices): M
   // A StatefulSet's name, with 11 more characters, has to fit a label.
   if (shape.size && shape.size !== "full" && site.name.length > 46)
     throw new UsageError(`The name "${site.name}" is too long for a small install. Keep to 46 characters.`);
-  const home = config.plans.filter(({ cluster }) => !isRemote(config.clusters.get(cluster)));
+  const home = config.plans.flatMap(partsOf).filter(({ cluster }) => isHome(config, cluster));
+  const ofFleets = isHome(config, "default") ? fleetPermissions(config) : [];
   const busReplicas = shape.nats ? undefined : shape.size === "small" ? 1 : NATS_NODES;
   const configMap = contentConfigMap(site, "config", {
     [CONFIG_FILE]: deployedConfig(config, shape.appDir, busReplicas),
@@ -169,9 +172,9 @@ export function manifestsWith(config: Config, shape: Shape, choices: Choices): M
   const build: Build = {
     ...{ config, site, shape, choices },
     rights: {
-      watcher: home.flatMap(watcherPermissions),
+      watcher: [...home.flatMap(watcherPermissions), ...ofFleets],
       reconciler: [],
-      writer: home.flatMap(writerPermissions),
+      writer: [...home.flatMap(writerPermissions), ...ofFleets],
       webhook: serves ? ofWebhook : [],
     },
     mounted: { mounts: [configMount(configMap.metadata.name)] },
@@ -192,22 +195,30 @@ export function installationManifests(config: Config, options: InstallationOptio
   return manifests;
 }
 
-/** What another cluster needs: CRDs, the accounts to make its kubeconfigs from, and registrations. */
+/** What another cluster, or each of a fleet, needs: CRDs, the accounts to make its kubeconfigs from, and registrations. */
 export function remoteClusterManifests(config: Config, cluster: string, options: Shape): Manifest[] {
-  const known = remoteClustersOf(config, "watcher");
+  const known = [...remoteClustersOf(config, "watcher"), ...(config.fleets?.keys() ?? [])];
   if (!known.includes(cluster)) {
     const fix = known.length > 0 ? `Use one of: ${known.join(", ")}.` : "Leave out --cluster.";
     throw new UsageError(`No controller runs on another cluster named "${cluster}". ${fix}`);
   }
   const site = { name: config.name, namespace: options.namespace };
-  const plans = config.plans.filter((plan) => plan.cluster === cluster);
+  const plans = config.plans.flatMap(partsOf).filter((plan) => plan.cluster === cluster);
+  const [isFleet, ofFleets] = [config.fleets?.has(cluster), cluster === "default" ? fleetPermissions(config) : []];
+  if (isFleet && needsWebhook(plans)) {
+    throw new UsageError(
+      `A kind in the fleet ${cluster} has several versions, and no conversion webhook is served to a fleet. Set \`external: true\` on it, and install its CRD yourself.`,
+    );
+  }
   const webhook = needsWebhook(plans) ? { url: requireWebhookUrl(cluster, options.webhookUrl) } : undefined;
   const rights = {
-    watcher: plans.flatMap(watcherPermissions),
-    writer: plans.flatMap(writerPermissions),
+    watcher: [...plans.flatMap(watcherPermissions), ...ofFleets],
+    writer: [...plans.flatMap(writerPermissions), ...ofFleets],
     ...(webhook && { webhook: webhookPermissions(site, plans) }),
   };
-  const accounts = options.size === "small" ? { small: Object.values(rights).flat() } : rights;
+  // A fleet's Secret has one kubeconfig for both services.
+  const shared = isFleet ? "fleet" : options.size === "small" ? "small" : undefined;
+  const accounts = shared ? { [shared]: Object.values(rights).flat() } : rights;
   return [
     ...(options.createNamespace ? [namespaceOf(site)] : []),
     ...crdsFor({ plans }, { upstream: options.upstreamCrds, webhook }),
@@ -222,8 +233,10 @@ export function crdManifests(
   cluster: string | undefined,
   { namespace, webhookUrl, upstreamCrds }: Partial<InstallationOptions>,
 ): Manifest[] {
-  const isHome = cluster === undefined || !isRemote(config.clusters.get(cluster));
-  const service = namespace && isHome ? webhookService({ name: config.name, namespace }) : undefined;
+  const service =
+    namespace && (cluster === undefined || isHome(config, cluster))
+      ? webhookService({ name: config.name, namespace })
+      : undefined;
   const webhook = service ?? (webhookUrl ? { url: webhookUrl } : undefined);
   return crdsFor(config, { upstream: upstreamCrds, cluster, webhook });
 }

@@ -22,7 +22,10 @@ const weightOf = (kind: DetailedKind): number =>
  * The one that says most comes first. Those that are `external` are left out, so a list may be empty.
  */
 export function definitionsByCrd(plans: readonly Plan[]): Map<string, DetailedKind[]> {
-  const kinds = [...plans.map(({ primary }) => primary.kind), ...plans.flatMap(kindsOf)].filter(mayBeCustom);
+  const kinds = [
+    ...plans.flatMap(({ primaries }) => primaries.map(({ kind }) => kind)),
+    ...plans.flatMap(kindsOf),
+  ].filter(mayBeCustom);
   const own = [...new Set(kinds)].filter(({ external }) => !external).sort((a, b) => weightOf(b) - weightOf(a));
   const names = [...new Set(kinds.map(crdName))].sort();
   return new Map(names.map((name) => [name, own.filter((kind) => crdName(kind) === name)]));

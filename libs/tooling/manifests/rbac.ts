@@ -1,5 +1,7 @@
 import { sameKind, type Grant, type Plan } from "../../core/controller/plan.js";
 import { RBAC_GROUP } from "../../core/controller/role-rights.js";
+import type { Source } from "../../protocol/source.js";
+import type { Config } from "../../runtime/config/config.js";
 import { groupOf, type Kind } from "../../sdk/kind.js";
 import { metadataOf, type Manifest, type Site } from "./manifest.js";
 import { REGISTRATION_TYPES, registrationName } from "./registration.js";
@@ -14,6 +16,7 @@ export interface Permission {
 }
 
 const FINALIZERS = "finalizers";
+const WATCH = ["list", "watch"];
 
 function allow(
   { apiVersion, plural }: { readonly apiVersion: string; readonly plural: string },
@@ -24,8 +27,20 @@ function allow(
   return verbs.map((verb) => ({ group: groupOf(apiVersion), resource, verb, ...scope }));
 }
 
+function allowGroups({ groups = [], namespace }: Source, verbs: readonly string[]): Permission[] {
+  return groups.flatMap((group) => verbs.map((verb) => ({ group, resource: "*", verb, namespace })));
+}
+
 export function watcherPermissions({ sources }: Plan): Permission[] {
-  return sources.flatMap((source) => allow(source, ["list", "watch"], { namespace: source.namespace }));
+  return sources.flatMap((source) =>
+    source.groups ? allowGroups(source, WATCH) : allow(source, WATCH, { namespace: source.namespace }),
+  );
+}
+
+/** What the watcher and the writer each need of the cluster `default`. */
+export function fleetPermissions({ fleets }: Pick<Config, "fleets">): Permission[] {
+  const secrets = { apiVersion: "v1", plural: "secrets" };
+  return [...(fleets?.values() ?? [])].flatMap(({ namespace }) => allow(secrets, WATCH, { namespace }));
 }
 
 /** `bind` is checked on the role, in the namespace of the binding. */
@@ -45,7 +60,7 @@ function rolePermissions({ kind, namespace, escalate, bind }: Grant): Permission
  * Where a cluster checks owner references, one that blocks its owner's deletion needs `update` on the owner's
  * finalizers. A kind that the controller may patch gets that unasked, since it can set a finalizer there anyway.
  */
-function ownerPermissions({ grants, inputs, primary, primaries }: Plan): Permission[] {
+function ownerPermissions({ grants, inputs, families, primary, primaries }: Plan): Permission[] {
   const isChild = (kind: Kind): boolean =>
     !sameKind(kind, primary.kind) || inputs.some((input) => input.role === "owns" && sameKind(input.kind, kind));
   // Such a cluster lets only those who may delete an object change its owners.
@@ -56,8 +71,9 @@ function ownerPermissions({ grants, inputs, primary, primaries }: Plan): Permiss
   const mayOwn = ({ kind, verbs, subresources }: Grant): boolean =>
     subresources.includes(FINALIZERS) ||
     (verbs.includes("patch") && children.some((child) => !sameKind(child.kind, kind)));
+  const hasChildren = children.length > 0 || families.some(({ verbs }) => verbs.includes("create"));
   const owners = [
-    ...(children.length > 0 ? primaries.map(({ kind, source: { namespace } }) => ({ kind, namespace })) : []),
+    ...(hasChildren ? primaries.map(({ kind, source: { namespace } }) => ({ kind, namespace })) : []),
     ...grants.filter(mayOwn),
   ];
   return owners.flatMap(({ kind, namespace }) => [
@@ -68,7 +84,7 @@ function ownerPermissions({ grants, inputs, primary, primaries }: Plan): Permiss
 }
 
 export function writerPermissions(plan: Plan): Permission[] {
-  const { grants, fetches, primaries, eventSource } = plan;
+  const { grants, fetches, families, primaries, eventSource } = plan;
   const reads = fetches.flatMap(({ kind, namespace }) => allow(kind, ["get"], { namespace }));
   const own = primaries.map(({ kind, source: { namespace } }) => ({ kind, namespace }));
   const writes = grants.flatMap(({ kind, namespace, verbs, subresources }) => [
@@ -76,13 +92,19 @@ export function writerPermissions(plan: Plan): Permission[] {
     ...allow(kind, verbs.length + subresources.length > 0 ? ["get", ...verbs] : [], { namespace }),
     ...subresources.flatMap((subresource) => allow(kind, ["patch"], { namespace, subresource })),
   ]);
-  const subjects = eventSource === undefined ? [] : [...own, ...grants];
+  const inFamilies = families.flatMap(({ source, verbs }) =>
+    allowGroups(source, verbs.length > 0 ? ["get", ...verbs] : []),
+  );
+  const written = families.flatMap(({ source, verbs }) =>
+    verbs.length > 0 ? { kind: source, namespace: source.namespace } : [],
+  );
+  const subjects = eventSource === undefined ? [] : [...own, ...grants, ...written];
   const events = subjects.flatMap(({ kind, namespace }) =>
     allow({ apiVersion: "v1", plural: "events" }, ["create", "patch"], {
       namespace: kind.namespaced ? namespace : "default",
     }),
   );
-  return [...reads, ...writes, ...grants.flatMap(rolePermissions), ...ownerPermissions(plan), ...events];
+  return [...reads, ...writes, ...inFamilies, ...grants.flatMap(rolePermissions), ...ownerPermissions(plan), ...events];
 }
 
 /** No `create`: a replica that is still running must not bring back a registration that an uninstall has deleted. */

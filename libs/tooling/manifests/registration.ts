@@ -1,4 +1,5 @@
-import { fromSettings, type Plan } from "../../core/controller/plan.js";
+import { fromSettings } from "../../core/controller/placement.js";
+import type { Plan } from "../../core/controller/plan.js";
 import { UsageError } from "../../platform/usage-error.js";
 import type { Config } from "../../runtime/config/config.js";
 import { groupOf, type Kind } from "../../sdk/kind.js";

@@ -3,6 +3,7 @@ export { type KubeApi, KubeApiError } from "./kube-api.js";
 export type { KubeRequest, KubeResponse } from "./kube-request.js";
 export { type KubeOptions, type LocalKube, startKube } from "./kube.js";
 export type { KubeconfigOptions } from "./kubeconfig.js";
+export { joinFleet } from "./local-fleet.js";
 export { type Manifests, type ObjectRef, type StackObject, readManifests } from "./manifests.js";
 export { type LocalNats, type LocalNatsCluster, type NatsOptions, startNats, startNatsCluster } from "./nats.js";
 export { freePort } from "./ports.js";
