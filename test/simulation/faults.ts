@@ -4,6 +4,7 @@ import { GARBAGE } from "../chaos/garbage.js";
 import { NAMESPACE } from "../chaos/kinds.js";
 import { randomFor, type Random } from "../chaos/random.js";
 import { CodeFaults } from "./code-faults.js";
+import { takeStep, type FleetStep } from "./fleet/steps.js";
 import type { Fault } from "./scenario.js";
 import type { Point } from "./world/process.js";
 import { INSTALLATION, type Instance, type Moment, type Replica, type World } from "./world/world.js";
@@ -43,6 +44,10 @@ export class Faults {
   cause(fault: Fault): void {
     if (fault.on) this.#waiting.push(fault);
     else this.#track(this.#disturb(fault));
+  }
+
+  inFleet(step: FleetStep): void {
+    this.#track(takeStep(this.world, step));
   }
 
   /** Causes the faults that wait for this moment, as soon as the task at hand is over. */

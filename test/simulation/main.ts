@@ -12,6 +12,7 @@ interface Flags {
   readonly runs?: number;
   readonly minutes?: number;
   readonly faults?: FaultKind[];
+  readonly fleet?: true;
   readonly shrink: boolean;
   readonly bail?: true;
   readonly verbose?: true;
@@ -43,7 +44,7 @@ async function sim(flags: Flags): Promise<void> {
   if (!flags.verbose) Error.stackTraceLimit = 0;
 
   for (let seed = first; totals.runs < wanted && performance.now() < deadlineMs; seed++) {
-    const scenario = scenarioFor(seed, flags.faults);
+    const scenario = scenarioFor(seed, flags.faults, flags.fleet);
     const startedAtMs = performance.now();
     const result = await runScenario(scenario, flags.verbose).catch((cause: Error) => {
       throw new Error(`Seed ${seed} could not be run: ${cause.stack}`);
@@ -59,7 +60,7 @@ async function sim(flags: Flags): Promise<void> {
     if (!violation && flags.verbose) say(result.trace.join("\n"));
     if (!violation) continue;
 
-    const again = `npm run sim -- --seed ${seed} --runs 1${flags.faults ? ` --faults ${flags.faults.join(" ")}` : ""} --verbose`;
+    const again = `npm run sim -- --seed ${seed} --runs 1${flags.faults ? ` --faults ${flags.faults.join(" ")}` : ""}${flags.fleet ? " --fleet" : ""} --verbose`;
     say(
       `Seed ${seed} breaks ${violation.guarantee}, ${violation.rule}: ${violation.detail}\nWith the services' logs: ${again}`,
     );
@@ -91,6 +92,7 @@ await runScript(
     .option("--runs <number>", `how many; ${DEFAULT_RUNS} by default`, wholeNumber(1))
     .option("--minutes <number>", "start no run after this much real time", wholeNumber(1))
     .addOption(new Option("--faults <kinds...>", "only these faults").choices(FAULT_KINDS))
+    .option("--fleet", "give every run a fleet, and not one in four")
     .option("--bail", "stop at the first violation")
     .option("--no-shrink", "print a failing run whole, and do not look for a shorter one")
     .option("--verbose", "print each trace, with the services' logs and every change in the cluster")

@@ -67,6 +67,7 @@ export async function runScenario(
     for (const step of steps) {
       await scheduler.sleep(step.atMs - scheduler.nowMs);
       if (step.type === "fault") faults.cause(step);
+      else if (step.type === "fleet") faults.inFleet(step);
       else editor.make(step);
     }
     // A fault that waits for its moment gets time to find it.

@@ -1,5 +1,6 @@
 import { randomFor, type Random } from "../chaos/random.js";
 import { FAULT_KINDS as CHAOS_FAULTS } from "../chaos/schedule.js";
+import { fleetStepsFor, type FleetStep } from "./fleet/steps.js";
 import type { Script } from "./world/controllers.js";
 import type { Moment, Settings } from "./world/world.js";
 
@@ -31,7 +32,7 @@ export type Edit = { readonly atMs: number; readonly name: string } & (
   | { readonly type: "script"; readonly script: Script }
 );
 
-export type Step = Fault | Edit;
+export type Step = Fault | Edit | FleetStep;
 
 /** Everything that decides a run. Any of its steps can be left out, which is how a failing one is shortened. */
 export interface Scenario {
@@ -69,7 +70,7 @@ function lengthOf(random: Random): number {
   return random.chance(0.02) ? random.between(12_000, 60_000) : random.between(low, high);
 }
 
-export function scenarioFor(seed: number, kinds: readonly FaultKind[] = FAULT_KINDS): Scenario {
+export function scenarioFor(seed: number, kinds: readonly FaultKind[] = FAULT_KINDS, withFleet?: boolean): Scenario {
   const random = randomFor(seed, "scenario");
   const some = <T>(low: number, high: number, make: (index: number) => T): T[] =>
     Array.from({ length: random.between(low, high + 1) }, (_, index) => make(index));
@@ -138,5 +139,15 @@ export function scenarioFor(seed: number, kinds: readonly FaultKind[] = FAULT_KI
     })),
     ...some(0, 2, (index): Edit => ({ type: "script", atMs: time() >> 2, name: `script${index}`, script: script() })),
   ];
-  return { settings: { ...settings, supervised }, steps: [...edits, ...faults].sort((a, b) => a.atMs - b.atMs) };
+  const spokes = (withFleet ?? random.chance(0.25)) ? random.between(1, 4) : undefined;
+  const ofFleet = spokes
+    ? fleetStepsFor(
+        random,
+        spokes,
+        faults.map(({ atMs }) => atMs),
+        () => lengthOf(random),
+      )
+    : [];
+  const steps = [...edits, ...faults, ...ofFleet].sort((a, b) => a.atMs - b.atMs);
+  return { settings: { ...settings, supervised, spokes }, steps };
 }

@@ -2,6 +2,7 @@ import { readFileSync } from "node:fs";
 import { resolve } from "node:path";
 import { expect, test } from "vitest";
 import { startProcess } from "../../libs/tooling/stack/index.js";
+import { CLUSTER_FAULTS } from "./fleet/steps.js";
 import { GUARDS } from "./guards.js";
 import { runScenario } from "./run.js";
 import { FAULT_KINDS, scenarioFor } from "./scenario.js";
@@ -26,6 +27,13 @@ test("seeded runs with every kind of fault break no guarantee", async () => {
   const result = JSON.parse(stdout);
   expect({ code, ...result }, stderr).toMatchObject({ code: 0, runs: RUNS, violations: 0 });
   expect(Math.min(result.faults, result.edits, result.replayed)).toBeGreaterThan(RUNS);
+});
+
+test("nor do seeded runs of a fleet whose clusters fail, leave and are replaced", async () => {
+  const steps = Array.from({ length: RUNS / 3 }, (_, index) => scenarioFor(index + 101, undefined, true).steps).flat();
+  expect(CLUSTER_FAULTS.filter((one) => steps.every(({ action }) => action !== one))).toEqual([]);
+  const { stdout, stderr } = await sim("--seed=101", `--runs=${RUNS / 3}`, "--fleet");
+  expect(JSON.parse(stdout), stderr).toMatchObject({ runs: RUNS / 3, violations: 0 });
 });
 
 test("a seed gives the same digest in another process, with or without logs, and after other runs", async () => {

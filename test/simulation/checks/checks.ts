@@ -7,12 +7,13 @@ import { parseSummary } from "../../../libs/protocol/event.js";
 import { keyOf } from "../../../libs/protocol/key.js";
 import type { ResultBatch } from "../../../libs/protocol/result.js";
 import type { Member, PartitionLeases } from "../../../libs/protocol/state.js";
-import { subjects, type StreamName } from "../../../libs/protocol/subjects.js";
+import { shardInSubject, subjects, type StreamName } from "../../../libs/protocol/subjects.js";
 import type { Timer } from "../../../libs/protocol/timer.js";
 import type { KubeObject } from "../../../libs/sdk/object.js";
 import { HistoryCheck } from "../../chaos/history-check.js";
 import { ANCHORS } from "../editor.js";
 import type { FaultListener } from "../faults.js";
+import { FleetCheck } from "../fleet/check.js";
 import type { Probe } from "../world/controllers.js";
 import type { SimProcess } from "../world/process.js";
 import type { Moment, Observer, World } from "../world/world.js";
@@ -38,13 +39,14 @@ export class Checks implements Observer, FaultListener {
   onScript: (key: string, pid: number) => void = () => undefined;
   readonly bus: BusView;
   readonly timers: TimerCheck;
+  readonly fleet: FleetCheck;
   /** The furthest that any two clocks have been apart. A timer is judged by the clock of whoever holds it. */
   clockSlackMs = 0;
   readonly #decisions: DecisionCheck;
   readonly #isolation: IsolationCheck;
   readonly #history: HistoryCheck;
   readonly #deleted = new Set<string>();
-  /** By subject in EVENTS. */
+  /** By subject in EVENTS, and cluster. */
   readonly #versions = new Map<string, number>();
   #foreign = false;
 
@@ -52,6 +54,7 @@ export class Checks implements Observer, FaultListener {
     this.bus = new BusView(world);
     this.timers = new TimerCheck(this.bus, this.report);
     this.#decisions = new DecisionCheck(this.bus, this.report);
+    this.fleet = new FleetCheck(world, this.bus, this.#decisions, this.report);
     this.#isolation = new IsolationCheck(world, this.bus, this.report);
     this.#history = new HistoryCheck({
       clockSlackMs: () => this.clockSlackMs,
@@ -113,7 +116,9 @@ export class Checks implements Observer, FaultListener {
     }
   }
 
-  changed({ type, object }: ClusterChange): void {
+  changed(change: ClusterChange): void {
+    const { type, object } = change;
+    this.fleet.hubChanged(change);
     if (type === "delete") this.#deleted.add(object.metadata.uid);
     this.#history.see({ type: type === "delete" ? "deleted" : "present", object });
     const [found] = this.#history.violations;
@@ -158,9 +163,14 @@ export class Checks implements Observer, FaultListener {
   #checkOrder({ subject, headers }: StoredMessage): void {
     const summary = parseSummary(headers?.[SUMMARY_HEADER]);
     if (!summary || summary.type === "marker") return;
-    const [version, before = 0] = [Number(summary.resourceVersion), this.#versions.get(subject)];
+    // The UIDs of the clusters in memory end alike within a cluster. Another's versions cannot be compared.
+    const id = `${subject} ${summary.uid.slice(-12)}`;
+    // A cluster that leaves has its objects removed from the log, and they come back unchanged when it returns.
+    if (summary.type === "delete" && shardInSubject(subject.split(".").slice(3).join(".")))
+      return void this.#versions.delete(id);
+    const [version, before = 0] = [Number(summary.resourceVersion), this.#versions.get(id)];
     if (version < before)
       this.report("G4", "old state after a newer one", `${subject} got version ${version} after ${before}`);
-    this.#versions.set(subject, version);
+    this.#versions.set(id, version);
   }
 }

@@ -39,6 +39,7 @@ function wrongOnBus(world: World, { bus }: Checks): Violation | undefined {
 
   const lastEvents: Record<string, number> = {};
   for (const input of world.plans(world.release).flatMap(({ inputs }) => inputs)) {
+    if (input.source.across) continue;
     const logged = new Map<string, string>();
     for (const { seq, value } of bus.all<LogEntry>("events", `${input.source.id}.`)) {
       if (value.type === "marker") continue;
@@ -69,6 +70,11 @@ function wrongOnBus(world: World, { bus }: Checks): Violation | undefined {
   return undefined;
 }
 
+function wrongInFleet({ fleet }: Checks): Violation | undefined {
+  const detail = fleet.unsettled();
+  return detail === undefined ? undefined : unsettled("fleet unsettled", detail);
+}
+
 /** G1, and of G5 that no timer is lost: everything converges, and every script goes on. */
 export async function checkConvergence(world: World, checks: Checks): Promise<void> {
   const { scheduler, apiServer } = world;
@@ -86,7 +92,7 @@ export async function checkConvergence(world: World, checks: Checks): Promise<vo
       silent === undefined
         ? undefined
         : ({ guarantee: "G5", rule: "timer lost", detail: `${silent} has stopped` } as const);
-    const wrong = wrongInCluster(world) ?? lost ?? wrongOnBus(world, checks);
+    const wrong = wrongInCluster(world) ?? lost ?? wrongOnBus(world, checks) ?? wrongInFleet(checks);
     if (!wrong) return;
     if (scheduler.nowMs > deadlineMs) return checks.report(wrong.guarantee, wrong.rule, wrong.detail);
   }

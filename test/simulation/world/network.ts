@@ -63,6 +63,8 @@ export class SimNetwork implements Network {
     const latest: Partial<Record<Direction, Packet>> = {};
     const ended = { toServer: false, toClient: false };
     let severed = false;
+    // A freeze that is prolonged shuffles a process's tasks, but never the packets of one connection.
+    const unread: (() => void)[] = [];
 
     const sever = (afterMs = 0): void => {
       if (severed) return;
@@ -85,7 +87,11 @@ export class SimNetwork implements Network {
       const read = (): void => {
         for (const message of packet.messages) if (!severed && (direction === "toServer" || !client.dead)) message();
       };
-      scheduler.at(packet.arrivesAtMs, direction === "toServer" ? read : () => client.run(read));
+      const receive = (): void => {
+        unread.push(read);
+        client.run(() => unread.shift()?.());
+      };
+      scheduler.at(packet.arrivesAtMs, direction === "toServer" ? read : receive);
     };
     const wire: Wire = {
       toServer: (arrive) => {

@@ -15,11 +15,14 @@ import { messageOf } from "../../../libs/platform/error-message.js";
 import type { StreamName } from "../../../libs/protocol/subjects.js";
 import { Readiness } from "../../../libs/runtime/host/readiness.js";
 import type { ServiceContext } from "../../../libs/runtime/host/service.js";
-import type { Kind } from "../../../libs/sdk/kind.js";
+import { kinds, type Kind } from "../../../libs/sdk/index.js";
 import { reconciler } from "../../../services/reconciler/reconciler.js";
 import { watcher } from "../../../services/watcher/watcher.js";
 import { writer } from "../../../services/writer/writer.js";
 import type { ServiceName } from "../../chaos/schedule.js";
+import { FLEET, fleetPlansFor, Spread, type FleetProbe } from "../fleet/controllers.js";
+import { Fleet, FLEET_SETTINGS } from "../fleet/fleet.js";
+import { spokeName } from "../fleet/steps.js";
 import { KINDS, plansFor, type Probe } from "./controllers.js";
 import { SimNetwork } from "./network.js";
 import { SimProcess } from "./process.js";
@@ -38,6 +41,8 @@ export interface Settings {
   readonly maxPayloadBytes: number;
   /** Workers run in a thread beside a supervisor, as they do in production. */
   readonly supervised?: boolean;
+  /** There is a fleet with its own controllers, and it starts with this many clusters. */
+  readonly spokes?: number;
   /** The cap on each log. */
   readonly maxBytes?: number;
   /** Further kinds, which the cluster lacks until a script installs them. */
@@ -71,6 +76,10 @@ export type Moment = "run" | "decision" | "write";
 /** Sees everything, and is not part of the world. */
 export interface Observer {
   probeFor(process: SimProcess): Probe;
+  readonly fleet: {
+    probeFor(process: SimProcess): FleetProbe;
+    spokeChanged(name: string, change: ClusterChange): void;
+  };
   stored(message: StoredMessage): void;
   changed(change: ClusterChange): void;
   /** A service has asked the API server for a change. */
@@ -91,6 +100,7 @@ export class World {
   readonly busProcess: SimProcess;
   readonly bus: MemoryBus;
   readonly apiServer: MemoryApiServer;
+  readonly fleet: Fleet;
   readonly replicas: Replica[] = [];
   /** Every instance that has been started, ended ones included. */
   readonly instances: Instance[] = [];
@@ -115,16 +125,21 @@ export class World {
         observer.stored(message);
       },
     });
+    const record = (cluster: string, { type, object }: ClusterChange): void => {
+      const { kind, metadata } = object;
+      this.#hash.update(JSON.stringify([this.scheduler.nowMs, type, object]));
+      if (verbose) this.note(`${cluster}: ${type} ${kind} ${metadata.name} at version ${metadata.resourceVersion}`);
+    };
+    const clock = this.#newProcess("api");
     this.apiServer = new MemoryApiServer({
-      clock: this.#newProcess("api"),
-      kinds: [...KINDS, ...(settings.missing ?? [])],
-      onChange: (change) => {
-        const { kind, metadata } = change.object;
-        this.#hash.update(JSON.stringify([this.scheduler.nowMs, change.type, change.object]));
-        if (verbose)
-          this.note(`cluster: ${change.type} ${kind} ${metadata.name} at version ${metadata.resourceVersion}`);
-        observer.changed(change);
-      },
+      clock,
+      kinds: [...KINDS, Spread, kinds.Secret, ...(settings.missing ?? [])],
+      onChange: (change) => (record("cluster", change), observer.changed(change)),
+    });
+    this.fleet = new Fleet({
+      clock,
+      hub: this.apiServer.store,
+      onChange: (name, change) => (record(name, change), observer.fleet.spokeChanged(name, change)),
     });
     for (const kind of settings.missing ?? []) this.apiServer.setInstalled(kind, false);
   }
@@ -144,15 +159,17 @@ export class World {
 
   /** Without a process, for a replay. */
   plans(release: number, process?: SimProcess): Plan[] {
-    const usual = plansFor({
-      ...this.settings,
-      release,
-      live: process && { clock: process, probe: this.observer.probeFor(process) },
-    });
+    const { settings, observer } = this;
+    const options = { ...settings, release, live: process && { clock: process, probe: observer.probeFor(process) } };
+    const usual = plansFor(options);
+    if (settings.spokes !== undefined)
+      usual.push(...fleetPlansFor({ ...options, probe: process && observer.fleet.probeFor(process) }));
     return this.settings.plans?.(usual, release, process) ?? usual;
   }
 
   startAll(): void {
+    for (let index = 0; index < (this.settings.spokes ?? 0); index++)
+      this.fleet.update(spokeName(index), { isMember: true });
     for (const [service, count] of Object.entries(this.settings.replicas) as [ServiceName, number][])
       for (let index = 0; index < count; index++) this.replicas.push({ service, instance: this.launch(service) });
   }
@@ -187,6 +204,7 @@ export class World {
         ...settings,
         name: INSTALLATION,
         clusters: new Map([["default", {}]]),
+        fleets: new Map(settings.spokes === undefined ? [] : [[FLEET, FLEET_SETTINGS]]),
         plans: this.plans(release, process),
         bus: { replicas: 1, maxBytes: settings.maxBytes ?? MAX_BYTES },
         drainTimeoutMs: DRAIN_TIMEOUT_MS,
@@ -201,15 +219,17 @@ export class World {
       stopping: stopping.signal,
     };
     context.readiness.pending("start", "Starting");
-    const client = new MemoryClient(this.apiServer, networks.api, (call) => {
+    const onSend = (call: Call): void => {
       if (!process.dead && !["get", "list", "watch"].includes(call.verb)) observer.wrote(process, call);
-    });
+    };
+    const client = new MemoryClient(this.apiServer, networks.api, onSend);
+    const connect = this.fleet.connector((address) => this.#networkFor(process, "api", address), onSend);
     const ended = new Promise<void>((resolve) => process.onDeath.push(resolve));
     const supervisor =
       service === "reconciler" && settings.supervised
         ? this.#supervise(context, process, networks.bus, release)
         : undefined;
-    (supervisor?.done ?? SERVICES[service](context, [client])).then(
+    (supervisor?.done ?? SERVICES[service](context, [client], connect)).then(
       () => process.kill(),
       (error: unknown) => observer.broke(`${process.name} exited: ${messageOf(error)}`),
     );
@@ -252,8 +272,8 @@ export class World {
     return new SimProcess(`${role}-${count}`, ++this.#pids, this.scheduler, this.#chanceFor(`${role} ${count}`));
   }
 
-  #networkFor(process: SimProcess, server: "bus" | "api"): SimNetwork {
-    const chance = this.#chanceFor(`${process.name} ${server}`);
+  #networkFor(process: SimProcess, server: "bus" | "api", address: string = server): SimNetwork {
+    const chance = this.#chanceFor(`${process.name} ${address}`);
     const latencyMs = (): number => this.settings.latencyMs * (0.2 + 1.6 * chance()) * (chance() < 0.02 ? 20 : 1);
     return new SimNetwork(process, server, this.scheduler, latencyMs);
   }
