@@ -1,8 +1,9 @@
+import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { generateKey } from "../../libs/bus/keyring.js";
 import { provision } from "../../libs/bus/provision.js";
 import { subjects } from "../../libs/protocol/subjects.js";
-import { startProxy } from "../../libs/tooling/stack/index.js";
+import { joinFleet, startProxy } from "../../libs/tooling/stack/index.js";
 import { CHROMIUM, NO_CHROMIUM, launchBrowser } from "../support/browser.js";
 import { installationOn, useStack } from "../support/installation.js";
 import { mirrorOn } from "../support/mirror.js";
@@ -253,5 +254,32 @@ describe.runIf(CHROMIUM)("the console in Chromium", () => {
     link.resume();
     await shows(page.locator(".health"), "degraded");
     expect(errors).toEqual([]);
+  });
+
+  test("names a fleet's cluster that is not ready, and explains an object in one that is", async () => {
+    const site = installationOn(stack);
+    const { api, kubeconfig } = stack.kube;
+    const [namespace, example] = [site.name, join(import.meta.dirname, "../../examples/placement/placement.ts")];
+    site.configure({ fleets: { spokes: { secrets: { namespace } } }, controllers: [{ use: example }] });
+    await api.apply((await site.run("manifests", "--crds-only")).stdout);
+    await joinFleet(stack.kube, "east", kubeconfig, { namespace });
+    await joinFleet(stack.kube, "west", site.file("bad", "users: [{user: {exec: {}}}]"), { namespace });
+    await api.create({
+      apiVersion: "example.com/v1",
+      kind: "Placement",
+      metadata: { name: "far", namespace },
+      spec: { data: {} },
+    });
+    const [service] = await site.start("console", "run");
+    const { page, errors, region, shows, main } = await open(await service.url());
+    await shows(region("Clusters"), /1 of 2 ready[^]*west[^]*`exec`[^]*not ready[^]*east/);
+
+    await page.keyboard.press("/");
+    await page.keyboard.type("configmap/far");
+    await shows(main, "1 result");
+    await page.keyboard.press("ArrowDown");
+    await page.keyboard.press("Enter");
+    await shows(region("Why?"), /Created by placement[^]*placement\/far/);
+    expect([page.url(), errors]).toEqual([expect.stringContaining("cluster=east"), []]);
   });
 });

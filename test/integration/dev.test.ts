@@ -139,3 +139,26 @@ test("bad usage ends it with status 2 before any server starts", async () => {
   save("src/controller.ts", "process.exit(3);");
   expect(await refusal()).toContain("a module ended the process while it was loading");
 });
+
+test("a fleet gets local clusters of its own, which kubectl's contexts reach", async () => {
+  const example = join(import.meta.dirname, "../../examples/placement");
+  const dev = startReckon(["dev", "--port", "0", "--fleet-size", "2", "--apply", "sample.yaml"], { cwd: example });
+  onTestFailed(() => console.log(dev.output));
+  onTestFinished(() => dev.kill());
+  await dev.waitForLine(/^Running placement/, { timeoutMs: 120_000 });
+  const resource = { apiVersion: "v1", plural: "configmaps", namespace: "default", name: "settings" };
+  const placedIn = (context) =>
+    new KubeClient("default", { kubeconfig: exported(dev.output).KUBECONFIG, context })
+      .call({ verb: "get", resource })
+      .then(
+        ({ metadata }) => metadata.uid,
+        () => undefined,
+      );
+  await expect
+    .poll(() => Promise.all(["spokes-1", "spokes-2", undefined].map(placedIn)))
+    .toEqual([expect.any(String), expect.any(String), undefined]);
+  expect(await placedIn("spokes-1")).not.toBe(await placedIn("spokes-2"));
+  const servers = descendantsOf(dev.pid);
+  expect((await dev.stop()).code).toBe(0);
+  await expect.poll(() => survivorsOf(servers)).toEqual([]);
+});

@@ -1,4 +1,5 @@
 import { randomBytes } from "node:crypto";
+import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { Bus } from "../../libs/bus/bus.js";
 import { BusFullError, NotPermittedError } from "../../libs/bus/errors.js";
@@ -7,8 +8,8 @@ import { provision } from "../../libs/bus/provision.js";
 import { retentionSchema } from "../../libs/protocol/retention.js";
 import { subjects } from "../../libs/protocol/subjects.js";
 import { NATS_SERVICES, natsInboxPrefix, natsPermissions } from "../../libs/tooling/manifests/nats-users.js";
-import { startNats } from "../../libs/tooling/stack/index.js";
-import { useStack } from "../support/installation.js";
+import { joinFleet, startNats } from "../../libs/tooling/stack/index.js";
+import { installationOn, useStack } from "../support/installation.js";
 import { expectProblem } from "../support/readiness.js";
 import { WIDGET_CRD, WIDGET_MODULE, widgetsOn } from "../support/widgets.js";
 
@@ -84,6 +85,32 @@ test("a whole installation works with a user for each service, and nothing is re
   await expect.poll(() => widgets.seen("run", "timer").length).toBeGreaterThan(runs + 1);
 
   await Promise.all([...successors, writer].map((service) => service.stop()));
+  await nats.shutDown();
+  expect(nats.process.output).not.toMatch(/violation/i);
+});
+
+test("so does a fleet, with a cluster that joins and leaves", async () => {
+  const nats = await ownNats();
+  const site = installationOn({ env: { ...stack.env, NATS_URL: nats.url.replace("//", "//reckon:pw@") } });
+  const [{ api, kubeconfig }, namespace] = [stack.kube, site.name];
+  await nats.kill();
+  await nats.start({ config: usersOf(site.name) });
+  const use = join(import.meta.dirname, "../../examples/placement/placement.ts");
+  site.configure({ fleets: { spokes: { secrets: { namespace } } }, controllers: [{ use }] });
+  await api.apply((await site.run("manifests", "--crds-only")).stdout);
+  const services = NATS_SERVICES.map((user) => {
+    const env = { NATS_USER: user, NATS_PASSWORD: "pw", NATS_INBOX_PREFIX: natsInboxPrefix(site.name, user) };
+    return site.launch(user, { env: { NATS_URL: nats.url, ...env } });
+  });
+  const leave = await joinFleet(stack.kube, "east", kubeconfig, { namespace });
+  const placement = { apiVersion: "example.com/v1", kind: "Placement", metadata: { name: "far", namespace } };
+  await api.create({ ...placement, spec: { data: {} } });
+  const clusters = async () => (await api.get(placement)).status?.clusters;
+  await expect.poll(clusters).toEqual([{ name: "east", state: "Placed" }]);
+  await leave();
+  await expect.poll(clusters).toEqual([]);
+  await expect.poll(async () => (await site.recorded.events("far")).map(({ type }) => type)).toContain("delete");
+  await Promise.all(services.map((service) => service.stop()));
   await nats.shutDown();
   expect(nats.process.output).not.toMatch(/violation/i);
 });
