@@ -23,6 +23,7 @@ export interface Setup extends Pick<ReckonOptions, "nodeArgs" | "onLog"> {
   /** Runs the module several times, each under its own name and settings. */
   readonly copies?: readonly { readonly name: string; readonly settings: object }[];
   readonly concurrency?: number;
+  readonly fleets?: object;
   /** The folder for CPU profiles, and the start of their names. */
   readonly profile?: string;
   readonly label: string;
@@ -59,8 +60,11 @@ export class Installation {
   ) {
     const use = fileURLToPath(new URL(`controllers/${setup.controller}.js`, import.meta.url));
     this.config = join(this.#folder.path, "reckon.yaml");
-    const { settings, concurrency, copies = [{ settings }] } = setup;
-    writeFileSync(this.config, JSON.stringify({ controllers: copies.map((copy) => ({ use, concurrency, ...copy })) }));
+    const { settings, concurrency, fleets, copies = [{ settings }] } = setup;
+    writeFileSync(
+      this.config,
+      JSON.stringify({ fleets, controllers: copies.map((copy) => ({ use, concurrency, ...copy })) }),
+    );
   }
 
   launch(service: ServiceName): ReckonProcess {

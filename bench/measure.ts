@@ -11,6 +11,7 @@ export const SIZES = {
   controllers: [100, "controllers in one installation"],
   timers: [100_000, "sleeping timers"],
   keys: [50_000, "keys in a plan, each with a child"],
+  clusters: [200, "clusters in a fleet, each with three sources"],
   seconds: [
     10,
     "the unit of rests and watches: timers rest for 4 and are watched for 1, idle and firing; controllers rest for 1 and are watched for 3",

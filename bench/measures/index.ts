@@ -1,6 +1,7 @@
 import type { Measure } from "../measure.js";
 import { controllers } from "./controllers.js";
 import { drain } from "./drain.js";
+import { fleet } from "./fleet.js";
 import { inputs } from "./inputs.js";
 import { latency } from "./latency.js";
 import { memory } from "./memory.js";
@@ -22,5 +23,6 @@ export const MEASURES: readonly Measure[] = [
   timers,
   replay,
   plan,
+  fleet,
   takeover,
 ];

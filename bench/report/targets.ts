@@ -149,6 +149,29 @@ export const TARGETS: readonly Target[] = [
     (read) => read("changedWithBase.totalMs") / 1000,
     ["under", 60],
   ]),
+  ...of(
+    "fleet",
+    [
+      "{clusters} clusters: a change in a healthy one with a fifth down, against none",
+      "×",
+      ratio("someDown.medianMs", "allUp.medianMs"),
+      ["at most", 1.5],
+    ],
+    [
+      "{clusters} clusters: the watcher furthest from a third of them",
+      "%",
+      value("allUp.unevenPercent"),
+      ["at most", 20],
+      true,
+    ],
+    [
+      "{clusters} clusters: a new one's Secret to its first write",
+      " ms",
+      value("allUp.joinMs"),
+      ["at most", 5000],
+      true,
+    ],
+  ),
   ...["watcher", "reconciler", "writer"].flatMap((service) =>
     of(
       "takeover",

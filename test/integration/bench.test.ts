@@ -34,3 +34,9 @@ it("starts a few controllers, and counts their consumers and their time at rest"
   expect(series["reckon.consumers"][0]).toBeGreaterThan(2);
   expect(series["reckon.allIdlePercent"][0]).toBeGreaterThan(0);
 });
+
+it("takes a fifth of a small fleet down, and counts the connections to each cluster", async () => {
+  const series = await bench("fleet", "--clusters=12", "--changes=10");
+  expect([series["allUp.unevenPercent"], series["someDown.medianMs"].length]).toEqual([[0], 1]);
+  expect(series["allUp.connections"][0]).toBeGreaterThan(3);
+});
