@@ -2,10 +2,10 @@
 import { cpSync, readFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
-import { z } from "zod";
 import { StorageServer } from "../../examples/buckets/server.js";
 import { generateKey } from "../../libs/bus/keyring.js";
 import { startApiRelay } from "../support/api-relay.js";
+import { everythingOn } from "../support/everything-on.js";
 import { idle } from "../support/idle.js";
 import { installationOn, useStack } from "../support/installation.js";
 
@@ -49,16 +49,6 @@ async function forbidSecrets(namespace: string) {
     await stack.kube.api.delete(quota);
     await expect.poll(async () => (await tryOne()).status).toBe(201);
   };
-}
-
-/** Every message of every stream, decrypted. */
-async function everythingOn(site) {
-  const bus = await site.bus();
-  const values = [];
-  for (const stream of [bus.events, bus.decisions, bus.results, bus.timers, bus.state])
-    for await (const batch of stream.scan())
-      for (const message of batch) values.push(await stream.decode(message, z.unknown()));
-  return JSON.stringify(values);
 }
 
 const expectNone = (text: string, ...secrets: string[]) =>

@@ -3,9 +3,9 @@ import { cpSync, existsSync, readFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { parse } from "yaml";
-import { z } from "zod";
 import { generateKey } from "../../libs/bus/keyring.js";
 import { startProxy } from "../../libs/tooling/stack/index.js";
+import { everythingOn } from "../support/everything-on.js";
 import { idle } from "../support/idle.js";
 import { installationOn, useStack } from "../support/installation.js";
 
@@ -52,15 +52,6 @@ async function fleetSite() {
     copyOf: async (name) => (await stack.kube.api.get(ref("ConfigMap", name)))?.data.value,
     clusters: async () => JSON.parse((await site.run("status", "--json")).stdout).clusters,
   };
-}
-
-async function everythingOn(site) {
-  const bus = await site.bus();
-  const values = [];
-  for (const stream of [bus.events, bus.decisions, bus.results, bus.timers, bus.state])
-    for await (const batch of stream.scan())
-      for (const message of batch) values.push(await stream.decode(message, z.unknown()));
-  return JSON.stringify(values);
 }
 
 async function listsOn(server, resource) {
