@@ -1,6 +1,6 @@
 import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { get } from "node:https";
-import { join } from "node:path";
+import { basename, join } from "node:path";
 import { json } from "node:stream/consumers";
 import { afterAll, beforeAll, expect, onTestFinished, test, vi } from "vitest";
 import { parse } from "yaml";
@@ -149,6 +149,7 @@ test("a server that dies is reported with the end of its log, and one that is st
   server.process.signal("SIGKILL");
   await server.process.exited;
   expect(said.mock.calls).toEqual([
-    [expect.stringMatching(/^nats-server .* was ended by SIGKILL\. Its log ends:\n.*Server is ready/s)],
+    [expect.stringMatching(/ of the local stack .* was ended by SIGKILL\. Its log ends:\n.*Server is ready/s)],
   ]);
+  expect(said.mock.calls[0][0].split(" of ")[0]).toBe(basename(process.env.NATS_SERVER || "nats-server"));
 });
