@@ -161,3 +161,15 @@ describe("a run whose inputs were compacted before its record is skipped, and no
       expect(await replayed(script)).toEqual({ others: 0, expired: 2 });
     }));
 });
+
+test("an object that a run saw leave its selector runs again when it is back, although no watch saw either", () =>
+  play({ runMs: 400 }, async ({ world, edit, until, sleep, first, runsOf }) => {
+    edit("w0");
+    await until(() => runsOf("w0").length > 0);
+    await sleep(20);
+    first("watcher").networks.api.cut(5000);
+    edit("w0", "retire");
+    await until(() => runsOf("w0").some(({ phase }) => phase === "gone"));
+    edit("w0", "retire");
+    world.apiServer.compact();
+  }));

@@ -85,8 +85,8 @@ export class Overlays {
   }
 
   /**
-   * Drops what the log has caught up with. Returns the run that wrote an object which the log will never show, as when
-   * it was deleted while the watch was down: no event will tell the key, so the caller must run it.
+   * Drops what the log has caught up with. Returns the run that wrote a state which the log will never show, as when
+   * the object was deleted while the watch was down: no event will tell the key, so the caller must run it.
    */
   prune(key: string): string | undefined {
     const entries = this.#byKey.get(key);
@@ -146,9 +146,12 @@ export class Overlays {
     const logged = cache.store.get(key)?.object.metadata;
     if ("goneUid" in observed && logged?.uid === observed.goneUid) return "behind";
     const seen = logged?.resourceVersion ?? cache.deletions.get(key)?.resourceVersion;
-    if (version === undefined || (seen !== undefined && isAtLeast(seen, version))) return "done";
-    if (!isAtLeast(cache.versionFor(key), version)) return "behind";
-    const triggers = role !== "reads" || source.groups !== undefined;
-    return "object" in observed && triggers && inScope(input, observed.object) ? "unseen" : "done";
+    if (version === undefined) return "done";
+    const hasReached = seen !== undefined && isAtLeast(seen, version);
+    if (!hasReached && !isAtLeast(cache.versionFor(key), version)) return "behind";
+    if (!("object" in observed) || (role === "reads" && !source.groups)) return "done";
+    if (inScope(input, observed.object)) return hasReached ? "done" : "unseen";
+    // The key has seen it outside its selector. A list shows its return as an update, which a filter may drop.
+    return hasReached && logged && seen !== version ? "unseen" : "done";
   }
 }
