@@ -147,3 +147,15 @@ test("a cluster that leaves while every service is down is forgotten, and keeps 
     await stage.sleep(120_000);
     expect([has("spoke1", 1), fleet.spoke("spoke1").requests]).toEqual([true, requests]);
   }));
+
+test("garbage on a marker or in the roster keeps no new worker waiting", () =>
+  play({ spokes: 1 }, async ({ world }) => {
+    const { sources, rosters } = world.plans(1).at(-1);
+    const spoilt = [...sources.map(({ id }) => subjects.marker(id)), subjects.event(rosters[0].id, "spoke0")];
+    const worker = world.replicas.find(({ service }) => service === "reconciler");
+    worker.instance.process.kill();
+    for (const subject of spoilt) world.bus.publish(`reckon.sim.events.${subject}`, Buffer.from("garbage"));
+    await world.scheduler.sleep(100);
+    worker.instance = world.launch("reconciler");
+    helpers({ world }).spread(1);
+  }));

@@ -19,6 +19,7 @@ import { Waker } from "./waker.js";
 
 /** Compaction tells by a marker's age when a source was last watched. */
 const MARK_EVERY_MS = 1_800_000;
+const REPAIR_AFTER_MS = 100;
 /** A heartbeat is sent twice a second, and a whole fleet can fail at once. */
 const MOST_PROBLEMS = 25;
 
@@ -46,6 +47,7 @@ export class RosterKeeper {
   /** Serves a further source until the signal aborts. */
   async serve(source: Source, signal: AbortSignal): Promise<void> {
     this.#sources.set(source.id, source);
+    this.#guardMarker(source, signal);
     this.#wakeAll();
     await aborted(signal);
     this.#sources.delete(source.id);
@@ -91,6 +93,7 @@ export class RosterKeeper {
     membership.on("shift", onShift).on("beat", () => this.#wakeAll());
     void aborted(membership.signal).then(() => (fleets.off("change", onSecrets), this.#wakeAll()));
     onShift();
+    for (const source of [this.options.roster, ...this.#sources.values()]) this.#guardMarker(source, membership.signal);
     while (!context.stopping.aborted) {
       membership.signal.throwIfAborted();
       await this.#balance();
@@ -179,6 +182,13 @@ export class RosterKeeper {
     });
     this.#held.set(name, watcher);
     membership.spawn(watcher.start().then(this.#waker.wake));
+  }
+
+  /** A new worker reads only the last message there, so whatever else is published has to be covered. */
+  #guardMarker({ id }: Source, signal: AbortSignal): void {
+    const { bus, clock } = this.options.membership;
+    const markSoon = (): void => void this.#markedAtMs.set(id, clock.nowMs() - MARK_EVERY_MS + REPAIR_AFTER_MS);
+    bus.events.overhear(subjects.marker(id), markSoon, signal);
   }
 
   /** Tells the workers that a source is whole: every cluster is in the roster, with the truth about it. */
