@@ -1,6 +1,7 @@
 import type { DecisionBatch, RunRecord } from "../../../libs/protocol/decision.js";
 import { subjects } from "../../../libs/protocol/subjects.js";
 import type { Timer } from "../../../libs/protocol/timer.js";
+import { LONGEST_BACKOFF_MS } from "../fleet/controllers.js";
 import type { BusView, Report } from "./bus-view.js";
 
 interface Progress {
@@ -14,7 +15,7 @@ export class TimerCheck {
   readonly #scripts = new Map<string, Progress>();
   /** By key: the attempts that have been stored since its partition last changed hands. A new owner loads one of them. */
   readonly #stored = new Map<string, { token: string | undefined; attempts: Set<number> }>();
-  readonly #records = new Map<string, RunRecord & { readonly key: string }>();
+  readonly #records = new Map<string, RunRecord & { readonly key: string; readonly longestMs: number }>();
   /** By the run that set it: when a stored timer is due. It stands in for the record of a run that was folded. */
   readonly #dueAtMs = new Map<string, number>();
 
@@ -52,8 +53,9 @@ export class TimerCheck {
     script.last = { token, nextAttempt: fails ? attempt + 1 : 0 };
   }
 
-  recorded({ decisions }: DecisionBatch): void {
-    for (const { run, key, record } of decisions) if (record) this.#records.set(run, { ...record, key });
+  recorded({ controller, decisions }: DecisionBatch): void {
+    const longestMs = LONGEST_BACKOFF_MS[controller] ?? 1_000_000;
+    for (const { run, key, record } of decisions) if (record) this.#records.set(run, { ...record, key, longestMs });
   }
 
   /** A run's record can be stored before that of the run that set its timer, so this looks at all of them at the end. */
@@ -70,7 +72,8 @@ export class TimerCheck {
   #dueAfter(run: string): number {
     const record = this.#records.get(run);
     if (!record) return this.#dueAtMs.get(run) ?? 0;
-    if (record.outcome.type === "error") return record.startedAtMs + Math.min(5 * 2 ** record.attempt, 1_000_000);
+    if (record.outcome.type === "error")
+      return record.startedAtMs + Math.min(5 * 2 ** record.attempt, record.longestMs);
     // A requeue whose writes failed is retried sooner, so only runs without writes tell.
     return record.outcome.type === "requeue" && this.#scripts.has(record.key)
       ? record.startedAtMs + record.outcome.afterMs

@@ -12,6 +12,8 @@ import { ANCHOR_LABEL, type ControllerOptions } from "../world/controllers.js";
 
 export const FLEET = "spokes";
 export const SPREAD_LABEL = "chaos.example/spread";
+/** By controller. A key that has failed through an outage must come to rest in time. */
+export const LONGEST_BACKOFF_MS: Readonly<Record<string, number>> = { spread: 20_000, census: 20_000 };
 
 export interface Spread extends KubeObject {
   readonly spec: { readonly value: number };
@@ -49,7 +51,7 @@ function spreadController({ runMs, live, probe }: Options): unknown {
     name: "spread",
     for: { kind: Spread, namespace: NAMESPACE, when: generationChanged },
     owns: [{ kind: kinds.ConfigMap, fleet: FLEET, namespace: NAMESPACE }],
-    backoff: { max: "20s" },
+    backoff: { max: `${LONGEST_BACKOFF_MS.spread}ms` },
     async reconcile(spread, ctx) {
       const { name, uid } = spread.metadata;
       const clusters = ctx.clusters(FLEET).map(({ name: cluster, ready }) => ({ name: cluster, ready }));
@@ -81,7 +83,7 @@ function censusController({ probe }: Options): unknown {
     name: "census",
     for: { kind: Census, fleet: FLEET, when: generationChanged },
     families: [{ groups: ["goods.example"], fleet: FLEET }],
-    backoff: { max: "20s" },
+    backoff: { max: `${LONGEST_BACKOFF_MS.census}ms` },
     reconcile(census, ctx) {
       const { cluster = "", namespace, name } = ctx.key;
       const kind = ctx.watch({ apiVersion: GOODS, kind: census.spec.kind });
