@@ -1,3 +1,4 @@
+import { shortDigest } from "../platform/short-digest.js";
 import type { Resource } from "./resource.js";
 
 /** A little over the server's own limit of 60 s for a request. */
@@ -46,3 +47,6 @@ export interface Cluster {
   /** Resolves once the server has accepted the request. */
   stream(call: Call): Promise<TextStream>;
 }
+
+/** How markers and incarnations name a cluster's address. */
+export const addressOf = ({ server }: Cluster): string => shortDigest(server.href);

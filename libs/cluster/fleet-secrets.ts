@@ -1,7 +1,7 @@
-import { createHash } from "node:crypto";
 import { metadataOf } from "../core/view/partial.js";
 import type { Clock } from "../platform/clock.js";
 import { messageOf } from "../platform/error-message.js";
+import { shortDigest } from "../platform/short-digest.js";
 import { defineSource, isSecret, type Source } from "../protocol/source.js";
 import { fieldOf, isJsonObject } from "../sdk/merge-patch.js";
 import type { KubeObject } from "../sdk/object.js";
@@ -55,8 +55,6 @@ export interface FleetSecretsOptions {
 const [FIRST_RETRY_MS, LONGEST_RETRY_MS] = [100, 2000];
 const SECRETS = { apiVersion: "v1", kind: "Secret", plural: "secrets", namespaced: true };
 
-export const digestOfText = (text: string): string => createHash("sha256").update(text).digest("hex").slice(0, 12);
-
 /** Follows one fleet's Secrets, straight from the API server: what they hold must not reach the bus. */
 export class FleetSecrets implements ClusterSet {
   readonly clusters = new Map<string, Reach & { readonly uid: string; readonly digest: string }>();
@@ -71,7 +69,7 @@ export class FleetSecrets implements ClusterSet {
     const { namespace, selector, key, suffix } = options.settings;
     this.source = defineSource({ cluster: "default", ...SECRETS, namespace, selector: selector || undefined });
     this.heardAtMs = options.clock.monotonicMs();
-    this.selects = digestOfText(JSON.stringify([namespace, selector, key, suffix]));
+    this.selects = shortDigest(JSON.stringify([namespace, selector, key, suffix]));
   }
 
   async run(signal: AbortSignal): Promise<void> {
@@ -151,7 +149,7 @@ export class FleetSecrets implements ClusterSet {
     if (name === undefined) return undefined;
     const { uid, labels } = secret.metadata;
     const encoded = String(fieldOf(fieldOf(secret, "data"), this.options.settings.key) ?? "");
-    const [digest, known] = [digestOfText(encoded), this.clusters.get(name)];
+    const [digest, known] = [shortDigest(encoded), this.clusters.get(name)];
     if (known?.digest !== digest) this.#remove(name);
     this.clusters.set(name, { ...(known?.digest === digest ? known : this.#open(name, encoded)), uid, labels, digest });
     return name;

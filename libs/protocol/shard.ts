@@ -27,14 +27,17 @@ export function isInFamily({ groups = [] }: Source, { apiVersion }: Pick<KindNam
   return groups.includes("*") || groups.includes(groupOf(apiVersion));
 }
 
+export function hasKind(source: Source, type: KindName): boolean {
+  return source.groups ? isInFamily(source, type) : type.kind === source.kind && type.apiVersion === source.apiVersion;
+}
+
 /** Whether the object is of the source's kind, and in its place. Of a fleet's objects, the roster says which count. */
 export function isPlacedIn(
   source: Source,
   object: KindName & { readonly metadata: Pick<ObjectKey, "cluster"> },
 ): boolean {
-  const [{ cluster }, { apiVersion, kind }] = [object.metadata, source];
-  const hasKind = source.groups ? isInFamily(source, object) : object.kind === kind && object.apiVersion === apiVersion;
-  if (!hasKind || isRoster(source)) return false;
+  const { cluster } = object.metadata;
+  if (!hasKind(source, object) || isRoster(source)) return false;
   return source.across === "fleet" ? cluster !== undefined : cluster === remoteOf(source);
 }
 

@@ -38,6 +38,11 @@ export function defineSource(source: Omit<Source, "id">): Source {
   return { id: `${plural}-${hash.digest("hex").slice(0, 10)}`, ...source };
 }
 
+/** One for each ID, in the order of their first appearance. */
+export function distinctSources(sources: readonly Source[]): Source[] {
+  return [...new Map(sources.map((one) => [one.id, one])).values()];
+}
+
 /** For people: `pods in kube-system with app=web (cluster target)`. */
 export function describeSource(source: Source): string {
   const { cluster, apiVersion, plural, namespace, selector, fields, metadataOnly, across, groups, shard } = source;

@@ -1,7 +1,7 @@
 import { RepeatedItemError } from "../cluster/memory/field-tree.js";
 import { refOf, type ObjectStore, type TestObject } from "../cluster/memory/object-store.js";
 import type { Plan } from "../core/controller/plan.js";
-import { Answers, notReady, type Answered } from "../core/writes/answers.js";
+import { Answers, isDown, notReady, type Answered } from "../core/writes/answers.js";
 import { isBuiltIn } from "../core/writes/built-in-fields.js";
 import { repairOfHidden } from "../core/writes/children.js";
 import { afterPatch, type Patch } from "../core/writes/patches.js";
@@ -12,8 +12,6 @@ import type { KubeObject } from "../sdk/object.js";
 import { showWrite, type Fault, type TestWrite, type WriteFault } from "./records.js";
 
 type Change = Exclude<Write, { verb: "event" }>;
-
-const isDown = ({ cluster, incarnation }: Target): boolean => cluster !== undefined && incarnation === undefined;
 
 /** The body, in the target's cluster. */
 export function draftOf({ body, target: { cluster } }: Extract<Write, { verb: "create" | "apply" }>): TestObject {

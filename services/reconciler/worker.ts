@@ -1,5 +1,5 @@
 import type { Plan } from "../../libs/core/controller/plan.js";
-import type { Source } from "../../libs/protocol/source.js";
+import { distinctSources, type Source } from "../../libs/protocol/source.js";
 import { LEASE_MS } from "../../libs/protocol/state.js";
 import { subjects } from "../../libs/protocol/subjects.js";
 import type { Membership } from "../../libs/runtime/membership/membership.js";
@@ -77,5 +77,5 @@ export class Worker {
 }
 
 export function sourcesOf(plans: readonly Plan[]): Source[] {
-  return [...new Map(plans.flatMap(({ sources }) => sources).map((source) => [source.id, source])).values()];
+  return distinctSources(plans.flatMap(({ sources }) => sources));
 }

@@ -1,6 +1,6 @@
 import { BusError } from "../../libs/bus/errors.js";
-import type { Cluster } from "../../libs/cluster/cluster.js";
-import { digestOfText, type Connect } from "../../libs/cluster/fleet-secrets.js";
+import { addressOf, type Cluster } from "../../libs/cluster/cluster.js";
+import type { Connect } from "../../libs/cluster/fleet-secrets.js";
 import { aborted } from "../../libs/platform/abort.js";
 import { counter, sampledGauge, type Sample } from "../../libs/platform/metrics.js";
 import type { ObjectEvent } from "../../libs/protocol/event.js";
@@ -125,7 +125,7 @@ async function watch(context: ServiceContext, clients: readonly Cluster[], fleet
       return new SourceWatcher({
         ...{ source, client, membership, conceal, context: within },
         status: new SourceStatus(source, membership, within.readiness, !sources.has(source.id)),
-        server: digestOfText(client.server.href),
+        server: addressOf(client),
         onPublished: eventReporter(context, source),
         onReplaced: () => startAfresh(source),
       });

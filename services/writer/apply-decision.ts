@@ -1,7 +1,7 @@
 import { familiesOf } from "../../libs/core/controller/family.js";
 import { sameKind, type Plan } from "../../libs/core/controller/plan.js";
 import { metadataOf } from "../../libs/core/view/partial.js";
-import { endingOf, isGate, stopsItsCluster } from "../../libs/core/writes/answers.js";
+import { endingOf, isGate, stopAfter, type Stop } from "../../libs/core/writes/answers.js";
 import { refusalOf } from "../../libs/core/writes/permissions.js";
 import { messageOf } from "../../libs/platform/error-message.js";
 import type { Decision } from "../../libs/protocol/decision.js";
@@ -87,13 +87,11 @@ interface Shared {
   readonly gates: ReadonlyMap<number, Promise<boolean>>;
 }
 
-type Ending = Pick<Result, "status" | "message">;
-
 const mayCreate = (write: Write): boolean => write.verb === "create" || (write.verb === "apply" && !write.uid);
 
 /** One decision's writes to one cluster, in order. */
 class Lane {
-  ending: Ending | undefined;
+  ending: Stop | undefined;
   #isOver = false;
   #access: WriteAccess | undefined;
   #events: EventRecorder | undefined;
@@ -128,8 +126,7 @@ class Lane {
         if (error instanceof FencedError) this.ending = { status: "fenced", message: error.message };
         else result = { status: "failed", message: messageOf(error), ...refusalIn(error) };
       }
-      if (stopsItsCluster(write, result, decision.settle === true))
-        this.ending = { status: result.status === "conflict" ? "conflict" : "failed", message: result.message };
+      this.ending ??= stopAfter(write, result, decision.settle === true);
       this.#isOver ||= this.ending !== undefined;
     }
     const mayHaveHappened = (redelivered || sent) && write.verb !== "event" && !refusal;

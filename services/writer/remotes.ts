@@ -1,5 +1,4 @@
-import type { Call, Cluster } from "../../libs/cluster/cluster.js";
-import { digestOfText } from "../../libs/cluster/fleet-secrets.js";
+import { addressOf, type Call, type Cluster } from "../../libs/cluster/cluster.js";
 import { notReady } from "../../libs/core/writes/answers.js";
 import type { Clock } from "../../libs/platform/clock.js";
 import { objectSchema } from "../../libs/protocol/format.js";
@@ -55,7 +54,7 @@ export class Remotes {
 
   #wrap(client: Cluster): { readonly address: string; readonly client: Cluster } {
     const known = this.#known.get(client) ?? {
-      address: digestOfText(client.server.href),
+      address: addressOf(client),
       client: concealing(new RemoteCluster(client, this.clock, this.stopping), this.fleets),
     };
     this.#known.set(client, known);

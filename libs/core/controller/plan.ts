@@ -2,7 +2,7 @@ import { z } from "zod";
 import { parseKey } from "../../protocol/key.js";
 import { rosterOf } from "../../protocol/roster.js";
 import { isInFamily, remoteOf } from "../../protocol/shard.js";
-import { defineSource, isSecret, type Primaries, type Source } from "../../protocol/source.js";
+import { defineSource, distinctSources, isSecret, type Primaries, type Source } from "../../protocol/source.js";
 import type { ControllerDefinition } from "../../sdk/controller.js";
 import { delayMs, type Duration } from "../../sdk/duration.js";
 import { DefinitionError } from "../../sdk/errors.js";
@@ -198,8 +198,6 @@ function planGrants(
   ];
 }
 
-const distinct = (sources: readonly Source[]): Source[] => [...new Map(sources.map((one) => [one.id, one])).values()];
-
 /** Throws `SettingsError` or `DefinitionError`. */
 export function planController(controller: unknown, options: PlanOptions = {}): Plan {
   const definition = checkDefinition(controller);
@@ -225,7 +223,7 @@ export function planController(controller: unknown, options: PlanOptions = {}): 
   const [toFetch, toWrite] = [(definition.fetches ?? []).map(placed), (definition.writes ?? []).map(placed)];
   const read = [...inputs, ...families].map(({ source }) => source);
   const places = [...read, ...[...toFetch, ...toWrite].map(({ place }) => place)];
-  const rosters = distinct(places.flatMap((place) => (place.across ? rosterOf(place) : [])));
+  const rosters = distinctSources(places.flatMap((place) => (place.across ? rosterOf(place) : [])));
   const required = new Set(inputs.flatMap(({ source, optional }) => (optional ? [] : source.id)));
   const fetches = toFetch.flatMap(({ kind, namespace: given, remote }) =>
     namespacesOf(kind, fromSettings(given, settings)).map((namespace) => ({ kind, namespace, remote })),
@@ -247,7 +245,7 @@ export function planController(controller: unknown, options: PlanOptions = {}): 
     inputs,
     families,
     rosters,
-    sources: distinct([...read, ...rosters]),
+    sources: distinctSources([...read, ...rosters]),
     optional: [...new Set(inputs.map(({ source }) => source.id))].filter((id) => !required.has(id)),
     grants,
     fetches,

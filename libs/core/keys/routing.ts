@@ -3,7 +3,7 @@
 import { keyOf, parseKey } from "../../protocol/key.js";
 import { isRoster, stateName } from "../../protocol/roster.js";
 import { isSharded, remoteOf, shardOf, storedKey } from "../../protocol/shard.js";
-import type { Source } from "../../protocol/source.js";
+import { distinctSources, type Source } from "../../protocol/source.js";
 import { jsonEqual } from "../../sdk/merge-patch.js";
 import type { WatchEvent } from "../../sdk/predicate.js";
 import { describeError } from "../controller/errors.js";
@@ -11,7 +11,7 @@ import type { Family } from "../controller/family.js";
 import { isPrimary, type Plan } from "../controller/plan.js";
 import { redactFor } from "../run/redact.js";
 import { shardView } from "../view/shard-view.js";
-import { isOn, isWhole, standingOf, UNLISTED, type Standing } from "../view/standing.js";
+import { isOn, isWhole, rosterFor, standingOf, UNLISTED, type Standing } from "../view/standing.js";
 import { topics } from "../view/topics.js";
 import { freeze } from "../view/typed.js";
 import { ownerUidOf } from "../writes/remote-owner.js";
@@ -32,7 +32,7 @@ function dependents(host: RoutingHost, changed: readonly string[]): Request[] {
 }
 
 function standingIn(plan: Plan, host: RoutingHost, source: Source, cluster: string | undefined): Standing | undefined {
-  const roster = plan.rosters.find((one) => isOn(one, source));
+  const roster = rosterFor(plan, source);
   const entry = roster && host.view(roster, "").get(cluster ?? source.cluster);
   return entry && standingOf(plan, roster, entry.object);
 }
@@ -62,7 +62,7 @@ function changedTopics(
 /** A cluster's events count only while it is listed, so when it becomes so, all its objects arrive as creates. */
 function presentCluster(plan: Plan, host: RoutingHost, roster: Source, name: string, runAll: boolean): Request[] {
   const triggering = plan.inputs.filter(({ source, role }) => role !== "reads" && isOn(roster, source));
-  return [...new Map(triggering.map(({ source }) => [source.id, source])).values()].flatMap((source) => {
+  return distinctSources(triggering.map(({ source }) => source)).flatMap((source) => {
     const view = shardView(host.view(source, ""), source, name);
     return [...view.keys()].flatMap((key) => {
       const object = view.get(key)?.object;
@@ -129,8 +129,7 @@ export function triggers({ inputs, families, rosters }: Plan, sourceId: string):
 
 /** The keys that one event of one source concerns. It never throws. */
 export function route(plan: Plan, host: RoutingHost, sourceId: string, event: WatchEvent): Routing {
-  const source =
-    plan.rosters.length > 0 ? [...plan.rosters, ...plan.sources].find(({ id }) => id === sourceId) : undefined;
+  const source = plan.rosters.length > 0 ? plan.sources.find(({ id }) => id === sourceId) : undefined;
   if (source && isRoster(source)) return { requests: routeRoster(plan, host, source, event), dropped: [] };
   if (source?.groups) return routeFamily(plan, host, source, event);
   if (source && event.type === "delete" && isPrimary(plan, sourceId))

@@ -1,6 +1,6 @@
-import { remoteOf } from "../../protocol/shard.js";
 import type { KubeObject } from "../../sdk/object.js";
 import type { Plan } from "../controller/plan.js";
+import { rosterNamed } from "../view/standing.js";
 import { ownerOf } from "../writes/remote-owner.js";
 import type { RunContext } from "./run-context.js";
 
@@ -14,7 +14,7 @@ function survey(
   const [children, down] = [new Map<string, KubeObject>(), new Set<string>()];
   for (const { role, kind, remote } of plan.inputs) {
     if (role !== "owns") continue;
-    const roster = remote === undefined ? undefined : plan.rosters.find((one) => remoteOf(one) === remote);
+    const roster = rosterNamed(plan, remote);
     for (const { name: cluster, reason } of roster ? clusters.all(roster) : [{ name: undefined, reason: undefined }]) {
       if (cluster === owner.metadata.cluster) continue;
       // Its last known state may lack a child that was made just before it failed.

@@ -10,7 +10,7 @@ import { UndeclaredError } from "../controller/errors.js";
 import { familiesOf, type Family } from "../controller/family.js";
 import { sameKind, type Input, type Plan } from "../controller/plan.js";
 import type { ViewProvider } from "./reader.js";
-import { isOn, isWhole, standingOf, UNLISTED, type Standing } from "./standing.js";
+import { isWhole, rosterFor, rosterNamed, standingOf, UNLISTED, type Standing } from "./standing.js";
 import type { SourceView } from "./store.js";
 import { topics } from "./topics.js";
 
@@ -43,7 +43,7 @@ export class Clusters {
   /** `ctx.clusters`. */
   list(fleet: string): FleetCluster[] {
     const { plan } = this.options;
-    const roster = plan.rosters.find((one) => remoteOf(one) === fleet);
+    const roster = rosterNamed(plan, fleet);
     if (roster)
       return this.all(roster).map(({ name, reason, labels }) => ({
         ...{ name, ready: reason === undefined },
@@ -100,7 +100,7 @@ export class Clusters {
 
   /** `undefined` if the declaration does not cover the cluster. */
   standingFor({ remote }: Pick<Input, "remote">, cluster: string): Standing | undefined {
-    const roster = remote === undefined ? undefined : this.options.plan.rosters.find((one) => remoteOf(one) === remote);
+    const roster = rosterNamed(this.options.plan, remote);
     return roster && this.standing(roster, cluster);
   }
 
@@ -130,7 +130,7 @@ export class Clusters {
     for (const { source } of families) need?.(topics.shard(source, shardName(source, cluster, type)));
     return families.flatMap((family): Input[] => {
       const { source } = family;
-      const roster = plan.rosters.find((one) => isOn(one, source));
+      const roster = rosterFor(plan, source);
       const { shards = {}, reason } = (roster && this.standing(roster, cluster ?? plan.cluster)) ?? {};
       const shard = shards[stateName(source, shardName(source, cluster, type))] ?? UNLISTED;
       if (shard.state === "absent") return [];

@@ -2,14 +2,14 @@ import type { ResultRef } from "../../protocol/decision.js";
 import { isAtLeast, keyOf, parseKey } from "../../protocol/key.js";
 import type { Result, ObservedState } from "../../protocol/result.js";
 import { stateName } from "../../protocol/roster.js";
-import { remoteOf, shardName, storedKey, type KindName } from "../../protocol/shard.js";
+import { shardName, storedKey, type KindName } from "../../protocol/shard.js";
 import type { Source } from "../../protocol/source.js";
 import { targetId, type Target } from "../../protocol/write.js";
 import { familiesOf } from "../controller/family.js";
 import { sameKind, type Input, type Plan } from "../controller/plan.js";
 import { inScope } from "./overlay.js";
 import type { SourceCache } from "./source-cache.js";
-import { isOn, isWhole, standingOf, UNLISTED, type Standing } from "./standing.js";
+import { isWhole, rosterFor, rosterNamed, standingOf, UNLISTED, type Standing } from "./standing.js";
 import type { ObjectKey } from "../../sdk/object.js";
 
 /** What the API server answered to one write, and where that is in RESULTS. */
@@ -117,19 +117,18 @@ export class Overlays {
   /** Whether the cluster has left, or another has taken its name. */
   #isReplaced({ cluster }: Named, { remote, incarnation }: Pick<Target, "remote" | "incarnation">): boolean {
     if (cluster === undefined) return false;
-    const roster = this.plan.rosters.find((one) => remoteOf(one) === remote);
+    const roster = rosterNamed(this.plan, remote);
     return incarnation === undefined || this.#standing(roster, cluster)?.incarnation !== incarnation;
   }
 
   /** The inputs whose log will show the object, if it is in their scope. */
   #inputsFor(named: Named, origin: Pick<Target, "remote" | "incarnation">): Watched[] {
-    const { inputs, families, rosters } = this.plan;
+    const { inputs, families } = this.plan;
     if (this.#isReplaced(named, origin)) return [];
     const isWatched = ({ source, remote }: Watched): boolean => {
       if ((remote === undefined) !== (named.cluster === undefined)) return false;
       if (!source.across) return true;
-      const roster = rosters.find((one) => isOn(one, source));
-      const { shards = {} } = this.#standing(roster, named.cluster) ?? {};
+      const { shards = {} } = this.#standing(rosterFor(this.plan, source), named.cluster) ?? {};
       return isWhole(shards[stateName(source, shardName(source, named.cluster, named))] ?? UNLISTED);
     };
     return [...inputs.filter(({ kind }) => sameKind(kind, named)), ...familiesOf(families, named)].filter(isWatched);

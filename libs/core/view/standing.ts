@@ -1,4 +1,5 @@
 import { statusIn, stateName, type ShardState } from "../../protocol/roster.js";
+import { remoteOf } from "../../protocol/shard.js";
 import { describeSource, type Source } from "../../protocol/source.js";
 import type { KubeObject } from "../../sdk/object.js";
 import type { Plan } from "../controller/plan.js";
@@ -23,6 +24,16 @@ export const UNLISTED: ShardState = { state: "unlisted" };
 
 export const isOn = (roster: Source, { cluster, across }: Source): boolean =>
   cluster === roster.cluster && across === roster.across;
+
+/** The roster that vouches for this source's shards. */
+export function rosterFor({ rosters }: Plan, source: Source): Source | undefined {
+  return rosters.find((one) => isOn(one, source));
+}
+
+/** The roster of a fleet, or of another cluster. */
+export function rosterNamed({ rosters }: Plan, remote: string | undefined): Source | undefined {
+  return remote === undefined ? undefined : rosters.find((one) => remoteOf(one) === remote);
+}
 
 export function lackOf(source: Source, name: string, { state, problem }: ShardState): string {
   const what = describeSource({ ...source, cluster: "default", shard: name });

@@ -3,7 +3,7 @@ import type { Target, Write } from "../../protocol/write.js";
 
 export type Answered = Pick<Result, "status" | "message" | "writes">;
 
-type Stop = Pick<Result, "status" | "message">;
+export type Stop = Pick<Result, "status" | "message">;
 
 const URGENCY = ["fenced", "conflict", "failed"];
 
@@ -16,12 +16,16 @@ export function endingOf(stops: readonly Stop[]): Stop {
   return first ?? { status: "applied" };
 }
 
-/** Whether this answer keeps the later writes to its cluster from being sent. */
-export function stopsItsCluster(write: Write, { status }: WriteResult, settle: boolean): boolean {
-  return !settle && write.verb !== "event" && (status === "conflict" || status === "failed");
+/** Defined if this answer keeps the later writes to its cluster from being sent. */
+export function stopAfter(write: Write, { status, message }: WriteResult, settle: boolean): Stop | undefined {
+  if (settle || write.verb === "event") return undefined;
+  return status === "conflict" || status === "failed" ? { status, message } : undefined;
 }
 
 export const isGate = (write: Write): boolean => write.verb === "patch" && write.gate === true;
+
+/** Whether the run saw the target's cluster as not ready. */
+export const isDown = ({ cluster, incarnation }: Target): boolean => cluster !== undefined && incarnation === undefined;
 
 export function notReady({ cluster }: Target): Pick<WriteResult, "status" | "message"> {
   return { status: "failed", message: `Cluster "${cluster}" is not ready. \`reckon status\` says why.` };
@@ -55,10 +59,9 @@ export class Answers {
   }
 
   add(answer: WriteResult): void {
-    const { status, message } = answer;
     const write = this.writes[this.#current];
     this.#writes[this.#current] = answer;
-    if (write && stopsItsCluster(write, answer, this.settle))
-      this.#stops.set(write.target.cluster, { status: status === "conflict" ? status : "failed", message });
+    const stop = write && stopAfter(write, answer, this.settle);
+    if (stop) this.#stops.set(write.target.cluster, stop);
   }
 }

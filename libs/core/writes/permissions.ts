@@ -1,9 +1,9 @@
 import { keyOf } from "../../protocol/key.js";
 import { describeWrite, type Target, type Write } from "../../protocol/write.js";
-import { remoteOf } from "../../protocol/shard.js";
 import { defineKind } from "../../sdk/kind.js";
 import { familiesOf, grantIn } from "../controller/family.js";
 import { sameKind, type Grant, type Plan } from "../controller/plan.js";
+import { rosterNamed } from "../view/standing.js";
 
 function reaches({ kind, namespace, remote }: Pick<Grant, "kind" | "namespace" | "remote">, target: Target): boolean {
   if (remote !== target.remote || (remote === undefined) !== (target.cluster === undefined)) return false;
@@ -32,7 +32,7 @@ function familyGrants({ families }: Plan, { apiVersion, kind, plural, namespace 
 export function refusalOf(plan: Plan, write: Write): string | undefined {
   if (write.verb === "event") {
     const { cluster, remote } = write.target;
-    if (cluster !== undefined && plan.rosters.every((roster) => !remote || remoteOf(roster) !== remote))
+    if (cluster !== undefined && !rosterNamed(plan, remote))
       return `${plan.name} did not declare the cluster "${cluster}".`;
     return plan.eventSource === undefined
       ? `${plan.name} may not record Events. Remove its \`events: false\`.`

@@ -4,7 +4,7 @@ import { asStored, immutableChanged } from "../../cluster/memory/server-defaults
 import { kindsOf } from "../../core/controller/conversion.js";
 import { sameKind, writableKind, type Plan } from "../../core/controller/plan.js";
 import { redactFor } from "../../core/run/redact.js";
-import { Answers, notReady, type Answered } from "../../core/writes/answers.js";
+import { Answers, isDown, notReady, type Answered } from "../../core/writes/answers.js";
 import { APPLIED_ANNOTATION } from "../../core/writes/applied.js";
 import { isBuiltIn } from "../../core/writes/built-in-fields.js";
 import { afterPatch, fieldsIn } from "../../core/writes/patches.js";
@@ -111,7 +111,7 @@ export class PlannedServer {
   async #write(plan: Plan, write: Change, onStep: (step: Step) => void): Promise<WriteResult> {
     const { cluster } = this;
     const [{ store }, { target }, ref] = [cluster, write, refOf(write.target)];
-    if (target.cluster !== undefined && target.incarnation === undefined) return notReady(target);
+    if (isDown(target)) return notReady(target);
     const makes = write.verb === "create" || write.verb === "apply";
     const knowledge = cluster.knowledgeOf(target, makes ? (draftOf(write) as KubeObject) : undefined);
     if (knowledge === "unknown" && write.verb !== "create" && !store.get(ref) && (!makes || write.uid)) {

@@ -3,7 +3,7 @@ import { sameKind, type Input } from "../../core/controller/plan.js";
 import { inScope } from "../../core/view/overlay.js";
 import type { SourceView } from "../../core/view/store.js";
 import { statusIn, stateName } from "../../protocol/roster.js";
-import { isInFamily } from "../../protocol/shard.js";
+import { hasKind } from "../../protocol/shard.js";
 import type { Source } from "../../protocol/source.js";
 import type { KubeObject } from "../../sdk/object.js";
 import { formatSelector, matchesLabels, parseSelector } from "../../sdk/selector.js";
@@ -71,7 +71,7 @@ export function rosterTranslator(from: ReadonlyMap<string, string | undefined>):
 /** Whether the source would hold this object. */
 export function wouldShow(source: Source, object: KubeObject): boolean {
   return (
-    (source.groups ? isInFamily(source, object) : sameKind(source, object)) &&
+    hasKind(source, object) &&
     (source.namespace ?? object.metadata.namespace) === object.metadata.namespace &&
     (source.selector === undefined || matchesLabels(source.selector, object.metadata.labels)) &&
     (source.fields === undefined || meetsFields(parseFields(source.fields), object))

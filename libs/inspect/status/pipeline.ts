@@ -1,6 +1,6 @@
 import { PARTITIONS } from "../../protocol/key.js";
 import { isRoster } from "../../protocol/roster.js";
-import { describeSource, type Source } from "../../protocol/source.js";
+import { describeSource, distinctSources, type Source } from "../../protocol/source.js";
 import { LEASE_MS, type Member, type SourceState } from "../../protocol/state.js";
 import type { LiveState } from "../../runtime/membership/live-state.js";
 import { canWrite } from "../../runtime/membership/writers.js";
@@ -163,7 +163,7 @@ export function pipelineStatus(state: State, nowMs: number, timers?: Tallies): P
       known,
     }),
   );
-  const sources = [...new Map(known.flatMap((one) => one.sources.map(({ source }) => [source.id, source]))).values()];
+  const sources = distinctSources(known.flatMap((one) => one.sources.map(({ source }) => source)));
   const parts = {
     notices: controllers.flatMap(noticesOf),
     services: listed.map(serviceStatus),

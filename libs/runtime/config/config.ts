@@ -1,10 +1,10 @@
-import { createHash } from "node:crypto";
 import { readdirSync } from "node:fs";
 import { extname, join, resolve } from "node:path";
 import { fileURLToPath, pathToFileURL } from "node:url";
 import type { FleetSettings } from "../../cluster/fleet-secrets.js";
 import { checkDefinition } from "../../core/controller/definition.js";
 import { planController, SettingsError, type Plan } from "../../core/controller/plan.js";
+import { shortDigest } from "../../platform/short-digest.js";
 import { UsageError } from "../../platform/usage-error.js";
 import { isJsonObject } from "../../sdk/merge-patch.js";
 import { moduleSettingNames } from "../../sdk/module-setting.js";
@@ -106,7 +106,7 @@ async function loadEntry(
     }
     const hashed = { ...entry.settings, ...settingHashes };
     const identity = JSON.stringify([hash, hashed, plan.sources.map(({ id }) => id)], sortedKeys);
-    const revision = createHash("sha256").update(identity).digest("hex").slice(0, 12);
+    const revision = shortDigest(identity);
     return [
       { ...plan, revision },
       { code, settingHashes },

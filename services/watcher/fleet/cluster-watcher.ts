@@ -1,5 +1,5 @@
-import type { Cluster } from "../../../libs/cluster/cluster.js";
-import { digestOfText, type ClusterSet, type Reach } from "../../../libs/cluster/fleet-secrets.js";
+import { addressOf, type Cluster } from "../../../libs/cluster/cluster.js";
+import type { ClusterSet, Reach } from "../../../libs/cluster/fleet-secrets.js";
 import { lackOf, UNLISTED } from "../../../libs/core/view/standing.js";
 import { linkedAbort } from "../../../libs/platform/abort.js";
 import type { ObjectEvent } from "../../../libs/protocol/event.js";
@@ -51,6 +51,10 @@ const JOIN_WITHIN_MS = 1000;
 const JOINING = "It is being listed.";
 /** An aggregated API whose versions jump about must not keep its cluster being listed. */
 const REPLACED_AT_MOST_EVERY_MS = 5000;
+
+/** If not, they could lead to different clusters. */
+const leadAlike = (a: Cluster | undefined, b: Cluster | undefined): boolean =>
+  a?.server.href === b?.server.href && a?.trust === b?.trust;
 
 /** One cluster, while this watcher holds its lease: its shards, and its entry in the roster. */
 export class ClusterWatcher {
@@ -167,13 +171,13 @@ export class ClusterWatcher {
     const old = this.#health?.client;
     this.#health?.stop();
     this.#health = client && new Health(client, this.options.membership.platform, this.#stop.signal, this.wake);
-    if (old?.server.href !== client?.server.href || old?.trust !== client?.trust) await this.#stopShards();
+    if (!leadAlike(old, client)) await this.#stopShards();
   }
 
   /** What the log has of another cluster must not be taken for this one's. */
   async #checkIdentity(client: Cluster): Promise<void> {
     const { membership, context, name } = this.options;
-    const address = digestOfText(client.server.href);
+    const address = addressOf(client);
     if (addressIn(this.#incarnation) === address && !this.#replaced.isDue) return;
     if (this.#incarnation) context.log.warn({ cluster: name }, "Another cluster has this name now. Listing it");
     await this.#stopShards(() => UNLISTED);
@@ -210,7 +214,7 @@ export class ClusterWatcher {
     if (!place || this.#incarnation === undefined) return;
     const current = (): Cluster => {
       const { client = first } = this.#health ?? {};
-      return client.server.href === first.server.href && client.trust === first.trust ? client : first;
+      return leadAlike(client, first) ? client : first;
     };
     const trouble = (): void => (this.#health?.suspect(), this.wake());
     slot.running = new Shard({
