@@ -142,8 +142,26 @@ test("docs/guarantees.md cites tests that exist, for each of the thirteen guaran
   }
 });
 
+const PAGES = [
+  "README.md",
+  "CONTRIBUTING.md",
+  ...readdirSync(join(ROOT, "docs"), { recursive: true }).flatMap((path) =>
+    path.endsWith(".md") ? join("docs", path) : [],
+  ),
+];
+
+test("every code block ends with the fence that it began with", () => {
+  for (const page of PAGES) {
+    const fences = read(page).match(/^ *`{3,}.*/gm) ?? [];
+    const opening = fences.filter((_, index) => index % 2 === 0).map((fence) => /^ *`+/.exec(fence)[0]);
+    expect(
+      fences.filter((_, index) => index % 2 === 1),
+      page,
+    ).toEqual(opening);
+  }
+});
+
 test("every link between the pages leads to a file, and to a heading in it", () => {
-  const docs = readdirSync(join(ROOT, "docs"), { recursive: true }).filter((path) => path.endsWith(".md"));
   const anchorsOf = (path) =>
     [...read(path).matchAll(/^#+ (.*)/gm)].map(([, title]) =>
       title
@@ -151,7 +169,7 @@ test("every link between the pages leads to a file, and to a heading in it", () 
         .replace(/[^\w -]/g, "")
         .replaceAll(" ", "-"),
     );
-  for (const page of ["README.md", "CONTRIBUTING.md", ...docs.map((path) => join("docs", path))]) {
+  for (const page of PAGES) {
     const prose = read(page).replace(/^```[^]*?^```/gm, "");
     for (const [link, file, anchor] of prose.matchAll(/\]\((?!https?:)([^)#]*)#?([^)]*)\)/g)) {
       const target = file ? join(dirname(page), file) : page;
