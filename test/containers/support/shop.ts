@@ -51,10 +51,10 @@ export async function passwordOn(node: ClusterNode) {
   return atob(await node.kubectl(["get", "secret/shop-nats", "-n", "shop", "--output=jsonpath={.data.password}"]));
 }
 
-const EDIT_EVERY_MS = 100;
+const EDIT_EVERY_MS = 50;
 
 /**
- * Edits the sites in turn, 10 times a second, while `disturb` runs. An edit waits from its answer until the page has its
+ * Edits the sites in turn, 20 times a second, while `disturb` runs. An edit waits from its answer until the page has its
  * text or a later one. It throws if an edit is refused, or never arrives.
  */
 export async function waitsDuring(node: ClusterNode, names: string[], disturb: () => Promise<unknown>) {
