@@ -42,6 +42,11 @@ export function rosterOf({ cluster, across }: Pick<Source, "cluster" | "across">
 
 export const stateName = (source: Pick<Source, "id">, shard: string): string => `${source.id} ${shard}`;
 
+export function parseStateName(name: string): readonly [source: string, shard: string] {
+  const space = name.indexOf(" ");
+  return [name.slice(0, space), name.slice(space + 1)];
+}
+
 export const addressIn = (incarnation: string | undefined): string | undefined => incarnation?.split("-")[0];
 
 const parsed = new WeakMap<KubeObject, ClusterStatus>();

@@ -1,5 +1,5 @@
 // What a run can depend on besides its controller's triggers. A key runs again when one of its topics changes.
-import { stateName } from "../../protocol/roster.js";
+import { parseStateName, stateName } from "../../protocol/roster.js";
 import type { Source } from "../../protocol/source.js";
 
 const SHARD = "shard ";
@@ -16,7 +16,5 @@ export const topics = {
 
 /** The family's ID and the shard, if the topic is a shard's. */
 export function shardIn(topic: string): readonly [family: string, shard: string] | undefined {
-  if (!topic.startsWith(SHARD)) return undefined;
-  const space = topic.indexOf(" ", SHARD.length);
-  return [topic.slice(SHARD.length, space), topic.slice(space + 1)];
+  return topic.startsWith(SHARD) ? parseStateName(topic.slice(SHARD.length)) : undefined;
 }

@@ -1,6 +1,7 @@
 import { formatFields, meetsFields, parseFields } from "../../core/controller/field-selector.js";
 import { sameKind, type Input } from "../../core/controller/plan.js";
 import { inScope } from "../../core/view/overlay.js";
+import { UNLISTED } from "../../core/view/standing.js";
 import type { SourceView } from "../../core/view/store.js";
 import { statusIn, stateName } from "../../protocol/roster.js";
 import { hasKind } from "../../protocol/shard.js";
@@ -57,9 +58,7 @@ export function rosterTranslator(from: ReadonlyMap<string, string | undefined>):
     const [{ name }, status] = [entry.metadata, statusIn(entry)];
     const added = [...from].map(([id, recorded]) => [
       stateName({ id }, name),
-      recorded === undefined
-        ? { state: "current" }
-        : (status.shards[stateName({ id: recorded }, name)] ?? { state: "unlisted" }),
+      recorded === undefined ? { state: "current" } : (status.shards[stateName({ id: recorded }, name)] ?? UNLISTED),
     ]);
     const result = { ...entry, status: { ...status, shards: { ...status.shards, ...Object.fromEntries(added) } } };
     translated.set(entry, result);

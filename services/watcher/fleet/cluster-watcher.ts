@@ -3,7 +3,7 @@ import type { ClusterSet, Reach } from "../../../libs/cluster/fleet-secrets.js";
 import { lackOf, UNLISTED } from "../../../libs/core/view/standing.js";
 import { linkedAbort } from "../../../libs/platform/abort.js";
 import type { ObjectEvent } from "../../../libs/protocol/event.js";
-import { addressIn, isRoster, stateName, type ShardState } from "../../../libs/protocol/roster.js";
+import { addressIn, isRoster, parseStateName, stateName, type ShardState } from "../../../libs/protocol/roster.js";
 import { isInFamily, isKindName, parseShard } from "../../../libs/protocol/shard.js";
 import type { Source } from "../../../libs/protocol/source.js";
 import type { Fleets } from "../../../libs/runtime/host/fleets.js";
@@ -43,6 +43,8 @@ interface Slot extends WantedShard {
   running?: Shard;
   wantedAtMs: number;
 }
+
+const stateOf = ({ running, known }: Slot): ShardState => running?.status.state ?? known;
 
 /** A key that moves to another worker is wanted by none for a moment. */
 const DROP_AFTER_MS = 10_000;
@@ -133,7 +135,7 @@ export class ClusterWatcher {
     const isValid = this.#entry.exists && generation === this.options.membership.generation;
     if (isValid) this.#incarnation = incarnation;
     for (const [name, state] of Object.entries(shards)) {
-      const [id, shard] = [name.slice(0, name.indexOf(" ")), name.slice(name.indexOf(" ") + 1)];
+      const [id, shard] = parseStateName(name);
       this.#slots.set(name, { id, shard, known: isValid ? state : UNLISTED, wantedAtMs: this.#heldAtMs });
     }
   }
@@ -241,7 +243,7 @@ export class ClusterWatcher {
 
   async #stopShard(slot: Slot, change = (state: ShardState) => state): Promise<void> {
     const { running } = slot;
-    [slot.known, slot.running] = [change(running?.status.state ?? slot.known), undefined];
+    [slot.known, slot.running] = [change(stateOf(slot)), undefined];
     await running?.stop();
   }
 
@@ -251,7 +253,7 @@ export class ClusterWatcher {
 
   async #tell(labels: Reach["labels"], problem: string | undefined): Promise<void> {
     const { membership, context, name } = this.options;
-    const states = [...this.#slots].map(([id, { running, known }]) => [id, running?.status.state ?? known] as const);
+    const states = [...this.#slots].map(([id, slot]) => [id, stateOf(slot)] as const);
     const status = { generation: membership.generation, incarnation: this.#incarnation, problem };
     const lacks = [...this.#slots.values()].map((slot) => this.#lackOf(slot));
     const lack = problem ?? lacks.find(Boolean) ?? (this.#incarnation ? undefined : JOINING);
@@ -264,9 +266,10 @@ export class ClusterWatcher {
     this.lack = lack;
   }
 
-  #lackOf({ id, shard, running, known }: Slot): string | undefined {
+  #lackOf(slot: Slot): string | undefined {
+    const { id, shard } = slot;
     const { sources, context } = this.options;
-    const [source, state] = [sources.get(id), running?.status.state ?? known];
+    const [source, state] = [sources.get(id), stateOf(slot)];
     if (!source || source.groups || state.state === "current") return state.problem;
     const isOptional = context.config.plans.some(({ optional }) => optional.includes(id));
     if (state.state === "absent" && isOptional) return undefined;
