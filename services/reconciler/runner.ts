@@ -167,6 +167,8 @@ export class Runner {
       probation.ran(key, { again: step.type === "again" || step.type === "hand-over", met }, clock.monotonicMs());
       if (probation.regression !== undefined || keys.unfinishedCount === 0) scope.look();
     }
+    // Work that has waited is in the old generation, and would keep all of the run alive until a full collection.
+    work.run = undefined;
     this.slotsInUse--;
     this.startSoon();
   }

@@ -25,6 +25,18 @@ import { Secrecy } from "./secrecy.js";
 
 type EffectFunction = (signal: AbortSignal, deps: unknown) => unknown;
 
+const HOST = Symbol("host");
+type Hosted = { readonly [HOST]: RunHost };
+
+/** All runs share this getter. V8 puts each getter in the old generation, where one of its own would keep a run alive. */
+const SIGNAL = {
+  enumerable: true,
+  configurable: true,
+  get(this: Hosted): AbortSignal {
+    return this[HOST].signal();
+  },
+};
+
 /** One run's `ctx`, and what it has recorded. */
 export class RunContext {
   readonly reads: Read[] = [];
@@ -144,14 +156,12 @@ export class RunContext {
       drop: (write, why) => outbox.drop(write, why, effects.current !== undefined),
     });
 
-    this.ctx = {
+    const ctx: Omit<Context, "signal"> & Hosted = {
+      [HOST]: host,
       key,
       settings: plan.settings,
       attempt: host.attempt,
       log: host.log,
-      get signal() {
-        return host.signal();
-      },
       now,
       random,
       effect: ((name: string, fn: EffectFunction, options?: EffectOptions) =>
@@ -162,6 +172,7 @@ export class RunContext {
       flush: ((options?: { settle?: boolean }) =>
         options?.settle ? this.#settle() : this.#flush()) as Context["flush"],
     };
+    this.ctx = Object.defineProperty(ctx, "signal", SIGNAL) as Context & Hosted;
   }
 
   get closed(): boolean {
