@@ -5,6 +5,7 @@ import { existsSync, mkdirSync, readFileSync, readdirSync, rmSync, statSync, wri
 import { createRequire } from "node:module";
 import { dirname, join } from "node:path";
 import { fileURLToPath } from "node:url";
+import { parse, tokTypes } from "acorn";
 import { build } from "esbuild";
 
 process.chdir(fileURLToPath(new URL("..", import.meta.url)));
@@ -32,8 +33,22 @@ const { outputFiles } = await build({
   write: false,
 });
 
+/**
+ * Node 20 gives each `{ ...a, b }` a hidden class of its own, in the old generation, and takes ten times as long over it
+ * as over `{ ...{}, ...a, b }`. The built-ins are left as they are, since their text is part of their revision.
+ */
+function withQuickSpreads({ path, text }) {
+  if (!/dist[\\/](services|libs[\\/](?!controllers|sdk))/.test(path) || !/\{\s*\.\.\./.test(text)) return text;
+  const tokens = [];
+  parse(text, { ecmaVersion: "latest", sourceType: "module", onToken: tokens });
+  const firsts = tokens.filter(({ type }, at) => type === tokTypes.ellipsis && tokens[at - 1].type === tokTypes.braceL);
+  return [0, ...firsts.map(({ start }) => start)]
+    .map((at, next) => text.slice(at, firsts[next]?.start))
+    .join("...{}, ");
+}
+
 const wanted = new Map([
-  ...outputFiles.map((file) => [file.path, Buffer.from(file.contents)]),
+  ...outputFiles.map((file) => [file.path, Buffer.from(withQuickSpreads(file))]),
   ...sources.filter((path) => !isCode(path)).map((path) => [join(process.cwd(), "dist", path), readFileSync(path)]),
 ]);
 
