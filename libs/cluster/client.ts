@@ -34,9 +34,8 @@ function textOf(body: unknown): string {
 }
 
 /** Each is `299 - "text"`, in UTF-8. Node joins them with commas. */
-function warningsIn({ headers: { warning } }: IncomingMessage): string[] {
-  if (!warning) return [];
-  const matches = Buffer.from(warning, "latin1")
+function warningsIn(header: string): string[] {
+  const matches = Buffer.from(header, "latin1")
     .toString()
     .matchAll(/299 \S+ "((?:[^"\\]|\\.)*)"/g);
   return [...matches].map(([, quoted = ""]) => quoted.replace(/\\(.)/g, "$1"));
@@ -70,6 +69,8 @@ function acceptFor({ verb, metadataOnly }: Call): string {
 export class KubeClient implements Cluster {
   readonly #credentials: Credentials;
   readonly #requests: Counter | undefined;
+  /** Every answer about a deprecated kind has the same. */
+  #warned = { header: "", warnings: warningsIn("") };
   readonly trust: string | undefined;
 
   /** Throws `UsageError` if there is no usable kubeconfig. `countedAs` takes the place of its host in metrics. */
@@ -128,7 +129,9 @@ export class KubeClient implements Cluster {
       const response = await this.#send(call);
       const status = response.statusCode ?? 0;
       if (status >= 200 && status < 300) {
-        for (const warning of warningsIn(response)) call.onWarning?.(warning);
+        const { warning: header = "" } = response.headers;
+        if (header !== this.#warned.header) this.#warned = { header, warnings: warningsIn(header) };
+        for (const warning of this.#warned.warnings) call.onWarning?.(warning);
         return response;
       }
       const body = parseLeniently(await readBody(response).catch(() => ""));
@@ -152,7 +155,7 @@ export class KubeClient implements Cluster {
     );
   }
 
-  // A request through undici or over HTTP/2 costs no less than one through `node:https` with a shared TLS context.
+  // Why this is not undici or HTTP/2: see "Where the time goes" in docs/performance.md.
   async #send(call: Call): Promise<IncomingMessage> {
     const { server } = this;
     const { agent, headers: proof } = await this.#credentials.get(call.signal).catch((cause: unknown) => {

@@ -137,8 +137,11 @@ export class DecisionTaker {
     const { plan, revision, membership, readiness, onResult } = this.options;
     const { decisions } = membership.bus;
     const { subject, seq, atMs, summary } = delivery;
-    const [data] = await Promise.all([decisions.frameOf(delivery), this.#fence.refresh()]);
-    const batch = await decisions.decode({ subject, seq, atMs, summary, data }, decisionBatchSchema);
+    const decode = async (): Promise<[Buffer, DecisionBatch | undefined]> => {
+      const data = await decisions.frameOf(delivery);
+      return [data, await decisions.decode({ subject, seq, atMs, summary, data }, decisionBatchSchema)];
+    };
+    const [, [data, batch]] = await Promise.all([this.#fence.refresh(), decode()]);
     if (!batch || !/^[\w-]+$/.test(batch.worker)) return;
     const redelivered = delivery.deliveries > 1;
     const answered = redelivered ? await this.#answered(batch) : undefined;

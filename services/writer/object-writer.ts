@@ -8,6 +8,7 @@ import { predictPatch, sameObject } from "../../libs/core/writes/patches.js";
 import type { Clock } from "../../libs/platform/clock.js";
 import { messageOf } from "../../libs/platform/error-message.js";
 import { appliedBy, MANAGER_PREFIX, type Applied } from "../../libs/protocol/applied.js";
+import { compiled } from "../../libs/protocol/compiled.js";
 import { objectSchema } from "../../libs/protocol/format.js";
 import type { ObservedState, Result, WriteResult } from "../../libs/protocol/result.js";
 import { describeWrite, targetId, type Target } from "../../libs/protocol/write.js";
@@ -115,7 +116,7 @@ export async function observe(access: WriteAccess, write: ObjectWrite): Promise<
 
 /** The server answers a deletion, and the removal of a last finalizer, with a Status or the object's last state. */
 function stateInResponse(write: ObjectWrite, guard: Guard, response: unknown): ObservedState | undefined {
-  const object = objectSchema.safeParse(response).data;
+  const object = compiled(objectSchema).safeParse(response).data;
   if (object?.kind !== write.target.kind)
     return write.verb === "delete" ? observedStateOf(write, guard.uid, null) : undefined;
   const { deletionTimestamp, deletionGracePeriodSeconds, finalizers, uid } = object.metadata;
