@@ -44,6 +44,30 @@ function declaredIndex(kind: Kind, inputs: readonly Input[], name: string): Inde
   };
 }
 
+/** For answers that have no size: walks them side by side, as far as the shortest goes, and gives that one's keys. */
+function shortestOf(answers: readonly Iterable<string>[]): string[] {
+  const walks = answers.map((answer) => ({ rest: answer[Symbol.iterator](), keys: new Array<string>() }));
+  for (;;) {
+    for (const { rest, keys } of walks) {
+      const next = rest.next();
+      if (next.done) return keys;
+      keys.push(next.value);
+    }
+  }
+}
+
+function candidatesIn(state: SourceView, lookups: readonly Lookup[]): Iterable<string> {
+  let narrowest: Iterable<string> | undefined;
+  let unsized: Iterable<string>[] | undefined;
+  let fewest = Infinity;
+  for (const { name, valuesOf, value } of lookups) {
+    const keys = state.lookup(name, valuesOf, value);
+    if (!(keys instanceof Set)) (unsized ??= []).push(keys);
+    else if (keys.size < fewest) [narrowest, fewest] = [keys, keys.size];
+  }
+  return unsized ? shortestOf(narrowest ? [narrowest, ...unsized] : unsized) : (narrowest ?? state.keys());
+}
+
 export function compileQuery(kind: Kind, inputs: readonly Input[], query: ListQuery, shard?: string): CompiledQuery {
   const unknown = Object.keys(query).find((field) => !QUERY_FIELDS.includes(field));
   if (unknown) throw new TypeError(`ctx.list: unknown query field "${unknown}". Use ${QUERY_FIELDS.join(", ")}.`);
@@ -56,23 +80,23 @@ export function compileQuery(kind: Kind, inputs: readonly Input[], query: ListQu
     value,
   }));
   if (owner !== undefined) lookups.push({ name: "owner", valuesOf: (one) => present(ownerUidOf(one)), value: owner });
+  if (query.namespace !== undefined && kind.namespaced) {
+    lookups.push({ name: "namespace", valuesOf: (one) => present(one.metadata.namespace), value: query.namespace });
+  }
+  const besideLabels = [...lookups];
   for (const { key, operator, values } of requirements) {
     const [value] = values;
     if (operator !== "In" || value === undefined || values.length > 1) continue;
     lookups.push({ name: `label ${key}`, valuesOf: (one) => present(fieldOf(one.metadata.labels, key)), value });
   }
-  if (query.namespace !== undefined && kind.namespaced) {
-    lookups.push({ name: "namespace", valuesOf: (one) => present(one.metadata.namespace), value: query.namespace });
-  }
 
   const labels = query.labels === null ? null : formatSelector(requirements) || undefined;
-  const [first] = lookups;
   return {
     what: `list ${JSON.stringify({ namespace: query.namespace, labels, owner, index: query.index, shard })}`,
-    candidates: (state) => (first ? state.lookup(first.name, first.valuesOf, first.value) : state.keys()),
+    candidates: (state) => candidatesIn(state, lookups),
     matches: (object) =>
       labels !== null &&
       meetsAll(requirements, object.metadata.labels) &&
-      lookups.every(({ valuesOf, value }) => valuesOf(object).includes(value)),
+      besideLabels.every(({ valuesOf, value }) => valuesOf(object).includes(value)),
   };
 }

@@ -8,8 +8,10 @@ export function shardView(view: SourceView, source: Source, shard: string): Sour
   const cluster = remoteOf(source) === undefined ? undefined : parseShard(shard).cluster;
   const within = (key: string, place: string | undefined): string =>
     source.groups ? keyOf({ ...parseKey(key), cluster: place }) : key;
-  const known = (keys: Iterable<string>): Iterable<string> =>
-    source.groups ? [...keys].map((key) => within(key, cluster)) : keys;
+  function* renamed(keys: Iterable<string>): Iterable<string> {
+    for (const key of keys) yield within(key, cluster);
+  }
+  const known = (keys: Iterable<string>): Iterable<string> => (source.groups ? renamed(keys) : keys);
   return {
     position: view.position,
     get: (key) => view.get(within(key, shard)),

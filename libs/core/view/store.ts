@@ -24,6 +24,8 @@ interface Index {
   readonly keys: Map<string, Set<string>>;
 }
 
+const NO_KEYS: ReadonlySet<string> = new Set();
+
 /** The current objects of one source. An index is built on its first use, and kept up from then on. */
 export class Store implements SourceView {
   position = 0;
@@ -60,7 +62,7 @@ export class Store implements SourceView {
       for (const [key, { object }] of this.#entries) addTo(index, key, object);
       this.#indexes.set(name, index);
     }
-    return index.keys.get(value) ?? [];
+    return index.keys.get(value) ?? NO_KEYS;
   }
 
   #unindex(key: string): void {
