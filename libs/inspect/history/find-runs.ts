@@ -1,18 +1,13 @@
-import type { RawMessage } from "../../bus/message.js";
-import {
-  decisionBatchSchema,
-  homeOf,
-  isRequest,
-  type Decision,
-  type DecisionBatch,
-  type Note,
-} from "../../protocol/decision.js";
+import { homeOf, type Decision, type DecisionBatch, type Note } from "../../protocol/decision.js";
 import { parseKey } from "../../protocol/key.js";
-import { partId, resultBatchSchema } from "../../protocol/result.js";
+import { terms } from "../../protocol/run-index.js";
 import { primaryIdFor } from "../../protocol/source.js";
-import { startingAt, type History, type TimeRange } from "./history.js";
+import { addResults } from "./find-results.js";
+import type { History, TimeRange } from "./history.js";
+import { decisionsWith } from "./indexed-decisions.js";
+import { mentioning } from "./mentioning.js";
 import { isAt, sameResource, type ObjectRef } from "./object-name.js";
-import { addPart, isWhole, type RecordedPart, type RecordedRun } from "./recorded-run.js";
+import { addPart, isWhole, type RecordedRun } from "./recorded-run.js";
 
 export type ControllerNote = Note & { readonly controller: string };
 
@@ -32,25 +27,7 @@ export interface RunSearch extends TimeRange {
   readonly limit: number;
 }
 
-const OPENING_BRACE = 0x7b;
-const UNNOTED = Buffer.from('"unnoted":');
 const CLOCK_SKEW_MS = 60_000;
-
-/**
- * A cheap test of whether a raw message may mention one of these texts or event positions. DECISIONS has no index by
- * object, and this spares parsing nearly all of it.
- */
-function mentioning(texts: Iterable<string>, events?: ReadonlySet<number>): (message: RawMessage) => boolean {
-  const needles = [...new Set(texts)].map((text) => Buffer.from(JSON.stringify(text).slice(1)));
-  return ({ data }) => {
-    if (data[0] !== OPENING_BRACE || needles.length > 16 || needles.some((needle) => data.includes(needle)))
-      return true;
-    if (!events?.size) return false;
-    if (data.includes(UNNOTED)) return true;
-    for (const [, seq] of data.toString("latin1").matchAll(/"seq":(\d+)/g)) if (events.has(Number(seq))) return true;
-    return false;
-  };
-}
 
 function concerns({ object, sources, events }: RunSearch, batch: DecisionBatch, decision: Decision): boolean {
   const [{ key }, home] = [decision, homeOf(batch)];
@@ -80,33 +57,11 @@ async function addMissingParts(history: History, runs: Map<string, RecordedRun>)
   const partial = [...runs.values()].filter((run) => !isWhole(run));
   if (partial.length === 0) return;
   const sinceMs = Math.min(...partial.map(({ atMs, record }) => atMs - (record?.durationMs ?? 0))) - CLOCK_SKEW_MS;
-  const options = { from: startingAt(sinceMs), worth: mentioning(partial.map(({ key }) => key)) };
-  for await (const batch of history.read("decisions", decisionBatchSchema, options)) {
+  const options = { sinceMs, worth: mentioning(partial.map(({ key }) => key)) };
+  const wanted = partial.map(({ id }) => terms.run(id));
+  for await (const batch of decisionsWith(history, wanted, options)) {
     for (const decision of batch.value.decisions) if (runs.has(decision.run)) addPart(runs, batch, decision);
     if (partial.every(isWhole)) return;
-  }
-}
-
-async function addResults(history: History, runs: Iterable<RecordedRun>): Promise<void> {
-  const waiting = new Map<string, RecordedPart>();
-  const keys = new Set<string>();
-  let afterSeq = Infinity;
-  for (const { id, key, parts } of runs) {
-    for (const part of parts.filter(isRequest)) {
-      waiting.set(partId({ run: id, part: part.part }), part);
-      afterSeq = Math.min(afterSeq, part.resultsAfter);
-      keys.add(key);
-    }
-  }
-  if (waiting.size === 0) return;
-  const options = { from: { afterSeq }, worth: mentioning(keys) };
-  for await (const { value } of history.read("results", resultBatchSchema, options)) {
-    for (const result of value.results) {
-      const part = waiting.get(partId(result));
-      if (part) part.result = result;
-      waiting.delete(partId(result));
-    }
-    if (waiting.size === 0) return;
   }
 }
 
@@ -121,8 +76,12 @@ export async function findRuns(
   let omitted = 0;
   const { sinceMs, untilMs, events, object, sources, limit } = search;
   const positions = [...events].sort((a, b) => a - b);
-  const options = { from: startingAt(sinceMs), untilMs, worth: mentioning([object.name], events) };
-  for await (const batch of history.read("decisions", decisionBatchSchema, options)) {
+  const options = { sinceMs, untilMs, worth: mentioning([object.name], events) };
+  const wanted = [
+    terms.object(object, object.cluster),
+    ...positions.flatMap((seq) => [terms.event(seq), ...[...sources].map((source) => terms.unnoted(source, seq))]),
+  ];
+  for await (const batch of decisionsWith(history, wanted, options)) {
     const { controller, decisions } = batch.value;
     for (const note of batch.value.notes) {
       if (events.has(note.seq)) notes.push({ controller, ...note });

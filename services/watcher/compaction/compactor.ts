@@ -9,6 +9,7 @@ import { cutAt, type Cut } from "./cut.js";
 import { Holds, LAGGING_MS, STUCK_MS, type Hold } from "./holds.js";
 import { Horizons } from "./horizon.js";
 import { cutIn, LOGS, nameOf, type Log } from "./lane.js";
+import { RunIndexer } from "./run-indexer.js";
 import { Scales } from "./scales.js";
 import { StoredRetention } from "./stored-retention.js";
 import { UnusedState } from "./unused-state.js";
@@ -63,6 +64,23 @@ export class Compactor {
   }
 
   async run(): Promise<void> {
+    await Promise.all([this.#keepCompacting(), this.#keepIndexing()]);
+  }
+
+  /** Only readers of the history need the index, so its failures stop nothing else. */
+  async #keepIndexing(): Promise<void> {
+    while (!this.#signal.aborted) {
+      try {
+        await new RunIndexer(this.membership.bus, this.#signal).run();
+      } catch (error) {
+        if (this.#signal.aborted) return;
+        this.context.log.warn({ err: error }, "Indexing the runs failed. Trying again");
+        await this.membership.clock.pause(RETRY_MS, this.#signal);
+      }
+    }
+  }
+
+  async #keepCompacting(): Promise<void> {
     while (!this.#signal.aborted) {
       try {
         await this.#compact();

@@ -1,6 +1,7 @@
 import { spilledChunks } from "../../../libs/bus/frame.js";
 import { SharedConsumer } from "../../../libs/bus/shared-consumer.js";
 import { markerSchema } from "../../../libs/protocol/event.js";
+import { RUN_INDEX } from "../../../libs/protocol/run-index.js";
 import { memberSchema } from "../../../libs/protocol/state.js";
 import { subjects } from "../../../libs/protocol/subjects.js";
 import type { Membership } from "../../../libs/runtime/membership/membership.js";
@@ -29,6 +30,7 @@ export class UnusedState {
 
     // STATE keeps one message for each subject, but not for the chunks of a large checkpoint.
     for (const [subject, seqs] of await chunksBySubject(bus.state)) {
+      if (subject === RUN_INDEX) continue;
       const last = await bus.state.last(subject);
       const firstInUse = (last && spilledChunks(last.data)?.[0]) ?? last?.seq ?? 0;
       for (const seq of seqs) if (seq < firstInUse) await bus.state.remove(seq);
