@@ -13,6 +13,10 @@ import { subjects } from "./subjects.js";
  */
 export const RUN_INDEX = subjects.chunk("run-index");
 
+/** Likewise. It names every source that had a marker before `beforeMs`, by the bus's clock, so it is never wrong. */
+export const SOURCE_LIST = subjects.chunk("sources");
+export const sourceListSchema = z.object({ v: formatSchema, ids: z.array(z.string()), beforeMs: z.number() });
+
 /** It covers the positions of DECISIONS after the segment before it, or from the beginning. */
 const segmentSchema = z.object({
   throughSeq: seqSchema,

@@ -8,15 +8,18 @@ import { natsEndpoint } from "../../libs/bus/nats.js";
 import { provision } from "../../libs/bus/provision.js";
 import { storeOnce } from "../../libs/bus/store-once.js";
 import { History } from "../../libs/inspect/history/history.js";
+import { recordedSources } from "../../libs/inspect/history/catalog.js";
 import { findObject } from "../../libs/inspect/history/object-name.js";
 import { timelineOf } from "../../libs/inspect/history/timeline.js";
 import { explain } from "../../libs/inspect/history/why.js";
 import { systemClock } from "../../libs/platform/clock.js";
 import { systemPlatform } from "../../libs/platform/platform.js";
 import { faultlessNetwork } from "../../libs/platform/wire.js";
+import { objectEventSchema } from "../../libs/protocol/event.js";
 import { RUN_INDEX, runIndexSchema } from "../../libs/protocol/run-index.js";
 import { startNats } from "../../libs/tooling/stack/index.js";
 import { RunIndexer } from "../../services/watcher/compaction/run-indexer.js";
+import { SourceLister } from "../../services/watcher/compaction/source-lister.js";
 import { chunksBySubject } from "../../services/watcher/compaction/sweep.js";
 import { countedHistory } from "../support/counted-history.js";
 import { fixture } from "../support/history-fixture.js";
@@ -171,6 +174,35 @@ describe.each(Object.keys(SERVERS))("%s", (kind) => {
     expect(runs.map(({ id }) => id)).toContain("sealed");
     const keyless = new History({ ...History.ofBus(bus).log, keyring: new Keyring() });
     expect((await explain(keyless, why.object)).leftOut).toMatchObject([{ name: "extra", why: "encrypted" }]);
+  });
+
+  test("sources are found from the list and the markers since, with no search of all subjects", async () => {
+    const { bus } = await stored(siteAmong(2100));
+    const searched = [...(await recordedSources(History.ofBus(bus))).values()];
+    const marker = JSON.parse((await bus.events.last(`${searched[0].id}.marker`)).data);
+    await new SourceLister(bus, bus.signal).catchUp();
+    const added = { ...searched[0], id: "added" };
+    await bus.events.publish("added.marker", { ...marker, source: added });
+    await bus.events.purge({ filter: `${searched[1].id}.marker` });
+    const { history, searches } = countedHistory(bus);
+    expect([...(await recordedSources(history)).values()]).toEqual([...searched.toSpliced(1, 1), added]);
+    expect(searches).toMatchObject([{ from: { sinceMs: expect.any(Number) } }]);
+  });
+
+  test("an object in an unknown partition takes a search only if it has been in several", async () => {
+    const { bus } = await stored(siteAmong(3));
+    const event = JSON.parse((await bus.events.last(">")).data);
+    const { history, searches } = countedHistory(bus);
+    async function found() {
+      const seqs = [];
+      for await (const { seq } of history.read("events", objectEventSchema, { filter: "s.*.shop.a" })) seqs.push(seq);
+      return seqs;
+    }
+    expect(await found()).toEqual([]);
+    const seqs = [await bus.events.publish("s.31.shop.a", event), await bus.events.publish("s.31.shop.a", event)];
+    expect([await found(), searches]).toEqual([seqs, []]);
+    seqs.push(await bus.events.publish("s.0.shop.a", event));
+    expect(await found()).toEqual(seqs);
   });
 
   test("pages that an earlier watcher has removed cost only time, and are made again", async () => {

@@ -6,8 +6,11 @@ import { STREAMS } from "../../libs/protocol/subjects.js";
 export function countedHistory(bus, { indexed = true } = {}) {
   const { log } = History.ofBus(bus);
   const read = Object.fromEntries(STREAMS.map((name) => [name, 0]));
+  const searches = [];
   const counted = (name) => ({
+    follow: (options) => log[name].follow(options),
     async *scan(options) {
+      if (name === "events" && options?.filter?.includes("*")) searches.push(options);
       for await (const batch of log[name].scan(options)) yield ((read[name] += batch.length), batch);
     },
     get: (seq) => (read[name]++, log[name].get(seq)),
@@ -16,6 +19,8 @@ export function countedHistory(bus, { indexed = true } = {}) {
   });
   return {
     read,
+    /** The scans of EVENTS with a wildcard. */
+    searches,
     history: new History({ ...log, ...Object.fromEntries(STREAMS.map((name) => [name, counted(name)])) }),
   };
 }

@@ -1,20 +1,34 @@
 // What a log says about itself: its sources, its members, and where its history begins.
 import { decisionBatchSchema } from "../../protocol/decision.js";
-import { markerSchema } from "../../protocol/event.js";
+import { markerSchema, type Marker } from "../../protocol/event.js";
 import { retentionSchema, type Horizon } from "../../protocol/retention.js";
+import { SOURCE_LIST, sourceListSchema } from "../../protocol/run-index.js";
 import { isSharded } from "../../protocol/shard.js";
 import type { Primaries, Source } from "../../protocol/source.js";
 import { installationSchema, memberSchema, type Member } from "../../protocol/state.js";
 import { subjects } from "../../protocol/subjects.js";
-import type { Decoded, History } from "./history.js";
+import { History, ownerOf, type Decoded } from "./history.js";
+
+/** Each source's last marker, oldest first. The watcher's list spares the bus a search of all subjects. */
+async function lastMarkers(history: History): Promise<Decoded<Marker>[]> {
+  const { log } = history;
+  const list = (await new History(log).one("state", SOURCE_LIST, sourceListSchema))?.value;
+  if (!list) {
+    const markers: Decoded<Marker>[] = [];
+    const options = { filter: subjects.allMarkers, from: "last-per-subject" } as const;
+    for await (const marker of history.read("events", markerSchema, options)) markers.push(marker);
+    return markers;
+  }
+  const ids = new Set(list.ids);
+  const since = { filter: subjects.allMarkers, from: { sinceMs: list.beforeMs }, headersOnly: true };
+  for await (const batch of log.events.scan(since)) for (const message of batch) ids.add(ownerOf(message));
+  const markers = await Promise.all([...ids].map((id) => history.one("events", subjects.marker(id), markerSchema)));
+  return markers.filter((marker) => marker !== undefined).sort((a, b) => a.seq - b.seq);
+}
 
 /** Every source that was ever listed, by ID. */
 export async function recordedSources(history: History): Promise<Map<string, Source>> {
-  const sources = new Map<string, Source>();
-  const options = { filter: subjects.allMarkers, from: "last-per-subject" } as const;
-  for await (const { value } of history.read("events", markerSchema, options))
-    sources.set(value.source.id, value.source);
-  return sources;
+  return new Map((await lastMarkers(history)).map(({ value: { source } }) => [source.id, source]));
 }
 
 /** Every list-and-watch that there has been: the sources, with each sharded one replaced by its shards. */

@@ -4,6 +4,7 @@ import type { ConsumeOptions } from "../../bus/consume.js";
 import { decodeFrame, isSealed, spilledChunks, UnreadableError } from "../../bus/frame.js";
 import { MissingKeyError, type Keyring } from "../../bus/keyring.js";
 import type { RawMessage } from "../../bus/message.js";
+import { PARTITIONS } from "../../protocol/key.js";
 import type { StreamName } from "../../protocol/subjects.js";
 
 export type ScanOptions = Omit<ConsumeOptions, "redeliverable"> & { readonly untilSeq?: number };
@@ -51,6 +52,8 @@ export interface TimeRange {
   readonly untilMs?: number;
 }
 
+const IN_ANY_PARTITION = /^[^.*>]+\.\*(\.[^.*>]+){2,3}$/;
+
 export function isChunk({ subject }: RawMessage): boolean {
   return subject.startsWith("~chunk.");
 }
@@ -90,6 +93,18 @@ export class History {
     }
   }
 
+  /**
+   * The messages that are stored now. For a wildcard NATS walks all of a stream's subjects, so where only an object's
+   * partition is open, each partition is asked for instead.
+   */
+  async *scan(stream: StreamName, options: ScanOptions = {}): AsyncGenerator<readonly RawMessage[]> {
+    const [from, { filter = "" }] = [this.log[stream], options];
+    if (stream !== "events" || !from.follow || !IN_ANY_PARTITION.test(filter)) return yield* from.scan(options);
+    const asked = Array.from({ length: PARTITIONS }, (_, partition) => from.last(filter.replace("*", `${partition}`)));
+    const [only, ...others] = (await Promise.all(asked)).filter((message) => message !== undefined);
+    if (only) yield* from.scan(others.length > 0 ? options : { ...options, filter: only.subject });
+  }
+
   /** The readable messages that are stored now. `worth` can turn one down before it is parsed. */
   async *read<T>(
     stream: StreamName,
@@ -97,7 +112,7 @@ export class History {
     options: ScanOptions & { readonly untilMs?: number; readonly worth?: (message: RawMessage) => boolean } = {},
   ): AsyncGenerator<Decoded<T>> {
     const { untilMs = Infinity, worth } = options;
-    for await (const batch of this.log[stream].scan(options)) {
+    for await (const batch of this.scan(stream, options)) {
       for (const message of batch) {
         if (message.atMs > untilMs) return;
         if (isChunk(message) || worth?.(message) === false) continue;

@@ -141,7 +141,7 @@ export async function findObject(history: History, query: ObjectQuery): Promise<
       const { id, shard } = source;
       const anywhere = `${id}.*.${shard === undefined ? "" : `${token(shard)}.`}*.${token(name)}`;
       const filter = exact ? subjects.event(id, keyOf({ ...key, cluster: shard })) : anywhere;
-      for await (const batch of history.log.events.scan({ filter, from: "last-per-subject", headersOnly: true })) {
+      for await (const batch of history.scan("events", { filter, from: "last-per-subject", headersOnly: true })) {
         for (const { subject } of batch) {
           // A namespace's name has no character that needs escaping, so the subject's token is the name itself.
           const ref = refIn(source, exact ? key : { name, namespace: subject.split(".").at(-2) });

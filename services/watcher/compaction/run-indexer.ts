@@ -17,6 +17,7 @@ import {
   type Segment,
 } from "../../../libs/protocol/run-index.js";
 import { subjects } from "../../../libs/protocol/subjects.js";
+import { SourceLister } from "./source-lister.js";
 import { chunksBySubject } from "./sweep.js";
 
 const LOOK_EVERY_MS = 2000;
@@ -49,6 +50,7 @@ export class RunIndexer {
 
   async run(): Promise<void> {
     const { clock } = this.bus.decisions.connection.platform;
+    const sources = new SourceLister(this.bus, this.signal);
     await this.load();
     let [seenSeq, calmAtMs] = [Infinity, clock.monotonicMs()];
     while (!this.signal.aborted) {
@@ -57,6 +59,7 @@ export class RunIndexer {
       if (grown <= BURST || clock.monotonicMs() - calmAtMs >= BURST_PATIENCE_MS) {
         await this.dropBefore(firstSeq);
         if (unindexed >= (grown === 0 ? UNINDEXED_AT_REST : UNINDEXED)) await this.catchUp();
+        await sources.catchUp();
         calmAtMs = clock.monotonicMs();
       }
       seenSeq = lastSeq;
