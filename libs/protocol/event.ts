@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { appliedSchema } from "./applied.js";
 import { FORMAT, formatSchema, objectSchema, seqSchema } from "./format.js";
-import { isAtLeast, isOrdered, keyOf } from "./key.js";
+import { isAtLeast, isOrdered, keyOf, placedKey } from "./key.js";
 import { sourceSchema } from "./source.js";
 
 const envelope = {
@@ -36,6 +36,13 @@ export const objectEventSchema = z.object({
   source: z.string(),
   /** In a family, where the object's metadata does not give it. */
   key: z.string().optional(),
+  /** In a source that is partitioned by owner: that of its subject. */
+  partition: z.int().optional(),
+  /**
+   * One half of a move to another owner's partition. First comes an unselected delete in the old one, with the last
+   * state there under the new version, and then a create in the new one.
+   */
+  moved: z.literal(true).optional(),
   /** Found by a list, not seen as it happened. Workers treat it as backlog. */
   listed: z.literal(true).optional(),
   /** On a delete: the object still exists, outside the source's selector. */
@@ -52,6 +59,11 @@ export type ObjectEvent = z.infer<typeof objectEventSchema>;
 
 export function keyOfEvent({ key, object }: Pick<ObjectEvent, "key" | "object">): string {
   return key ?? keyOf(object.metadata);
+}
+
+/** The name under which a cache folds the event. */
+export function cacheKeyOf(event: Pick<ObjectEvent, "key" | "object" | "partition">): string {
+  return event.partition === undefined ? keyOfEvent(event) : placedKey(event.partition, keyOfEvent(event));
 }
 
 /** Says that every change to a source up to `resourceVersion` is in the log before this message. */

@@ -26,6 +26,25 @@ export function partitionOf(key: string): number {
   return ((hash ^ (hash >>> 13)) >>> 0) % PARTITIONS;
 }
 
+/**
+ * In a source that is partitioned by owner, an object has a subject in each partition that it has been in. Each is
+ * folded by itself, under this name, so that what one partition shows never depends on another.
+ */
+export function placedKey(partition: number, key: string): string {
+  return `/${partition}/${key}`;
+}
+
+const isPlaced = (key: string): boolean => key.startsWith("/");
+
+export function plainKey(key: string): string {
+  return isPlaced(key) ? key.slice(key.indexOf("/", 1) + 1) : key;
+}
+
+/** The partition of a key in a source's cache, which may be a placed one. */
+export function partitionOfCached(key: string): number {
+  return isPlaced(key) ? Number.parseInt(key.slice(1), 10) : partitionOf(key);
+}
+
 /** Identifies an object among all kinds that one controller sees. */
 export function objectId(type: { readonly apiVersion: string; readonly kind: string }, key: string): string {
   return `${type.apiVersion} ${type.kind} ${key}`;

@@ -25,17 +25,27 @@ export const sourceSchema = z.object({
   groups: z.array(z.string()).readonly().optional(),
   /** It describes one shard of the source with this ID. The cluster and the kind are then the shard's. */
   shard: z.string().optional(),
+  /** An object that one of this kind controls is in the partition of that owner's key. */
+  owner: z.object({ group: z.string(), kind: z.string(), namespaced: z.boolean() }).optional(),
   /** What else kubectl calls a custom kind. They are no part of the ID. */
   shortNames: z.array(z.string()).readonly().optional(),
 });
 export type Source = z.infer<typeof sourceSchema>;
 
+/** Ends the ID of a source that has an `owner`. No controller's name can have it. */
+const BY_OWNER = "_own";
+
+export const isByOwner = (sourceId: string): boolean => sourceId.endsWith(BY_OWNER);
+
+/** A release that does not know a field computes another ID without it, and so refuses to adopt the source. */
 export function defineSource(source: Omit<Source, "id">): Source {
   const { cluster, apiVersion, plural, namespace = "", selector = "", fields = "", metadataOnly = false } = source;
   const narrowing = fields || metadataOnly ? [namespace, selector, fields, metadataOnly] : [namespace, selector];
   const spread = source.across ? [{ across: source.across, groups: source.groups }] : [];
-  const hash = createHash("sha256").update(JSON.stringify([cluster, apiVersion, plural, ...narrowing, ...spread]));
-  return { id: `${plural}-${hash.digest("hex").slice(0, 10)}`, ...source };
+  const owner = source.owner ? [[source.owner.group, source.owner.kind, source.owner.namespaced]] : [];
+  const parts = [cluster, apiVersion, plural, ...narrowing, ...spread, ...owner];
+  const hash = createHash("sha256").update(JSON.stringify(parts));
+  return { id: `${plural}-${hash.digest("hex").slice(0, 10)}${source.owner ? BY_OWNER : ""}`, ...source };
 }
 
 /** One for each ID, in the order of their first appearance. */
@@ -53,6 +63,7 @@ export function describeSource(source: Source): string {
     selector && `with ${selector}`,
     fields && `where ${fields}`,
     metadataOnly && "(metadata)",
+    source.owner && `(by ${[source.owner.kind, source.owner.group].filter(Boolean).join(".")})`,
     cluster !== "default" && `(${across === "fleet" && !shard ? "fleet" : "cluster"} ${cluster})`,
   ]
     .filter(Boolean)

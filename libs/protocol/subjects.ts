@@ -1,5 +1,6 @@
 import { createHash } from "node:crypto";
 import { keyOf, parseKey, partitionOf } from "./key.js";
+import { isByOwner } from "./source.js";
 
 export const STREAMS = ["events", "decisions", "results", "timers", "state"] as const;
 export type StreamName = (typeof STREAMS)[number];
@@ -20,10 +21,10 @@ export function token(text: string): string {
   return escaped.length <= LONGEST_TOKEN ? escaped : `~h${createHash("sha256").update(escaped).digest("hex")}`;
 }
 
-function keyTokens(key: string): string {
+function keyTokens(key: string, partition: number | "*" = partitionOf(key)): string {
   const { cluster, namespace = "", name } = parseKey(key);
   const shard = cluster === undefined ? "" : `${token(cluster)}.`;
-  return `${partitionOf(key)}.${shard}${token(namespace)}.${token(name)}`;
+  return `${partition}.${shard}${token(namespace)}.${token(name)}`;
 }
 
 /**
@@ -31,8 +32,12 @@ function keyTokens(key: string): string {
  * revisions and member IDs are single tokens by construction.
  */
 export const subjects = {
-  /** EVENTS: one subject for each object, and one for the source's markers. */
-  event: (source: string, key: string): string => `${source}.${keyTokens(key)}`,
+  /**
+   * EVENTS: one subject for each object, and one for the source's markers. In a source that is partitioned by owner,
+   * the key does not tell the partition. Without one, this is then a filter for all of the object's subjects.
+   */
+  event: (source: string, key: string, partition?: number): string =>
+    `${source}.${keyTokens(key, partition ?? (isByOwner(source) ? "*" : undefined))}`,
   /** A shard's has as many tokens as its objects' subjects, so that one filter has them all. */
   marker: (source: string, shard?: string): string =>
     shard === undefined ? `${source}.marker` : `${source}.marker.${token(shard)}.~.~`,
@@ -92,7 +97,8 @@ export function shardInSubject(subject: string): string | undefined {
 export function keyIn(subject: string): string | undefined {
   const [name = "", namespace = "", cluster] = subject.split(".").slice(2).map(untoken).reverse();
   const key = keyOf({ cluster, namespace, name });
-  return subject.endsWith(`.${keyTokens(key)}`) ? key : undefined;
+  const partition = isByOwner(subject.slice(0, subject.indexOf("."))) ? partitionIn(subject) : undefined;
+  return subject.endsWith(`.${keyTokens(key, partition)}`) ? key : undefined;
 }
 
 /** The partition in an EVENTS or TIMERS subject; `undefined` for a marker. */

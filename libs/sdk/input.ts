@@ -64,11 +64,13 @@ export interface ReadInput<T extends KubeObject = KubeObject, Settings = unknown
 
 export interface OwnsInput<T extends KubeObject = KubeObject, Settings = unknown> extends ReadInput<T, Settings> {
   readonly when?: Predicate<T, Settings>;
+  /** A run reads only the children that its own key controls, so each worker holds only its share of them. */
+  readonly ownOnly?: boolean;
 }
 
 export interface ForInput<T extends KubeObject = KubeObject, Settings = unknown> extends Omit<
   OwnsInput<T, Settings>,
-  "indexes" | "optional"
+  "indexes" | "optional" | "ownOnly"
 > {
   /** Replaces the default, which enqueues the object's own key at once. It can enqueue no other key. */
   readonly handler?: Handler<T, Settings>;
@@ -79,7 +81,7 @@ export interface WatchInput<
   T extends KubeObject = KubeObject,
   Settings = unknown,
   Kinds extends Readable = Readable,
-> extends OwnsInput<T, Settings> {
+> extends Omit<OwnsInput<T, Settings>, "ownOnly"> {
   /** The keys to run for this object. On an update it is called for the old object and the new. */
   readonly map?: (object: T, ctx: TriggerContext<Settings, Kinds>) => ObjectKey | readonly ObjectKey[] | undefined;
   readonly handler?: Handler<T, Settings, Kinds>;

@@ -1,6 +1,7 @@
 import { isPrimary, type Plan } from "../../libs/core/controller/plan.js";
 import { route, triggers, type RoutingHost } from "../../libs/core/keys/routing.js";
 import type { Routing } from "../../libs/core/keys/triggers.js";
+import { ownerKeyIn } from "../../libs/core/view/own-children.js";
 import type { ViewProvider } from "../../libs/core/view/reader.js";
 import type { Platform } from "../../libs/platform/platform.js";
 import { changeId, keyOf, partitionOf } from "../../libs/protocol/key.js";
@@ -71,8 +72,8 @@ export class Dispatcher {
     if (type === "event" && isPrimary(plan, source) && isEdit(event))
       partitionFor(partitionOf(ownKey))?.keys.edited(ownKey, cause, this.#host.nowMs());
     // Every worker gets the events of kinds other than `for`. So that a dropped one is noted once and not by each, only
-    // the worker that holds the partition of the object's own name notes it.
-    if (dropped.length > 0 && partitionFor(partitionOf(ownKey)))
+    // the worker that holds the event's own partition notes it.
+    if (dropped.length > 0 && partitionFor(partitionOf(this.#ownerKeyIn(source, event) ?? ownKey)))
       decisions.recorder.note({ source, seq, verdict: "dropped", detail: dropped.join("; ").slice(0, 1000) });
     // A cluster that joins can bring very many keys at once.
     const waits = backlog || plan.rosters.some(({ id }) => id === source);
@@ -83,6 +84,11 @@ export class Dispatcher {
       const detail = `${request.key} by ${formatDuration(request.delayMs)}`;
       decisions.recorder.note({ source, seq, verdict: "delayed", detail });
     }
+  }
+
+  #ownerKeyIn(sourceId: string, { object }: WatchEvent): string | undefined {
+    const source = this.options.plan.sources.find(({ id }) => id === sourceId);
+    return source && ownerKeyIn(source, object);
   }
 
   /** An event whose triggers have ended a worker counts as one whose triggers threw. */

@@ -35,7 +35,8 @@ export async function checkContinuity(
   const [last, lastDelete] = await Promise.all([living, deleted].map(async (one) => one && eventAt(events, one)));
   if (!isOrdered(version) || (living && !last)) return "unknown";
   let reached = version;
-  for (const event of lastDelete ? [last, lastDelete] : [last]) {
+  // An object that has moved is still there. The watcher may have stopped before it could publish where.
+  for (const event of lastDelete && !lastDelete.moved ? [last, lastDelete] : [last]) {
     const key = event?.object.metadata;
     const at = key && isAtLeast(key.resourceVersion, version) ? key.resourceVersion : version;
     const now = await firstObject(client, source, { key }, signal);

@@ -2,6 +2,7 @@ import { eventBehind } from "../../libs/bus/behind-garbage.js";
 import { WrongSequenceError } from "../../libs/bus/errors.js";
 import type { Stream } from "../../libs/bus/stream.js";
 import { takeApplied, takeManagedFields } from "../../libs/cluster/managed-fields.js";
+import { partitionFor } from "../../libs/core/view/own-children.js";
 import type { Clock } from "../../libs/platform/clock.js";
 import {
   formatSummary,
@@ -11,10 +12,10 @@ import {
   type ObjectEvent,
 } from "../../libs/protocol/event.js";
 import { FORMAT } from "../../libs/protocol/format.js";
-import { changeId, isAtLeast, keyOf } from "../../libs/protocol/key.js";
+import { changeId, isAtLeast, keyOf, PARTITIONS } from "../../libs/protocol/key.js";
 import { remoteOf } from "../../libs/protocol/shard.js";
 import { isSecret, type Source } from "../../libs/protocol/source.js";
-import { subjects } from "../../libs/protocol/subjects.js";
+import { partitionIn, subjects } from "../../libs/protocol/subjects.js";
 import type { Readiness } from "../../libs/runtime/host/readiness.js";
 import { publishWithBackpressure } from "../../libs/runtime/membership/backpressure.js";
 import type { KubeObject } from "../../libs/sdk/object.js";
@@ -32,16 +33,20 @@ export interface SourcePublisherOptions {
 }
 
 export type Stamp = Pick<Marker, "generation" | "server" | "keyId">;
-type EventFields = Pick<ObjectEvent, "type" | "object" | "listed" | "unselected" | "managers" | "applied">;
+type EventFields = Pick<ObjectEvent, "type" | "object" | "listed" | "unselected" | "moved" | "managers" | "applied">;
+type SubjectTask = (subject: string, known: Logged | undefined) => Promise<void>;
 
 /**
  * One source's part of EVENTS. It publishes only what the log lacks, so the same change can be offered twice. Each
  * publish is a compare-and-set on the object's subject: a deposed watcher cannot put an old state after a newer one.
+ *
+ * In a source that is partitioned by owner, an object's subject changes with its owner. It is deleted on the old one
+ * before it is created on the new, and a repeat of the change does whichever of the two is still missing.
  */
 export class SourcePublisher {
   readonly #objects: Map<string, Logged>;
   readonly #deleted = new Set<string>();
-  /** Publishes on one subject wait for each other, since each names its predecessor. */
+  /** By `#laneOf`. One object's publishes wait for each other, since each names its predecessor. */
   readonly #tails = new Map<string, Promise<void>>();
   #marker: Marker | undefined;
   #markerSeq: number;
@@ -73,7 +78,8 @@ export class SourcePublisher {
   }
 
   subjectOf(object: KubeObject): string {
-    return subjects.event(this.options.source.id, this.#keyOf(object));
+    const { source } = this.options;
+    return subjects.event(source.id, this.#keyOf(object), source.owner && partitionFor(source, object));
   }
 
   /** The living object that changed last, and the last deletion if that came later. */
@@ -104,22 +110,30 @@ export class SourcePublisher {
     const { uid, resourceVersion } = object.metadata;
     const listed = seen === "watch" ? undefined : true;
     return this.#onSubject(this.subjectOf(object), async (subject, known) => {
-      const same = known?.uid === uid && known.resourceVersion === resourceVersion;
+      const former = this.#formerSubjects(subject);
+      for (const other of former) await this.#leave(other, object, listed);
+      const elsewhere = former.flatMap((other) => this.#objects.get(other) ?? []);
+      const isSame = (one: Logged): boolean => one.uid === uid && one.resourceVersion === resourceVersion;
+      const same = known && isSame(known);
       // A resumed watch repeats changes. A list counts even if its version is lower, as after a restore of etcd.
-      const outdated = known?.state === "deleted" && known.seq <= (this.#listedAfter ?? 0);
+      const hasSeen = (one: Logged): boolean =>
+        !(one.state === "deleted" && one.seq <= (this.#listedAfter ?? 0)) &&
+        isAtLeast(one.resourceVersion, resourceVersion);
       if (
         seen === "watch"
-          ? known && !outdated && isAtLeast(known.resourceVersion, resourceVersion)
+          ? (known && hasSeen(known)) || elsewhere.some((one) => hasSeen(one) && !isSame(one))
           : same && known.state === "present" && seen === "list" && !known.garbageSeq
       )
         return;
       const replaced =
         known?.state === "present" && known.uid !== uid ? await eventAt(this.options.events, known) : undefined;
       if (replaced) await this.#publish(subject, { type: "delete", object: replaced.object, listed });
+      const isUpdate = known?.state === "present" && known.uid === uid;
       await this.#publish(subject, {
-        type: known?.state === "present" && known.uid === uid ? "update" : "create",
+        type: isUpdate ? "update" : "create",
         object,
         listed,
+        moved: (!isUpdate && elsewhere.some(isSame)) || undefined,
         ...managed,
       });
     });
@@ -130,6 +144,7 @@ export class SourcePublisher {
     this.#prepare(object);
     takeApplied(object);
     return this.#onSubject(this.subjectOf(object), async (subject, known) => {
+      for (const other of this.#formerSubjects(subject)) await this.#leave(other, object, undefined, stillExists);
       if (!known || known.state === "deleted") return;
       const { resourceVersion } = object.metadata;
       if (known.resourceVersion !== resourceVersion && isAtLeast(known.resourceVersion, resourceVersion)) return;
@@ -155,9 +170,7 @@ export class SourcePublisher {
         const unselected = (await stillExists(last)) || undefined;
         return this.#publish(subject, { type: "delete", object, listed: true, unselected });
       }
-      // No delete can be made of what cannot be read, so it is taken away.
-      await this.options.events.remove(known.garbageSeq ?? known.seq);
-      throw new WrongSequenceError("Look again.");
+      return this.#takeAway(known);
     };
     return this.#onSubject(subject, (_, known) => limit(() => remove(known)));
   }
@@ -198,7 +211,7 @@ export class SourcePublisher {
       }
       // Deleted objects are forgotten here, to bound the memory. If one is created again, its publish loses the
       // compare-and-set once, reads the tombstone from the log, and is tried again.
-      for (const gone of this.#deleted) if (!this.#tails.has(gone)) this.#note(gone, undefined);
+      for (const gone of this.#deleted) if (!this.#tails.has(this.#laneOf(gone))) this.#note(gone, undefined);
     });
   }
 
@@ -213,28 +226,73 @@ export class SourcePublisher {
     else if (object.metadata.cluster !== undefined) Reflect.deleteProperty(object.metadata, "cluster");
   }
 
+  /** What all subjects of one object have in common. */
+  #laneOf(subject: string): string {
+    const { id, owner } = this.options.source;
+    return owner ? subject.slice(subject.indexOf(".", id.length + 1)) : subject;
+  }
+
+  /** The object's subjects in other partitions, as far as they are remembered. */
+  #formerSubjects(subject: string): string[] {
+    const { id, owner } = this.options.source;
+    if (!owner) return [];
+    const lane = this.#laneOf(subject);
+    const all = Array.from({ length: PARTITIONS }, (_, partition) => `${id}.${partition}${lane}`);
+    return all.filter((one) => this.#objects.has(one) && one !== subject);
+  }
+
+  /**
+   * Deletes the object on a subject that it has left. The event has the last state there, which names the owner that
+   * has to run. `stillExists` is given if the object has left the whole source.
+   */
+  #leave(
+    subject: string,
+    { metadata: { uid, resourceVersion } }: KubeObject,
+    listed: true | undefined,
+    stillExists?: () => Promise<boolean>,
+  ): Promise<void> {
+    return this.#untilStored(subject, async (_, known) => {
+      if (known?.state !== "present" || (!listed && isAtLeast(known.resourceVersion, resourceVersion))) return;
+      const last = (await eventAt(this.options.events, known))?.object;
+      if (!last) return this.#takeAway(known);
+      const object = { ...last, metadata: { ...last.metadata, resourceVersion } };
+      const unselected = (known.uid === uid && (!stillExists || (await stillExists()))) || undefined;
+      const moved = stillExists ? undefined : unselected;
+      await this.#publish(subject, { type: "delete", object, listed, unselected, moved });
+    });
+  }
+
+  /** No delete can be made of what cannot be read, so it is taken away. */
+  async #takeAway({ seq, garbageSeq }: Logged): Promise<never> {
+    await this.options.events.remove(garbageSeq ?? seq);
+    throw new WrongSequenceError("Look again.");
+  }
+
   #inTurn(subject: string, task: () => Promise<void>): Promise<void> {
-    const tail = this.#tails.get(subject)?.then(task) ?? task();
-    this.#tails.set(subject, tail);
-    const forget = (): void => void (this.#tails.get(subject) === tail && this.#tails.delete(subject));
+    const lane = this.#laneOf(subject);
+    const tail = this.#tails.get(lane)?.then(task) ?? task();
+    this.#tails.set(lane, tail);
+    const forget = (): void => void (this.#tails.get(lane) === tail && this.#tails.delete(lane));
     tail.then(forget, forget);
     return tail;
   }
 
-  #onSubject(subject: string, task: (subject: string, known: Logged | undefined) => Promise<void>): Promise<void> {
-    return this.#inTurn(subject, async () => {
-      for (;;) {
-        try {
-          const known = this.#objects.get(subject);
-          if (known?.state === "garbage") await this.#lookBehind(subject, known);
-          return await task(subject, this.#objects.get(subject));
-        } catch (error) {
-          if (!(error instanceof WrongSequenceError)) throw error;
-          const last = await this.options.events.last(subject);
-          this.#note(subject, last && loggedFrom(last));
-        }
+  #onSubject(subject: string, task: SubjectTask): Promise<void> {
+    return this.#inTurn(subject, () => this.#untilStored(subject, task));
+  }
+
+  async #untilStored(subject: string, task: SubjectTask): Promise<void> {
+    for (;;) {
+      try {
+        const known = this.#objects.get(subject);
+        if (known?.state === "garbage") await this.#lookBehind(subject, known);
+        return await task(subject, this.#objects.get(subject));
+      } catch (error) {
+        if (!(error instanceof WrongSequenceError)) throw error;
+        const last = await this.options.events.last(subject);
+        this.#note(subject, last && loggedFrom(last));
       }
-    });
+    }
   }
 
   /** The next event must name the real one before it. Compaction would else keep that, and bring a deleted object back. */
@@ -258,6 +316,7 @@ export class SourcePublisher {
       id: changeId(fields.object),
       source: source.id,
       ...(source.groups && { key: this.#keyOf(fields.object) }),
+      ...(source.owner && { partition: partitionIn(subject) }),
       atMs: this.options.clock.nowMs(),
       epoch,
       prev,

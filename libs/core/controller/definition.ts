@@ -59,7 +59,7 @@ const definitionSchema = z.strictObject({
   name: nameSchema,
   settings: z.custom((value) => value instanceof z.ZodType, "must be a zod 4 schema").optional(),
   for: z.custom((value) => value !== undefined, "is missing. Name the kind to reconcile: for: { kind }"),
-  owns: z.array(orKind(z.strictObject({ ...readable, when: fn.optional() }))).optional(),
+  owns: z.array(orKind(z.strictObject({ ...readable, when: fn.optional(), ownOnly: flag }))).optional(),
   watches: z
     .array(
       orKind(

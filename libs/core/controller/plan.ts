@@ -6,9 +6,9 @@ import { defineSource, distinctSources, isSecret, type Primaries, type Source } 
 import type { ControllerDefinition } from "../../sdk/controller.js";
 import { delayMs, type Duration } from "../../sdk/duration.js";
 import { DefinitionError } from "../../sdk/errors.js";
-import type { FetchDeclaration, WatchInput, WriteDeclaration, WriteVerb } from "../../sdk/input.js";
+import type { FetchDeclaration, OwnsInput, WatchInput, WriteDeclaration, WriteVerb } from "../../sdk/input.js";
 import type { DetailedKind } from "../../sdk/kind-details.js";
-import type { Kind } from "../../sdk/kind.js";
+import { groupOf, type Kind } from "../../sdk/kind.js";
 import { formatSelector, parseSelector, type Requirement } from "../../sdk/selector.js";
 import type { Limit } from "../../sdk/setup.js";
 import { DEFAULT_BACKOFF, type Timing } from "../keys/next-step.js";
@@ -119,6 +119,11 @@ export function isOnlyPrimary(plan: Plan, sourceId: string): boolean {
   return isPrimary(plan, sourceId) && plan.inputs.every(({ source, role }) => source.id !== sourceId || role === "for");
 }
 
+/** Whether a worker needs only those of the source's objects that are in its own partitions. */
+export function isPartitioned(plan: Plan, source: Source): boolean {
+  return source.owner !== undefined || isOnlyPrimary(plan, source.id);
+}
+
 /** Its inputs and its families. */
 export function watchedBy({ inputs, families }: Plan): Omit<Input, "kind">[] {
   return [...inputs, ...families];
@@ -139,8 +144,24 @@ function parseSettings(definition: ControllerDefinition, given: unknown): unknow
   return data;
 }
 
-function planInputs(role: Input["role"], given: Kind | WatchInput, cluster: string, settings: unknown): Input[] {
-  const declared: WatchInput = isKind(given) ? { kind: given } : given;
+/** What the source of an `ownOnly` input is partitioned by. */
+function planOwner({ kind, source }: Input, child: Kind, place: Place): Source["owner"] {
+  const refuse = (why: string): never => {
+    throw new DefinitionError(`owns: ${child.kind} cannot be \`ownOnly\`, since ${why}. Remove \`ownOnly\`.`);
+  };
+  if (place.across ?? source.across) refuse("it or its owner is in a fleet or another cluster");
+  if (kind.namespaced && !child.namespaced) refuse(`it has no namespace, and so no ${kind.kind} can own it`);
+  return { group: groupOf(kind.apiVersion), kind: kind.kind, namespaced: kind.namespaced };
+}
+
+function planInputs(
+  role: Input["role"],
+  given: Kind | WatchInput,
+  cluster: string,
+  settings: unknown,
+  primary?: Input,
+): Input[] {
+  const declared: WatchInput & OwnsInput = isKind(given) ? { kind: given } : given;
   const { apiVersion, kind, plural, namespaced } = declared.kind;
   const requirements = parseSelector(fromSettings(declared.labels, settings) ?? "");
   const fieldTerms = parseFields(fromSettings(declared.fields, settings) ?? "");
@@ -152,8 +173,9 @@ function planInputs(role: Input["role"], given: Kind | WatchInput, cluster: stri
     ...(declared.metadataOnly && { metadataOnly: true as const }),
   };
   const place = placeOf(declared, cluster, settings);
+  const byOwner = declared.ownOnly && primary ? { owner: planOwner(primary, declared.kind, place) } : {};
   return namespacesOf(declared.kind, fromSettings(declared.namespace, settings)).map((namespace) => {
-    const source = defineSource({ ...place, ...names, namespace, ...narrowing });
+    const source = defineSource({ ...place, ...names, namespace, ...narrowing, ...byOwner });
     return { ...declared, role, source, remote: remoteOf(place), requirements, fieldTerms };
   });
 }
@@ -211,7 +233,7 @@ export function planController(controller: unknown, options: PlanOptions = {}): 
   checkDerived({ for: declaredFor, backoff, resync, limits });
   const primaries = planInputs("for", declaredFor, cluster, settings) as [Input, ...Input[]];
   const others = (["owns", "watches", "reads"] as const).flatMap((role) =>
-    (definition[role] ?? []).flatMap((input) => planInputs(role, input, cluster, settings)),
+    (definition[role] ?? []).flatMap((input) => planInputs(role, input, cluster, settings, primaries[0])),
   );
   const inputs = [...primaries, ...others];
   const families = (definition.families ?? []).flatMap((family) => planFamily(family, cluster, settings));

@@ -68,6 +68,16 @@ function typedEvent(input: Input, event: WatchEvent): WatchEvent | InvalidObject
   return old instanceof InvalidObjectError ? { type: "create", object } : { type: "update", old, object };
 }
 
+/** With `ownOnly`, a child leaves one owner and comes to another, whether or not the two share a partition. */
+function eventsFor(plan: Plan, { source }: Input, event: WatchEvent): WatchEvent[] {
+  if (!source.owner || event.type !== "update" || ownerKey(plan, event.old) === ownerKey(plan, event.object))
+    return [event];
+  return [
+    { type: "delete", object: event.old },
+    { type: "create", object: event.object },
+  ];
+}
+
 /** A declared finalizer must be added and released whatever the predicate says. */
 function finalizerNeedsRun({ name: controller, definition }: Plan, event: WatchEvent): boolean {
   const { deletionTimestamp, finalizers } = event.object.metadata;
@@ -155,7 +165,7 @@ export function consultTriggers(plan: Plan, host: TriggerHost, sourceId: string,
     if (input.source.id !== sourceId || input.role === "reads") continue;
     let mustRun = input.role === "for" && finalizerNeedsRun(plan, event);
     try {
-      filters.push(consult(plan, host, input, event, requests));
+      for (const one of eventsFor(plan, input, event)) filters.push(consult(plan, host, input, one, requests));
     } catch (error) {
       const message = redactFor([event.object, "old" in event && event.old], describeError(error));
       filters.push(`${input.role} (${message})`);

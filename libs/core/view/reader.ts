@@ -9,8 +9,10 @@ import type { KubeObject, ObjectKey } from "../../sdk/object.js";
 import { isKind } from "../controller/definition.js";
 import { UndeclaredError } from "../controller/errors.js";
 import { primaryFor, sameKind, type Input, type Plan } from "../controller/plan.js";
+import { ownerOf } from "../writes/remote-owner.js";
 import type { Clusters } from "./clusters.js";
-import { overlaid, type Overlay } from "./overlay.js";
+import { inScope, overlaid, type KnownState, type Overlay } from "./overlay.js";
+import { childrenOf, isShownTo, ownerKeyIn, type ChildView } from "./own-children.js";
 import { isPartial, storedIn, typedUnlessPartial } from "./partial.js";
 import { compileQuery } from "./query.js";
 import { shardView } from "./shard-view.js";
@@ -30,7 +32,10 @@ export interface ReaderOptions {
   readonly log: Log;
   /** The default namespace of a get. */
   readonly namespace?: string;
-  /** The one object of the `for` kind that can be read without declaring the kind again. */
+  /**
+   * The one object of the `for` kind that can be read without declaring the kind again, and the owner of what `ownOnly`
+   * inputs show. A trigger has none.
+   */
   readonly ownKey?: string;
   readonly overlay?: Overlay;
   readonly record?: (read: Read) => void;
@@ -114,14 +119,15 @@ export class StateReader {
       if (!this.#shows(input, cluster, true)) continue;
       const { source } = input;
       const state = shard ? shardView(view(source, what), source, shard) : view(source, what);
+      const shown = this.#shownIn(source, state);
       const namespace = kind.namespaced ? query.namespace : undefined;
       if (source.groups && shard)
         need?.(query.owner ? topics.children(query.owner.metadata.uid) : topics.list(source, shard, namespace));
       const before = found.size;
-      for (const key of [...candidates(state), ...written]) {
-        const raw = overlaid(
+      for (const key of [...(source.owner ? shown.keys() : candidates(state)), ...written]) {
+        const raw = this.#overlaid(
           input,
-          state.get(key)?.object,
+          shown.get(key)?.object,
           written.length > 0 ? overlay?.get(prefix + key) : undefined,
         );
         if (!raw || found.has(key) || !matches(raw)) continue;
@@ -179,6 +185,21 @@ export class StateReader {
     return { seenBy, object: isOlder ? viewed : object };
   }
 
+  /**
+   * For a draft of an object that `peek` did not find: whether another owner may have a child of that name, which an
+   * `ownOnly` input would hide. Throws if no later run of this key could tell either.
+   */
+  mayBeTaken(seenBy: readonly Input[], draft: KubeObject): boolean {
+    const inputs = seenBy.filter((input) => inScope(input, draft));
+    if (!inputs[0] || inputs.some(({ source }) => !source.owner) || !ownerOf(draft)) return false;
+    const { plan, ownKey } = this.options;
+    const owner = ownerKeyIn(inputs[0].source, draft) ?? ownKey;
+    if (owner === ownKey) return true;
+    throw new UndeclaredError(
+      `${plan.name} owns ${inputs[0].kind.plural} with \`ownOnly\`, so the run of ${ownKey} cannot apply a child of ${owner}. Leave that to the owner's run, or remove \`ownOnly\`.`,
+    );
+  }
+
   /** The controllers' `managedFields` entries in an object that `peek` gave. */
   appliedTo(object: KubeObject): Applied | undefined {
     return this.#applied?.get(object);
@@ -198,6 +219,16 @@ export class StateReader {
   /** The key's own object as the log has it, and with the overlay on top. */
   own(key: string): { logged?: KubeObject; object?: KubeObject } {
     return this.#read(primaryFor(this.options.plan, key), parseKey(key), key);
+  }
+
+  #shownIn(source: Source, state: SourceView): ChildView {
+    return source.owner ? childrenOf(this.options.ownKey ?? "", source, state) : state;
+  }
+
+  /** A write can give a child away, and a conflict can show one that is another's. */
+  #overlaid(input: Input, logged: KubeObject | undefined, observed: KnownState | undefined): KubeObject | undefined {
+    const object = overlaid(input, logged, observed);
+    return object === logged || (object && isShownTo(this.options.ownKey, input.source, object)) ? object : undefined;
   }
 
   #shows(input: Input, cluster: string | undefined, wait: boolean): boolean {
@@ -224,10 +255,10 @@ export class StateReader {
     if (input.source.groups) need?.(topics.object(input.source, stored));
     const what = `get ${stored}`;
     const state = view(input.source, what);
-    const entry = state.get(stored);
+    const entry = this.#shownIn(input.source, state).get(stored);
     record?.({ source: input.source.id, what, at: state.position, found: entry?.seq ?? 0 });
     const observed = overlay?.size ? overlay.get(objectId(input.kind, key)) : undefined;
-    const newest = overlaid(input, entry?.object, observed);
+    const newest = this.#overlaid(input, entry?.object, observed);
     const object = newest && storedIn(input, newest);
     const shown = observed && "object" in observed && observed.object === newest ? observed : entry;
     if (object && shown?.applied) (this.#applied ??= new Map()).set(object, shown.applied);
@@ -237,9 +268,13 @@ export class StateReader {
 
   /** Those besides `for`. `unserved`: the kind is in a family, and the cluster lacks it. */
   #inputsOf(kind: KindName, cluster: string | undefined): { inputs: Input[]; unserved?: boolean } {
-    const { plan, clusters } = this.options;
+    const { plan, clusters, ownKey } = this.options;
     const declared = plan.inputs.filter(
-      (input) => input.role !== "for" && sameKind(input.kind, kind) && clusters.covers(input, cluster),
+      (input) =>
+        input.role !== "for" &&
+        sameKind(input.kind, kind) &&
+        clusters.covers(input, cluster) &&
+        (ownKey !== undefined || !input.source.owner),
     );
     const found = declared.length === 0 && plan.families.length > 0 ? clusters.inputsFor(kind, cluster) : undefined;
     return { inputs: found ?? wholeFirst(declared), unserved: found?.length === 0 };
@@ -253,7 +288,12 @@ export class StateReader {
   }
 
   #undeclared(kind: Kind, { namespace, cluster }: Omit<ObjectKey, "name">): Error {
-    const { plan } = this.options;
+    const { plan, ownKey } = this.options;
+    if (ownKey === undefined && plan.inputs.some((one) => one.source.owner && sameKind(one.kind, kind))) {
+      return new UndeclaredError(
+        `${plan.name} owns ${kind.plural} with \`ownOnly\`, so only a run can read them. For a trigger, add the kind to its \`reads\`.`,
+      );
+    }
     const which = sameKind(plan.primary.kind, kind) ? `other ${kind.plural}` : kind.plural;
     const isElsewhere = cluster === undefined && plan.inputs.some((one) => one.remote && sameKind(one.kind, kind));
     const where = `${namespace ? ` in ${namespace}` : ""}${cluster ? ` in cluster "${cluster}"` : ""}`;

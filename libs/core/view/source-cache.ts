@@ -1,10 +1,10 @@
-import { hasPassed, keyOfEvent, type Marker, type ObjectEvent } from "../../protocol/event.js";
+import { cacheKeyOf, hasPassed, type Marker, type ObjectEvent } from "../../protocol/event.js";
 import { parseKey } from "../../protocol/key.js";
 import type { KubeObject } from "../../sdk/object.js";
 import type { WatchEvent } from "../../sdk/predicate.js";
 import { Store, type Entry } from "./store.js";
 
-export type CachedEvent = Pick<ObjectEvent, "type" | "object" | "applied" | "listed" | "key">;
+export type CachedEvent = Pick<ObjectEvent, "type" | "object" | "applied" | "listed" | "key" | "partition">;
 type Scope = (object: KubeObject) => boolean;
 
 const EVERYTHING: Scope = () => true;
@@ -86,7 +86,7 @@ export class SourceCache {
   apply(event: CachedEvent, seq: number): WatchEvent | undefined {
     const { inScope } = this.options;
     const { metadata } = event.object;
-    const key = keyOfEvent(event);
+    const key = cacheKeyOf(event);
     const old = this.store.get(key);
     if (seq <= (old?.seq ?? this.deletions.get(key)?.seq ?? 0)) return undefined;
     const entry = entryAfter(event, seq, inScope);

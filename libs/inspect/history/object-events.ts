@@ -35,19 +35,28 @@ export interface Change {
 
 export type StoredEvent = Decoded<ObjectEvent>;
 
-/** `previous` is the event before it on its subject. `selective`: its source has a selector. */
+/** The half of a move that only takes the object out of its old partition. */
+const isDeparture = ({ type, moved }: ObjectEvent): boolean => type === "delete" && moved === true;
+
+/**
+ * `previous` is the event before it on its subject, or before its move. `selective`: its source has a selector. Both
+ * halves of a move are one update.
+ */
 export function changeOf(
   event: StoredEvent,
   previous: StoredEvent | undefined,
   { field, selective }: { readonly field?: readonly Step[]; readonly selective: boolean },
 ): Change {
-  const { type, object, unselected, listed, prev } = event.value;
-  const old = type === "update" && previous?.value.type !== "delete" ? previous?.value.object : undefined;
+  const { object, unselected, listed, prev, moved } = event.value;
+  const type = moved ? "update" : event.value.type;
+  const hasOld = type === "update" && previous?.value.type !== "delete" && !isDeparture(event.value);
+  const old = hasOld ? previous?.value.object : undefined;
   const baseline = type === "update" && !old;
   const deleting = old && !old.metadata.deletionTimestamp && object.metadata.deletionTimestamp !== undefined;
-  const updater = old && !deleting && previous?.seq === prev ? updaterOf(previous.value, event.value) : undefined;
+  const follows = previous && (moved ?? previous.seq === prev);
+  const updater = old && !deleting && follows ? updaterOf(previous.value, event.value) : undefined;
   return {
-    type: unselected ? "unselected" : type,
+    type: unselected && !moved ? "unselected" : type,
     atMs: event.atMs,
     seqs: [event.seq],
     uid: object.metadata.uid,
@@ -88,7 +97,8 @@ export async function changesOf(
     for await (const event of history.read("events", objectEventSchema, options)) {
       const old = previous?.value.type === "delete" ? undefined : previous?.value.object;
       const change = changeOf(event, previous, { field, selective: isSelective(source) });
-      const { object, type } = event.value;
+      const { object, moved } = event.value;
+      const type = moved ? "update" : event.value.type;
       hasField ||= change.fields.length > 0 || (!old && diffObjects(undefined, object, field).length > 0);
       // A deletion that a list found carries the resourceVersion of the change before it. `ends` keeps the two from
       // being merged into one change.
@@ -104,7 +114,7 @@ export async function changesOf(
         const seqs = [...known.seqs, event.seq].sort((a, b) => a - b);
         merged.set(id, { ...(better ? change : known), seqs, atMs: Math.min(known.atMs, change.atMs) });
       }
-      previous = event;
+      if (!isDeparture(event.value)) previous = event;
     }
   }
   return { changes: [...merged.values()].sort((a, b) => (a.seqs[0] ?? 0) - (b.seqs[0] ?? 0)), hasField };
@@ -122,7 +132,8 @@ export async function objectAt(history: History, ref: ObjectRef, atMs = Infinity
   for (const source of sourcesOf(await recordedSources(history), ref)) {
     let last: StoredEvent | undefined;
     const options = { filter: subjects.event(source.id, keyIn(source, ref)), untilMs: atMs };
-    for await (const event of history.read("events", objectEventSchema, options)) last = event;
+    for await (const event of history.read("events", objectEventSchema, options))
+      if (!isDeparture(event.value)) last = event;
     if (last && (!newest || supersedes(last.value, newest.value))) newest = last;
   }
   if (!newest) return { state: "unknown" };

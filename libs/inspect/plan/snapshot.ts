@@ -2,7 +2,7 @@
 import type { RawMessage } from "../../bus/message.js";
 import type { Plan } from "../../core/controller/plan.js";
 import type { Entry } from "../../core/view/store.js";
-import { keyOfEvent, logEntrySchema, markerSchema, type LogEntry, type ObjectEvent } from "../../protocol/event.js";
+import { cacheKeyOf, logEntrySchema, markerSchema, type LogEntry, type ObjectEvent } from "../../protocol/event.js";
 import { memoSchema, type Memo } from "../../protocol/memo.js";
 import type { Source } from "../../protocol/source.js";
 import type { Member } from "../../protocol/state.js";
@@ -94,7 +94,7 @@ async function contentsOf(history: History, { id }: Source, onObject: () => void
       const event = decoded?.value;
       if (!event || event.type === "marker") continue;
       const { type, object, applied } = event;
-      const key = keyOfEvent(event);
+      const key = cacheKeyOf(event);
       objects.delete(key);
       if (type === "delete") tombstones.set(key, event);
       else objects.set(key, { object, seq: message.seq, applied });

@@ -6,6 +6,7 @@ import type { SourceView } from "../../core/view/store.js";
 import { statusIn, stateName } from "../../protocol/roster.js";
 import { hasKind } from "../../protocol/shard.js";
 import type { Source } from "../../protocol/source.js";
+import { jsonEqual } from "../../sdk/merge-patch.js";
 import type { KubeObject } from "../../sdk/object.js";
 import { formatSelector, matchesLabels, parseSelector } from "../../sdk/selector.js";
 
@@ -27,6 +28,7 @@ export function coversOf(wanted: Source, recorded: Iterable<Source>): Source[] {
         source.cluster === wanted.cluster &&
         source.across === wanted.across &&
         (!wanted.groups || source.id === wanted.id) &&
+        (!source.owner || jsonEqual(source.owner, wanted.owner)) &&
         sameKind(source, wanted) &&
         (source.namespace ?? wanted.namespace) === wanted.namespace &&
         hasFieldsOf(source, wanted) &&

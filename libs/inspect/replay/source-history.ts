@@ -1,6 +1,6 @@
 import { entryAfter } from "../../core/view/source-cache.js";
 import {
-  keyOfEvent,
+  cacheKeyOf,
   logEntrySchema,
   objectEventSchema,
   type LogEntry,
@@ -102,7 +102,7 @@ export class SourceHistory {
       if (isNews) this.#listings.push({ seq, atMs, listed: entry.listed });
       return;
     }
-    this.past.add(keyOfEvent(entry), { seq, atMs }, entryAfter(entry, seq));
+    this.past.add(cacheKeyOf(entry), { seq, atMs }, entryAfter(entry, seq));
     this.past.forget(this.#window, needed);
     if (entry.type === "delete" && this.#tombstones.set(seq, entry).size > this.#window)
       this.#tombstones.delete(this.#tombstones.keys().next().value as number);

@@ -1,4 +1,4 @@
-import { isOnlyPrimary, type Plan } from "../../../libs/core/controller/plan.js";
+import { isPartitioned, type Plan } from "../../../libs/core/controller/plan.js";
 import type { ViewProvider } from "../../../libs/core/view/reader.js";
 import type { SourceCache } from "../../../libs/core/view/source-cache.js";
 import { Store, type SourceView } from "../../../libs/core/view/store.js";
@@ -37,7 +37,7 @@ export class ControllerView {
       const feed = follower.caches.feeds.get(id);
       if (!feed) throw new Error(`The source ${id} has no feed.`);
       const subscriber: Subscriber = { ...listener, partitions: new Set(), onBroken: (error) => scope.fail(error) };
-      const partitioned = isOnlyPrimary(plan, id);
+      const partitioned = isPartitioned(plan, feed.source);
       feed.subscribers.add(subscriber);
       this.#uses.push({ feed, subscriber, partitioned });
       this.caches.set(id, feed.cache);

@@ -4,7 +4,7 @@ import type { RawMessage } from "../../../libs/bus/message.js";
 import type { Stream } from "../../../libs/bus/stream.js";
 import { SourceCache } from "../../../libs/core/view/source-cache.js";
 import { logEntrySchema, type Marker, type ObjectEvent } from "../../../libs/protocol/event.js";
-import { partitionOf } from "../../../libs/protocol/key.js";
+import { partitionOfCached } from "../../../libs/protocol/key.js";
 import { describeSource, type Source } from "../../../libs/protocol/source.js";
 import { partitionIn, subjects } from "../../../libs/protocol/subjects.js";
 import { ControllerFault } from "../controller-scope.js";
@@ -113,7 +113,7 @@ export class SourceFeed {
   #forget(partitions: readonly number[]): void {
     const { store } = this.cache;
     for (const partition of partitions) this.#kept.delete(partition);
-    for (const key of store.keys()) if (!this.#kept.has(partitionOf(key))) store.delete(key);
+    for (const key of store.keys()) if (!this.#kept.has(partitionOfCached(key))) store.delete(key);
   }
 
   /** The last state of each object, merged with the live feed. It resolves once both agree on `store.position`. */
