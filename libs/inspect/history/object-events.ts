@@ -39,8 +39,8 @@ export type StoredEvent = Decoded<ObjectEvent>;
 const isDeparture = ({ type, moved }: ObjectEvent): boolean => type === "delete" && moved === true;
 
 /**
- * `previous` is the event before it on its subject, or before its move. `selective`: its source has a selector. Both
- * halves of a move are one update.
+ * `previous` is the event before it on its subject. `selective`: its source has a selector. A move to another owner's
+ * partition is an update if `previous` has the state before it. Otherwise it reads like leaving or entering a selector.
  */
 export function changeOf(
   event: StoredEvent,
@@ -48,21 +48,23 @@ export function changeOf(
   { field, selective }: { readonly field?: readonly Step[]; readonly selective: boolean },
 ): Change {
   const { object, unselected, listed, prev, moved } = event.value;
-  const type = moved ? "update" : event.value.type;
-  const hasOld = type === "update" && previous?.value.type !== "delete" && !isDeparture(event.value);
-  const old = hasOld ? previous?.value.object : undefined;
+  const hasArrived = moved && event.value.type === "create" && previous && previous.value.type !== "delete";
+  const type = hasArrived ? "update" : event.value.type;
+  const old = type === "update" && previous?.value.type !== "delete" ? previous?.value.object : undefined;
   const baseline = type === "update" && !old;
   const deleting = old && !old.metadata.deletionTimestamp && object.metadata.deletionTimestamp !== undefined;
-  const follows = previous && (moved ?? previous.seq === prev);
-  const updater = old && !deleting && follows ? updaterOf(previous.value, event.value) : undefined;
+  const updater =
+    old && !deleting && previous && (hasArrived || previous.seq === prev)
+      ? updaterOf(previous.value, event.value)
+      : undefined;
   return {
-    type: unselected && !moved ? "unselected" : type,
+    type: unselected ? "unselected" : type,
     atMs: event.atMs,
     seqs: [event.seq],
     uid: object.metadata.uid,
     resourceVersion: object.metadata.resourceVersion,
     change: changeId(object),
-    manager: type === "create" ? creatorOf(event.value, selective) : updater,
+    manager: type === "create" ? creatorOf(event.value, moved ?? selective) : updater,
     ...(deleting && { deleting }),
     listed,
     ...(baseline && { baseline }),
@@ -97,13 +99,13 @@ export async function changesOf(
     for await (const event of history.read("events", objectEventSchema, options)) {
       const old = previous?.value.type === "delete" ? undefined : previous?.value.object;
       const change = changeOf(event, previous, { field, selective: isSelective(source) });
-      const { object, moved } = event.value;
-      const type = moved ? "update" : event.value.type;
+      const { object, type, moved } = event.value;
       hasField ||= change.fields.length > 0 || (!old && diffObjects(undefined, object, field).length > 0);
       // A deletion that a list found carries the resourceVersion of the change before it. `ends` keeps the two from
       // being merged into one change.
       const ends =
-        change.type === "delete" || (type === "delete" && old?.metadata.resourceVersion === change.resourceVersion);
+        change.type === "delete" ||
+        (type === "delete" && !moved && old?.metadata.resourceVersion === change.resourceVersion);
       const id = `${change.uid} ${change.resourceVersion} ${ends}`;
       const known = merged.get(id);
       const repeated = type === "update" && old?.metadata.resourceVersion === change.resourceVersion;
