@@ -1,6 +1,12 @@
 import { join, resolve } from "node:path";
-import { expect, test } from "vitest";
-import { useStack } from "../support/installation.js";
+import { expect, test, vi } from "vitest";
+import { provision } from "../../libs/bus/provision.js";
+import { PARTITIONS } from "../../libs/protocol/key.js";
+import { defineSource } from "../../libs/protocol/source.js";
+import { subjects } from "../../libs/protocol/subjects.js";
+import { kinds } from "../../libs/sdk/index.js";
+import { SourceFeed } from "../../services/reconciler/feeds/source-feed.js";
+import { installationOn, useStack } from "../support/installation.js";
 import { WIDGET_CRD, atRest, expectShares, widgetsOn } from "../support/widgets.js";
 
 const stack = useStack({ kube: { crds: [WIDGET_CRD] } });
@@ -71,4 +77,40 @@ test("an apply adopts an orphan that its run cannot see, and takes nothing from 
   await widgets.put("second", { child: "shared" });
   await expect.poll(async () => (await widgets.timer("second"))?.error).toMatch(/already controlled by Widget first/);
   expect((await stack.kube.api.get(widgets.childRef("shared"))).data).toEqual({ by: "first" });
+});
+
+test("a worker fetches and keeps only the children in its own partitions of a large log", async () => {
+  const bus = await installationOn(stack).bus();
+  await provision(bus, { replicas: 1, maxBytes: 2 ** 26 });
+  const { events } = bus;
+  const owner = { group: "test.example.com", kind: "Widget", namespaced: true };
+  const source = defineSource({ ...kinds.ConfigMap, cluster: "default", owner });
+  const each = 320;
+  for (let partition = 0; partition < PARTITIONS; partition++) {
+    const publishes = Array.from({ length: each }, (_, index) => {
+      const metadata = { name: `c${partition}-${index}`, namespace: "shop", uid: "u", resourceVersion: "1" };
+      const object = { apiVersion: "v1", kind: "ConfigMap", metadata };
+      const event = { v: 1, type: "create", id: "", source: source.id, atMs: 0, epoch: 1, prev: 0, partition, object };
+      return events.publish(subjects.event(source.id, `shop/${metadata.name}`, partition), event);
+    });
+    await Promise.all(publishes);
+  }
+  let fetched = 0;
+  const scan = events.scan.bind(events);
+  vi.spyOn(events, "scan").mockImplementation(async function* (options) {
+    for await (const batch of scan(options)) {
+      fetched += batch.length;
+      yield batch;
+    }
+  });
+
+  const feed = new SourceFeed(source, "", 0);
+  const subscriber = { partitions: new Set() };
+  feed.subscribers.add(subscriber);
+  await feed.hold(subscriber, [0, 1, 2, 3, 4, 5, 6, 7], { events, reach: async () => undefined });
+  expect([fetched, feed.cache.store.size]).toEqual([8 * each, 8 * each]);
+  feed.letGo(subscriber, [1, 2, 3, 4, 5, 6, 7]);
+  feed.trim();
+  expect([...feed.cache.store.keys()].filter((key) => key.includes("/c0-"))).toHaveLength(each);
+  expect(feed.cache.store.size).toBe(each);
 });

@@ -26,8 +26,19 @@ export interface Follower {
   reach(seq: number): Promise<void>;
 }
 
-/** Loading more partitions than this is quicker as one pass over the whole source. */
-const LOADED_ONE_BY_ONE = 4;
+/**
+ * Loading more partitions than this is cheaper as one pass over the whole source. A scan of one partition costs NATS
+ * about a tenth of that pass, and in a small log mostly the making of its consumer.
+ */
+const MOST_SCANS = { smallLog: 4, largeLog: 12 };
+const LARGE_LOG_MESSAGES = 10_000;
+
+async function filtersFor(events: Stream, source: string, partitions: readonly number[]): Promise<string[]> {
+  const oneByOne =
+    partitions.length <= MOST_SCANS.smallLog ||
+    (partitions.length <= MOST_SCANS.largeLog && (await events.info()).messages >= LARGE_LOG_MESSAGES);
+  return oneByOne ? partitions.map((one) => subjects.sourcePartition(source, one)) : [subjects.source(source)];
+}
 
 /** Keeps one source's cache for all controllers of a process, with the partitions that any of them needs. */
 export class SourceFeed {
@@ -121,12 +132,8 @@ export class SourceFeed {
     const { events } = follower;
     const { id } = this.source;
     const only = new Set(partitions);
-    const filters =
-      partitions.length > LOADED_ONE_BY_ONE
-        ? [subjects.source(id)]
-        : partitions.map((one) => subjects.sourcePartition(id, one));
     let newest = 0;
-    for (const filter of filters) {
+    const read = async (filter: string): Promise<void> => {
       for await (const batch of events.scan({ filter, from: "last-per-subject" })) {
         for (const last of batch) {
           newest = Math.max(newest, last.seq);
@@ -136,7 +143,10 @@ export class SourceFeed {
           else if (entry.type !== "marker") cache.apply(entry, last.seq);
         }
       }
-    }
+    };
+    // A load that has failed is forgotten, so none of its scans may go on after it.
+    for (const scan of await Promise.allSettled((await filtersFor(events, id, partitions)).map(read)))
+      if (scan.status === "rejected") throw scan.reason;
     // A state that was superseded and compacted away during the load has its successor in the feed.
     await follower.reach(Math.max(newest, (await events.last(subjects.source(id)))?.seq ?? 0));
   }
