@@ -77,6 +77,8 @@ test("an apply adopts an orphan that its run cannot see, and takes nothing from 
   await widgets.put("second", { child: "shared" });
   await expect.poll(async () => (await widgets.timer("second"))?.error).toMatch(/already controlled by Widget first/);
   expect((await stack.kube.api.get(widgets.childRef("shared"))).data).toEqual({ by: "first" });
+  const replayed = JSON.parse((await widgets.run("replay", "--config", widgets.config, "--json")).stdout);
+  expect([replayed.same > 2, replayed.objects]).toEqual([true, []]);
 });
 
 test("a worker fetches and keeps only the children in its own partitions of a large log", async () => {

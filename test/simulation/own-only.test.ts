@@ -147,11 +147,14 @@ test.each(SEEDS)("owners end up with exactly their children, and every run repla
     await stage.sleep(2000);
     await stage.faults.heal();
     await brood.settled();
+    // A short history may hold no earlier run.
+    brood.give("last", "k0");
+    await brood.settled();
     await stage.sleep(1000);
 
     const bus = await stage.world.connect();
-    const { objects } = await replay(History.ofBus(bus), [plan]);
+    const { runs, objects } = await replay(History.ofBus(bus), [plan]);
     bus.close();
-    expect(objects.flatMap(({ firstDifference }) => firstDifference ?? [])).toEqual([]);
+    expect([runs > 0, objects]).toEqual([true, []]);
   });
 });

@@ -3,6 +3,7 @@ import type { EffectCall } from "../../core/run/effects.js";
 import type { FlushMode } from "../../core/run/outbox.js";
 import type { RunHost } from "../../core/run/run-host.js";
 import { Run, type RunReport } from "../../core/run/run.js";
+import { keyFor } from "../../core/view/own-children.js";
 import { Store, type SourceView } from "../../core/view/store.js";
 import type { WriteRules } from "../../core/writes/write-rules.js";
 import { isOn } from "../../core/view/standing.js";
@@ -112,7 +113,8 @@ export class Rerun implements RunHost {
 
     const moment = { seq: this.#seen.get(id) ?? start.seq, atMs: start.atMs };
     const view = sourceHistory.past.view(moment, this.plan.name, () => this.forgotten.add(sourceHistory));
-    if (key !== undefined && read && (view.get(key)?.seq ?? 0) < read.found)
+    const stored = key === undefined ? undefined : keyFor(this.key, binding.source ?? source, key);
+    if (stored !== undefined && read && (view.get(stored)?.seq ?? 0) < read.found)
       throw this.#giveUp(`the log no longer has the version of ${source.kind} ${key} that the run read`);
     if (!input) return this.#translated(source, view);
     return id === source.id ? view : narrowed(view, input, binding.source);
