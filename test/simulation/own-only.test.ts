@@ -78,7 +78,7 @@ test("a watcher that dies in the middle of a move is followed by one that ends i
     beside(() => plan),
     async (stage) => {
       const brood = broodOn(stage);
-      brood.give("c", "k0");
+      for (const name of ["stays", "c"]) brood.give(name, "k0");
       await brood.settled();
       await stage.sleep(3000);
       const { era } = stage.checks.bus;
