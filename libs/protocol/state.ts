@@ -170,12 +170,21 @@ export const partitionLeasesSchema = z.object({
 });
 export type PartitionLeases = z.infer<typeof partitionLeasesSchema>;
 
+/** The triggers of a backlog whose keys may not have run yet. Both ends count. */
+const cursorSchema = z.discriminatedUnion("type", [
+  /** The source's objects with these keys, each as a create. */
+  z.object({ type: z.literal("start"), source: z.string(), from: z.string(), through: z.string() }),
+  /** The events that a list found, at these positions. */
+  z.object({ type: z.literal("event"), source: z.string(), from: seqSchema, through: seqSchema }),
+]);
+export type Cursor = z.infer<typeof cursorSchema>;
+
 /** Where a successor picks up one partition of one controller. */
 export const checkpointSchema = z.object({
   v: formatSchema,
   generation: z.string(),
   revision: z.string(),
-  /** For each source: every trigger up to here has run, has a timer, or is in `unfinished`. */
+  /** For each source: every trigger up to here has run, has a timer, or is in `unfinished` or `cursors`. */
   positions: z.record(z.string(), seqSchema),
   /** For each source: the earliest position that a run still going has read at. Compaction keeps that state. */
   oldestReads: z.record(z.string(), seqSchema),
@@ -198,5 +207,7 @@ export const checkpointSchema = z.object({
       running: z.literal(true).optional(),
     }),
   ),
+  /** They stand for further unfinished keys. With any, `revision` or `positions` are altered for earlier releases. */
+  cursors: z.array(cursorSchema).optional(),
 });
 export type Checkpoint = z.infer<typeof checkpointSchema>;

@@ -9,9 +9,10 @@ import type { ServiceContext } from "../../libs/runtime/host/service.js";
 import { canWrite } from "../../libs/runtime/membership/writers.js";
 import type { ControllerScope } from "./controller-scope.js";
 import { DecisionChannel } from "./decision-channel.js";
-import { Dispatcher, type PartitionLookup } from "./dispatcher.js";
+import type { PartitionLookup } from "./dispatcher.js";
 import { ControllerView } from "./feeds/controller-view.js";
 import { MemoStore } from "./memo-store.js";
+import { BacklogDispatcher } from "./partitions/backlog-dispatcher.js";
 import { Balancer, type Claim, type PartitionHolder } from "./partitions/balancer.js";
 import { Checkpoints } from "./partitions/checkpoints.js";
 import { Handover } from "./partitions/handover.js";
@@ -77,7 +78,8 @@ export class ControllerWorker implements PartitionHolder {
       },
     });
     const decisions = new DecisionChannel(scope, plan, worker.results, readiness, () => this.#runner.startSoon());
-    const dispatcher = new Dispatcher({ plan, decisions, view: view.provider, partitions, blames, log, platform });
+    const dispatching = { plan, decisions, view: view.provider, partitions, blames, log, platform };
+    const dispatcher = new BacklogDispatcher(dispatching);
     const memos = (this.#memos = new MemoStore(scope, plan, view, partitions));
     const memory = { receipts: new ReceiptStore(), events: new EventCorrelator(), memos };
     const surroundings = { scope, worker, platform, log, reporter, deps };
@@ -167,6 +169,7 @@ export class ControllerWorker implements PartitionHolder {
       {
         storeTimer: (key, timer) => timers.set(key, timer),
         queued: reporter.queued,
+        place: () => this.#parts.dispatcher.place,
       },
       plan.timing,
     );

@@ -46,7 +46,8 @@ export const GUARDS: readonly Guard[] = [
     "if (checkpoint) partition.keys.restore",
     "if (false) partition.keys.restore",
   ),
-  guard("missed-events", `${PARTITIONS}/takeover.ts`, "if (!change) continue;", "continue;"),
+  guard("missed-events", `${PARTITIONS}/takeover.ts`, "if (!event) continue;", "continue;"),
+  guard("backlog-cursor", `${PARTITIONS}/takeover.ts`, "if (resuming.size > 0) resume", "if (false) resume"),
   guard("resume-from-checkpoint", `${PARTITIONS}/takeover.ts`, "|| !intact)", "|| true)"),
   guard(
     "lost-data",

@@ -105,6 +105,7 @@ export async function atRest(installation, controller = "widget") {
       ({ value }) =>
         !value ||
         value.unfinished.length > 0 ||
+        value.cursors ||
         Object.entries(value.positions).some(([source, seq]) => seq < (last[source] ?? 0)),
     ).length;
   };

@@ -2,6 +2,7 @@ import type { Cause, RunOutcome, RunRecord } from "../../protocol/decision.js";
 import type { Result } from "../../protocol/result.js";
 import type { Checkpoint } from "../../protocol/state.js";
 import type { Timer } from "../../protocol/timer.js";
+import { Backlog, type Place } from "./backlog.js";
 import { IDLE, isBlank, isQuarantined, newRecord, owedBy, type Activity, type KeyRecord } from "./key-record.js";
 import { BLOCKED_BACKOFF_MS, DEFAULT_BACKOFF, nextStep, type NextStep } from "./next-step.js";
 import type { RunQueue, Work } from "./run-queue.js";
@@ -19,6 +20,8 @@ export interface KeyOutputs {
   storeTimer(key: string, timer: Timer | undefined): void;
   /** A key that was owed no run is owed one now. */
   queued?(): void;
+  /** Where a successor could find the trigger at hand again. Without a place, its key is named in the checkpoint. */
+  place?(): Place | undefined;
 }
 
 export interface RunEnd {
@@ -44,11 +47,15 @@ const MOST_CAUSES = 16;
 export class KeyMachine<Run = never> {
   /** Keys that are owed a run, that sleep until a requeue, whose last run failed, and whose last run ended a worker. */
   readonly counts = { queued: 0, sleeping: 0, failing: 0, quarantined: 0 };
+  /** The unfinished keys that are not named. Only this machine changes it. */
+  readonly backlog = new Backlog();
   #phase: Phase = "loading";
   #dirty = false;
   readonly #records = new Map<string, KeyRecord<Run>>();
-  /** The records that are not idle, so that a checkpoint need not look at sleeping keys. Only `#update` changes it. */
+  /** The records that are not idle, so that a takeover need not look at sleeping keys. Only `#update` changes it. */
   readonly #unfinished = new Map<string, KeyRecord<Run>>();
+  /** The unfinished keys that no cursor stands for, so that a checkpoint need not look at the backlog. */
+  readonly #named = new Set<string>();
 
   /** The partitions of one controller share a queue. */
   constructor(
@@ -71,7 +78,10 @@ export class KeyMachine<Run = never> {
   }
 
   running(): Work<Run>[] {
-    return [...this.#unfinished.values()].flatMap(({ activity }) => (activity.type === "running" ? activity.work : []));
+    return [...this.#named].flatMap((key) => {
+      const activity = this.#records.get(key)?.activity;
+      return activity?.type === "running" ? activity.work : [];
+    });
   }
 
   unfinishedKeys(): string[] {
@@ -154,10 +164,11 @@ export class KeyMachine<Run = never> {
     this.#update(key, () => ({ timer: withWake(key, timer, { dueAtMs: nowMs + BLOCKED_BACKOFF_MS, cause }) }));
   }
 
-  /** The keys that a successor must run, each with its first cause. The caller stores them. */
+  /** The keys that a successor must run, each with its first cause. The caller stores them, and the backlog's cursors. */
   checkpoint(): Checkpoint["unfinished"] {
     this.#dirty = false;
-    return [...this.#unfinished].flatMap(([key, { activity, timer }]) => {
+    return [...new Set([...this.#named, ...this.backlog.few()])].flatMap((key) => {
+      const { activity = IDLE, timer } = this.#records.get(key) ?? {};
       if (activity.type === "idle") return [];
       const { causes, backlog, outlasts } = activity.work;
       // A delayed trigger leaves no trace in a timer that was due earlier, so the successor must run the key for it.
@@ -166,6 +177,14 @@ export class KeyMachine<Run = never> {
       const running = activity.type === "running" && { running: true as const };
       return { key, cause: causes[0], backlog, ...(outlasts !== undefined && !owed && { run: outlasts }), ...running };
     });
+  }
+
+  /** No cursor leads to this key any more. */
+  name(key: string): void {
+    if (!this.#unfinished.has(key)) return;
+    this.backlog.remove(key);
+    this.#named.add(key);
+    this.#dirty = true;
   }
 
   /** What a controller's trigger asked for. */
@@ -186,6 +205,7 @@ export class KeyMachine<Run = never> {
   }
 
   #owe(key: string, cause: Cause, nowMs: number, backlog: boolean): void {
+    const wasNamed = this.#named.has(key);
     this.#update(key, ({ activity }) => {
       const owed = owedBy(activity);
       owed?.causes.splice(MOST_CAUSES - 1, 1);
@@ -198,6 +218,13 @@ export class KeyMachine<Run = never> {
       if (!owed) this.outputs.queued?.();
       return { activity: activity.type === "running" ? { ...activity, next: work } : { type: "waiting", work } };
     });
+    const activity = this.#records.get(key)?.activity;
+    if (!backlog || activity?.type !== "waiting" || !activity.work.backlog || this.backlog.isSureOf(key)) return;
+    const place = this.outputs.place?.();
+    // A named key is owed a run for reasons that its place does not show, so that must lead to it whatever happens.
+    if (!place || (wasNamed && !(place.sure && place.type === "start"))) return this.name(key);
+    this.backlog.add(key, place);
+    this.#named.delete(key);
   }
 
   /** A delayed trigger. One that comes during a run outlasts the timer that the run replaces. */
@@ -276,8 +303,12 @@ export class KeyMachine<Run = never> {
     this.#count(record, 1);
     this.#dirty ||= !stored;
 
-    if (record.activity.type === "idle") this.#unfinished.delete(key);
+    const { activity } = record;
+    if (activity.type === "idle") this.#unfinished.delete(key);
     else this.#unfinished.set(key, record);
+    if (activity.type !== "waiting" || !activity.work.backlog) this.backlog.remove(key);
+    if (activity.type === "idle") this.#named.delete(key);
+    else if (!this.backlog.has(key)) this.#named.add(key);
     if (isBlank(record)) this.#records.delete(key);
     else this.#records.set(key, record);
     if (this.#startable(record) !== wasStartable) this.#offer(record);

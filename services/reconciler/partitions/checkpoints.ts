@@ -1,5 +1,6 @@
 import type { Plan } from "../../../libs/core/controller/plan.js";
 import { FORMAT } from "../../../libs/protocol/format.js";
+import { retentionSchema } from "../../../libs/protocol/retention.js";
 import { checkpointSchema, type Checkpoint } from "../../../libs/protocol/state.js";
 import { subjects } from "../../../libs/protocol/subjects.js";
 import type { ControllerScope } from "../controller-scope.js";
@@ -7,6 +8,7 @@ import type { DecisionChannel } from "../decision-channel.js";
 import type { ControllerView } from "../feeds/controller-view.js";
 import type { MemoStore } from "../memo-store.js";
 import { runsIn, type Partition, type ReadFrom } from "./partition.js";
+import { fromStored, toStored } from "./stored-cursors.js";
 
 interface Saved {
   readonly seq: number;
@@ -15,7 +17,7 @@ interface Saved {
   readonly notBeforeMs: number;
 }
 
-/** A long backlog makes a checkpoint costly, so it is written less often: the cost per run stays constant. */
+/** Naming many keys makes a checkpoint costly, so it is written less often: the cost per run stays constant. */
 const DELAY_PER_KEY_MS = 8;
 
 type OnClosing = (partition: Partition, from: ReadFrom) => void;
@@ -54,8 +56,8 @@ export class Checkpoints {
       subjects.checkpoint(this.plan.name, partition.number),
       checkpointSchema,
     );
-    const usable = value?.generation === generation ? value : undefined;
-    const holds = usable?.revision === this.plan.revision && usable.unfinished.length === 0;
+    const usable = value?.generation === generation ? fromStored(value) : undefined;
+    const holds = usable?.revision === this.plan.revision && usable.unfinished.length === 0 && !usable.cursors;
     this.#saved.set(partition, { seq, summary: holds ? summaryOf(usable) : "", notBeforeMs: 0 });
     return usable;
   }
@@ -81,6 +83,8 @@ export class Checkpoints {
   }
 
   async #save(partitions: readonly Partition[], onClosing?: OnClosing): Promise<void> {
+    const hasEvents = ({ keys }: Partition): boolean => keys.backlog.cursors().some(({ type }) => type === "event");
+    if (partitions.some(hasEvents)) await this.#nameOvertaken(partitions);
     const positions = this.view.positions();
     const changed = partitions.flatMap((partition) => {
       const from = this.#readFrom(partition);
@@ -101,6 +105,15 @@ export class Checkpoints {
     await Promise.all(changed.map(({ partition, checkpoint }) => this.#write(partition, checkpoint)));
   }
 
+  /** A cursor is of no use once compaction has removed events behind it. */
+  async #nameOvertaken(partitions: readonly Partition[]): Promise<void> {
+    const { value: retention } = await this.scope.bus.state.read(subjects.retention, retentionSchema);
+    for (const { keys } of partitions)
+      for (const { type, source, from } of keys.backlog.cursors())
+        if (type === "event" && from <= (retention?.floor?.events[source] ?? 0))
+          for (const key of keys.backlog.keysIn(type, source) ?? []) keys.name(key);
+  }
+
   #readFrom(partition: Partition): ReadFrom {
     let { decisionsAfter, resultsAfter } = this.decisions.known;
     resultsAfter = Math.min(resultsAfter, partition.overlays.resultsAfter);
@@ -116,22 +129,26 @@ export class Checkpoints {
     const saved = this.#saved.get(partition);
     const unchanged = !partition.keys.dirty && !(last && partition.keys.unfinishedCount > 0);
     if (unchanged && saved?.summary === summary) return undefined;
-    const unfinished = partition.keys.checkpoint();
+    const [unfinished, cursors] = [partition.keys.checkpoint(), partition.keys.backlog.cursors()];
+    const needs = partition.needs.checkpoint();
+    // To group the needs is to look at every key.
+    const cost = needs ? partition.keys.unfinishedCount : unfinished.length;
     this.#saved.set(partition, {
       seq: saved?.seq ?? 0,
       summary,
-      notBeforeMs: this.scope.clock.monotonicMs() + unfinished.length * DELAY_PER_KEY_MS,
+      notBeforeMs: this.scope.clock.monotonicMs() + cost * DELAY_PER_KEY_MS,
     });
 
-    return {
+    return toStored({
       v: FORMAT,
       generation: this.scope.membership.generation,
       revision: this.plan.revision,
       ...head,
       ...(this.plan.optional.length > 0 && { turns: partition.turns }),
-      needs: partition.needs.checkpoint(),
+      needs,
       unfinished,
-    };
+      ...(cursors.length > 0 && { cursors }),
+    });
   }
 
   /** A lost compare-and-set means that another worker thinks it owns the partition, and ends the scope. */

@@ -2,7 +2,7 @@ import type { KeyMachine, RunEnd } from "../../../libs/core/keys/key-machine.js"
 import type { Needs } from "../../../libs/core/keys/needs.js";
 import type { Work } from "../../../libs/core/keys/run-queue.js";
 import type { Overlays } from "../../../libs/core/view/overlays.js";
-import type { FinishingRun } from "../../../libs/protocol/state.js";
+import type { Cursor, FinishingRun } from "../../../libs/protocol/state.js";
 import type { LiveRun } from "../live-run.js";
 import type { Probation } from "./probation.js";
 import type { TimerStore } from "./timer-store.js";
@@ -30,6 +30,8 @@ export interface Partition {
   readonly suspects: Map<string, boolean>;
   /** For each optional source: the `turns` of its marker that the keys have been run, or queued, for. */
   turns: Readonly<Record<string, number>>;
+  /** Those of its checkpoint, until the takeover has queued their keys. */
+  inherited?: readonly Cursor[];
   /** While its revision is in a gradual rollout. */
   probation?: Probation;
   /** Told of each run that ends after the partition has been closed. */
