@@ -64,6 +64,10 @@ const sourceStateSchema = z.object({
   absent: z.literal(true).optional(),
   /** Once the holder has brought the log up to date with the cluster: a position in EVENTS by which it had. */
   upToDateAt: seqSchema.optional(),
+  /** Its holder would hand it to a watcher that has too few sources. */
+  offered: z.literal(true).optional(),
+  /** This watcher has too few, and could go on from where the holder stops. */
+  asks: z.literal(true).optional(),
   /** With `across`: the epoch up to which the roster tells the truth about the clusters that this watcher holds. */
   settled: z.int().optional(),
   /** Of a roster: those of this watcher's clusters that are not ready. Only the first few have their problems here. */

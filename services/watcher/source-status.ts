@@ -27,6 +27,8 @@ export interface WatchStatus {
 /** How one source is doing on this watcher, as its heartbeats and its readiness say. */
 export class SourceStatus implements WatchStatus {
   heardAtMs = 0;
+  /** This watcher is asking the source's holder for it. */
+  asks = false;
   #state: Pick<SourceState, "state" | "problem" | "absent"> = { state: "standby" };
   #upToDateAt: number | undefined;
   #fault: unknown;
@@ -43,8 +45,9 @@ export class SourceStatus implements WatchStatus {
     this.#name = describeSource(source);
   }
 
-  describe(): Pick<SourceState, "state" | "problem" | "absent" | "upToDateAt"> {
-    return { ...this.#state, upToDateAt: this.#upToDateAt };
+  describe(): Pick<SourceState, "state" | "problem" | "absent" | "upToDateAt" | "offered" | "asks"> {
+    const offered = (this.#state.state === "watching" && this.#upToDateAt !== undefined) || undefined;
+    return { ...this.#state, upToDateAt: this.#upToDateAt, offered, asks: this.asks || undefined };
   }
 
   /** Keeps the watcher unready until it watches the source, or sees that another watcher holds it. */
@@ -59,7 +62,9 @@ export class SourceStatus implements WatchStatus {
 
   leased(): void {
     this.heardAtMs = this.membership.clock.monotonicMs();
-    this.readiness.pending(this.#name, `Loading ${this.#name}`);
+    // A watcher that takes its share must not drop out of a rollout for that.
+    if (!this.asks) this.readiness.pending(this.#name, `Loading ${this.#name}`);
+    this.asks = false;
   }
 
   listing(): void {

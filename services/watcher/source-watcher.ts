@@ -1,9 +1,12 @@
 import { BusError } from "../../libs/bus/errors.js";
 import type { Cluster } from "../../libs/cluster/cluster.js";
 import { ApiError, hasStatus, UnreachableError } from "../../libs/cluster/errors.js";
+import { firstObject, watch } from "../../libs/cluster/list-watch.js";
 import { sameKind, type Plan } from "../../libs/core/controller/plan.js";
 import { linkedAbort } from "../../libs/platform/abort.js";
 import type { Clock } from "../../libs/platform/clock.js";
+import { messageOf } from "../../libs/platform/error-message.js";
+import type { Marker } from "../../libs/protocol/event.js";
 import { isAtLeast } from "../../libs/protocol/key.js";
 import { remoteOf } from "../../libs/protocol/shard.js";
 import { describeSource, isSecret, type Source } from "../../libs/protocol/source.js";
@@ -12,7 +15,7 @@ import type { ServiceContext } from "../../libs/runtime/host/service.js";
 import type { Membership } from "../../libs/runtime/membership/membership.js";
 import { checkContinuity } from "./continuity.js";
 import { Mirror } from "./mirror.js";
-import { loadSourceIndex } from "./source-index.js";
+import { loadSourceIndex, readMarker } from "./source-index.js";
 import { SourcePublisher, type SourcePublisherOptions, type Stamp } from "./source-publisher.js";
 import type { WatchStatus } from "./source-status.js";
 import { UnsupportedKindError } from "./versions.js";
@@ -27,6 +30,8 @@ import {
 } from "./watch-state.js";
 
 const REPAIR_AFTER_MS = 100;
+/** A watcher that the cluster answers more slowly than this takes no source from another. */
+const TRIAL_MS = 5000;
 
 function faultOf(error: unknown): WatchFault {
   if (hasStatus(error, 410) || (hasStatus(error, 504) && /too large resource version/i.test(error.message)))
@@ -72,6 +77,7 @@ export class SourceWatcher<Status extends WatchStatus> {
   private readonly membership: Membership;
   private readonly context: ServiceContext;
   #publisher: SourcePublisher | undefined;
+  #handOver: ((heir: string) => void) | undefined;
   readonly #name: string;
   readonly #clock: Clock;
   /** No controller of this configuration needs the kind to be served. Of a shard, each judges that by the roster. */
@@ -93,11 +99,61 @@ export class SourceWatcher<Status extends WatchStatus> {
     return this.#publisher?.size ?? 0;
   }
 
-  /** Returns when the service stops, or to give the lease up. */
-  async run(epoch: number): Promise<void> {
-    const { bus, signal } = this.membership;
-    const { stopping, log } = this.context;
+  /** Returns when the service stops, or to give the lease up. After `handOver`, it returns who is to have the lease. */
+  async run(epoch: number): Promise<string | undefined> {
+    const ending = linkedAbort(this.membership.signal, this.context.stopping);
+    let heir: string | undefined;
+    this.#handOver = (to) => {
+      heir = to;
+      ending.abort();
+    };
     this.status.leased();
+    await this.#keepMirroring(epoch, ending.signal).finally(() => ending.abort());
+    this.#publisher = undefined;
+    this.status.standBy();
+    if (heir !== undefined) this.context.log.info({ source: this.#name, to: heir }, "Handed over a source");
+    return heir;
+  }
+
+  /** Ends the watch with a marker, from which another watcher goes on. */
+  handOver(heir: string): void {
+    this.#handOver?.(heir);
+  }
+
+  /** Whether this watcher could take over from the holder without a list. It tries the requests that it would need. */
+  async couldResume(): Promise<boolean> {
+    const { source, client, membership } = this.options;
+    const { stopping, log } = this.context;
+    const version = this.#resumesAt((await readMarker(membership.bus.events, source.id)).marker);
+    if (version === undefined) return false;
+    const trial = linkedAbort(membership.signal, stopping);
+    const cancel = this.#clock.after(TRIAL_MS, () => trial.abort());
+    try {
+      await firstObject(client, source, {}, trial.signal);
+      for await (const _ of watch(client, source, version, CATCH_UP_MS, trial.signal)) return true;
+    } catch (error) {
+      if (!stopping.aborted) log.warn({ source: this.#name }, `Leaving this source to its holder. ${messageOf(error)}`);
+    } finally {
+      cancel();
+      trial.abort();
+    }
+    return false;
+  }
+
+  get #stamp(): Stamp {
+    const keyId = isSecret(this.source) ? this.context.keyring.currentId : undefined;
+    return { generation: this.membership.generation, server: this.options.server, keyId };
+  }
+
+  #resumesAt(marker: Marker | undefined): string | undefined {
+    const { generation, server, keyId } = this.#stamp;
+    const isAlike = marker?.generation === generation && marker.server === server && marker.keyId === keyId;
+    return isAlike && marker.listed ? marker.resourceVersion : undefined;
+  }
+
+  async #keepMirroring(epoch: number, stopping: AbortSignal): Promise<void> {
+    const { bus, signal } = this.membership;
+    const { log } = this.context;
     for (let [overwritten, failures] = [false, 0]; !stopping.aborted;) {
       const attempt = linkedAbort(signal, stopping);
       const onOverwritten = (): void => {
@@ -109,7 +165,6 @@ export class SourceWatcher<Status extends WatchStatus> {
       try {
         await this.#mirror(epoch, overwritten, attempt.signal);
         if (!attempt.signal.aborted || stopping.aborted) break;
-        signal.throwIfAborted();
         log.warn({ source: this.#name }, "Something else published to this source. Listing it again to repair the log");
       } catch (error) {
         // Only the bus is shared with the other sources. Any other fault costs this one alone.
@@ -121,15 +176,13 @@ export class SourceWatcher<Status extends WatchStatus> {
         this.status.setUpToDate(undefined);
       }
       await this.#clock.pause(delayMs, stopping);
-      signal.throwIfAborted();
     }
-    this.#publisher = undefined;
-    this.status.standBy();
+    signal.throwIfAborted();
   }
 
   async #mirror(epoch: number, overwritten: boolean, signal: AbortSignal): Promise<void> {
-    const { source, client, membership, onPublished, conceal, server } = this.options;
-    const { config, keyring, readiness } = this.context;
+    const { source, client, membership, onPublished, conceal } = this.options;
+    const { config, readiness } = this.context;
     const { events } = membership.bus;
     const index = await loadSourceIndex(events, source.id, source.shard);
     const clock = this.#clock;
@@ -137,11 +190,6 @@ export class SourceWatcher<Status extends WatchStatus> {
       { events, source, epoch, clock, readiness, onPublished, conceal },
       index,
     ));
-    const stamp: Stamp = {
-      generation: membership.generation,
-      server,
-      keyId: isSecret(source) ? keyring.currentId : undefined,
-    };
     const written = config.plans.some((plan) => mayWrite(plan, source));
     const mirror = new Mirror({
       client,
@@ -149,23 +197,14 @@ export class SourceWatcher<Status extends WatchStatus> {
       written,
       publisher,
       clock,
-      stamp,
+      stamp: this.#stamp,
       signal,
       watchTimeoutMs: config.watchTimeoutMs,
       onFailure: (error) => membership.fail(error),
       onUpToDate: (position) => this.status.setUpToDate(signal.aborted ? undefined : position),
       onHeard: () => this.status.heard(),
     });
-    const { marker } = index;
-    const resumable =
-      marker?.listed &&
-      marker.generation === stamp.generation &&
-      marker.server === stamp.server &&
-      marker.keyId === stamp.keyId;
-    await this.#drive(
-      mirror,
-      startAt(resumable && !overwritten && !index.suspect ? marker.resourceVersion : undefined),
-    );
+    await this.#drive(mirror, startAt(overwritten || index.suspect ? undefined : this.#resumesAt(index.marker)));
     await publisher.settled();
     await mirror.mark();
   }

@@ -17,6 +17,7 @@ import { supervise } from "../../libs/runtime/membership/supervise.js";
 import { Adoption } from "./adoption.js";
 import { Compactor } from "./compaction/compactor.js";
 import { RosterKeeper } from "./fleet/roster-keeper.js";
+import { Sharing } from "./sharing.js";
 import { SourceStatus } from "./source-status.js";
 import { SourceWatcher } from "./source-watcher.js";
 
@@ -159,6 +160,7 @@ async function watch(context: ServiceContext, clients: readonly Cluster[], fleet
       ...own.map((one) => holdLease(membership, one.source.id, stopping, (epoch) => one.run(epoch))),
       ...[...ownKeepers.values()].map((keeper) => keeper.run()),
       adoption.run(),
+      new Sharing(membership, stopping, own, all).run(),
       holdLease(membership, "compaction", stopping, () => ownCompactor.run()),
     ]);
   });

@@ -7,7 +7,7 @@ import { WRITES, startApiRelay } from "../support/api-relay.js";
 import { idle } from "../support/idle.js";
 import { useStack } from "../support/installation.js";
 import { expectTimerToFire } from "../support/timers.js";
-import { WIDGET_CRD, atRest, expectShares, widgetsOn } from "../support/widgets.js";
+import { WIDGET_CRD, atRest, expectShares, sharedBetween, widgetsOn } from "../support/widgets.js";
 
 const stack = useStack({ kube: { crds: [WIDGET_CRD] } });
 
@@ -24,9 +24,9 @@ async function thaw({ recorded }, service) {
 describe("frozen past its lease, then resumed", () => {
   test("a watcher puts no old state after a newer one", async () => {
     const widgets = await widgetsOn(stack);
-    const [frozen] = await widgets.start("watcher", "writer", "reconciler");
+    const watchers = (await widgets.start("watcher", "watcher", "writer", "reconciler")).slice(0, 2);
     await widgets.settle(["edited", "deleted"], 1);
-    await widgets.start("watcher");
+    const [frozen] = await sharedBetween(widgets, watchers);
     frozen.signal("SIGSTOP");
     await widgets.settle(["edited", "deleted", "short-lived"], 2);
     await widgets.settle(["edited"], 3);

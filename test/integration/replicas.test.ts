@@ -3,7 +3,7 @@ import { dirname } from "node:path";
 import { describe, expect, test } from "vitest";
 import { useStack } from "../support/installation.js";
 import { expectProblem } from "../support/readiness.js";
-import { WIDGET_CRD, WIDGET_MODULE, atRest, expectShares, widgetsOn } from "../support/widgets.js";
+import { WIDGET_CRD, WIDGET_MODULE, atRest, expectShares, sharedBetween, widgetsOn } from "../support/widgets.js";
 
 const stack = useStack({ kube: { crds: [WIDGET_CRD] } });
 
@@ -46,9 +46,25 @@ test.each(["stop", "kill"])("after a %s of the working watcher and writer, their
   const [watcher, writer] = await widgets.start("watcher", "writer", "reconciler");
   const finish = keepEditing(widgets);
   const lists = await widgets.recorded.lastLists();
-  const [standby] = await widgets.start("watcher", "writer");
+  const [other] = await widgets.start("watcher", "writer");
+  await sharedBetween(widgets, [watcher, other]);
   await Promise.all([watcher[end](), writer[end]()]);
-  await expect.poll(() => standby.metric("reckon_events_total")).toBeGreaterThan(0);
+  const watched = async () =>
+    (await widgets.recorded.members()).find(({ pid }) => pid === other.pid).sources.map(({ state }) => state);
+  await expect.poll(watched).toEqual(["watching", "watching"]);
+  await finish();
+  expectNoValueWentBack(widgets);
+  expect(await widgets.recorded.lastLists()).toEqual(lists);
+});
+
+test("a second watcher is handed one of two sources, with no list, and work flows throughout", async () => {
+  const widgets = await widgetsOn(stack);
+  const [first] = await widgets.start("watcher", "writer", "reconciler");
+  const finish = keepEditing(widgets);
+  const lists = await widgets.recorded.lastLists();
+  const [second] = await widgets.start("watcher");
+  await sharedBetween(widgets, [first, second]);
+  await expect.poll(() => second.metric("reckon_events_total")).toBeGreaterThan(0);
   await finish();
   expectNoValueWentBack(widgets);
   expect(await widgets.recorded.lastLists()).toEqual(lists);

@@ -91,6 +91,21 @@ export function expectShares({ recorded }, workers, shares: number[]) {
     .toEqual(shares.toSorted((a, b) => a - b).map((share) => ({ leased: share, reported: share })));
 }
 
+/** Waits until two watchers have one of the two sources each, up to date. Returns the one that has the Widgets first. */
+export async function sharedBetween({ recorded }, watchers) {
+  const held = async () => {
+    const members = await recorded.members();
+    return watchers.map(({ pid }) =>
+      members
+        .find((member) => member.pid === pid)
+        ?.sources.flatMap(({ source, upToDateAt }) => (upToDateAt === undefined ? [] : source.kind))
+        .join(),
+    );
+  };
+  await expect.poll(async () => (await held()).sort()).toEqual(["ConfigMap", "Widget"]);
+  return (await held())[0] === "Widget" ? watchers : watchers.toReversed();
+}
+
 /** Waits until every partition has a checkpoint with no unfinished key, past the last event. Nothing more will run. */
 export async function atRest(installation, controller = "widget") {
   const bus = await installation.bus();

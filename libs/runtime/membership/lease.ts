@@ -13,18 +13,22 @@ export function newToken({ platform }: Membership): string {
   return platform.randomBytes(6).toString("base64url");
 }
 
-/** Takes the lease whenever it is free, and runs `work` while holding it. If `work` returns, the lease is given up. */
+/**
+ * Takes the lease whenever it is free or has been passed to this member, and runs `work` while holding it. If `work`
+ * returns, the lease is given up, or passed to the member that it names.
+ */
 export async function holdLease(
   membership: Membership,
   name: string,
   stopping: AbortSignal,
-  work: (epoch: number) => Promise<void>,
+  work: (epoch: number) => Promise<string | void>,
 ): Promise<void> {
   const { bus, live, id } = membership;
   const latest = (): NonNullable<ReturnType<typeof live.leases.get>> => live.leases.get(name) ?? NOTHING;
+  const isOpen = (holder: string | undefined): boolean => holder === id || !live.isPresent(holder);
   let triedSeq = -1;
   for (;;) {
-    await membership.until(() => latest().seq > triedSeq && !live.isPresent(latest().value?.holder), stopping, "shift");
+    await membership.until(() => latest().seq > triedSeq && isOpen(latest().value?.holder), stopping, "shift");
     if (stopping.aborted) return;
     const { value, seq } = latest();
     triedSeq = seq;
@@ -32,15 +36,16 @@ export async function holdLease(
     const lease: Lease = { v: FORMAT, holder: id, epoch: (value?.epoch ?? seq) + 1, token: newToken(membership) };
     const heldAt = await bus.state.publish(subjects.lease(name), lease, { expect: seq }).catch(ignoreLostRace);
     if (heldAt === undefined) continue;
+    triedSeq = heldAt;
 
     const checkHeld = (): void => {
       if (latest().seq > heldAt) membership.fail(new BusError(`The lease on ${name} was lost.`));
     };
     membership.on("shift", checkHeld);
-    await work(lease.epoch);
+    const heir = (await work(lease.epoch)) ?? undefined;
     membership.off("shift", checkHeld);
     if (stopping.aborted) return;
-    await bus.state.publish(subjects.lease(name), { ...lease, holder: undefined }, { expect: heldAt });
+    await bus.state.publish(subjects.lease(name), { ...lease, holder: heir }, { expect: heldAt });
     await membership.clock.pause(STAND_BACK_MS, stopping);
   }
 }

@@ -80,7 +80,8 @@ export class BacklogDispatcher extends Dispatcher {
     const mark = keyOf(event.object.metadata);
     const isAwaited = (partition: Partition): boolean => isWithin(cursorIn(partition.inherited, "start", source), mark);
     const isBehind = (partition: Partition | undefined): boolean =>
-      partition !== undefined && (isAwaited(partition) || isWithin(partition.keys.backlog.cursor("start", source), mark));
+      partition !== undefined &&
+      (isAwaited(partition) || isWithin(partition.keys.backlog.cursor("start", source), mark));
     const concerned = traits.ownKeysOnly ? [partitionFor(partitionOf(mark))] : [...this.parts.partitions.values()];
     if (!concerned.some(isBehind)) return;
 

@@ -210,7 +210,8 @@ export async function takeOver(parts: TakeoverParts, taken: readonly Taken[], on
   const sources = plan.sources.map(({ id }) => id).filter((id) => dispatcher.triggers(id));
   for (const [index, partition] of partitions.entries()) {
     const checkpoint = stored[index];
-    const intact = checkpoint !== undefined && isResumable(toStored(checkpoint), { controller: plan.name, sources }, retention);
+    const intact =
+      checkpoint !== undefined && isResumable(toStored(checkpoint), { controller: plan.name, sources }, retention);
     if (checkpoint?.revision !== plan.revision || !intact) afresh.add(partition);
     const isJudged = onTrial && checkpoint?.revision !== plan.revision;
     const owed = isJudged ? new Set(checkpoint?.unfinished.map(({ key }) => key)) : undefined;
@@ -226,7 +227,9 @@ export async function takeOver(parts: TakeoverParts, taken: readonly Taken[], on
   const heardFrom = view.positions();
 
   const catchUp = async (): Promise<void> => {
-    const replays = sources.map((source) => replayMissed(parts, { checkpointed, afresh }, source, heardFrom[source] ?? 0));
+    const replays = sources.map((source) =>
+      replayMissed(parts, { checkpointed, afresh }, source, heardFrom[source] ?? 0),
+    );
     const whole = await Promise.all(replays);
     // The `for` kind comes first, so a key that has an object is behind that cursor alone.
     for (const [index, source] of sources.entries())
