@@ -6,6 +6,7 @@ import type { Processes } from "./usage.js";
 
 export const CONTESTANTS = {
   reckon: "Reckon",
+  run: "reckon run",
   go: "kube-controller-manager",
   informer: "client-node informer",
   raw: "raw keep-alive writes",
@@ -45,9 +46,10 @@ function program(command: string, args: readonly string[], { kube }: Cluster): C
 
 /** Does all that is not part of the contestant's own start. */
 export async function prepare(name: string, cluster: Cluster, label: string, profile?: string): Promise<Contestant> {
-  if (name === "reckon") {
+  if (name === "reckon" || name === "run") {
     const reckon = await Installation.create(cluster, { controller: "endpoints", label, profile });
     const launch = (): Processes => {
+      if (name === "run") return { run: reckon.launch("run"), "nats-server": reckon.nats.process };
       reckon.launchAll();
       return { ...reckon.services, "nats-server": reckon.nats.process };
     };

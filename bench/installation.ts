@@ -15,6 +15,8 @@ import { fetchJson } from "../libs/tooling/stack/server.js";
 import type { Cluster } from "./cluster.js";
 
 export type ServiceName = "watcher" | "reconciler" | "writer";
+/** `run` is all three services in one process. */
+type Command = ServiceName | "run";
 
 export interface Setup extends Pick<ReckonOptions, "nodeArgs" | "onLog"> {
   /** A module in bench/controllers. */
@@ -38,7 +40,7 @@ let launches = 0;
 export class Installation {
   readonly config: string;
   readonly #folder = scratchFolder("reckon-bench");
-  readonly #started: { service: ServiceName; child: ReckonProcess }[] = [];
+  readonly #started: { service: Command; child: ReckonProcess }[] = [];
 
   static async create(cluster: Cluster, setup: Setup): Promise<Installation> {
     return new Installation(cluster, await startNats(), setup);
@@ -67,7 +69,7 @@ export class Installation {
     );
   }
 
-  launch(service: ServiceName): ReckonProcess {
+  launch(service: Command): ReckonProcess {
     const { profile, label, nodeArgs = [], onLog } = this.setup;
     const name = `${label}-${service}-${++launches}.cpuprofile`;
     const profiling = profile ? ["--cpu-prof", `--cpu-prof-dir=${profile}`, `--cpu-prof-name=${name}`] : [];
@@ -101,7 +103,7 @@ export class Installation {
 
   running(service?: ServiceName): ReckonProcess[] {
     return this.#started
-      .filter((one) => one.child.running && one.service === (service ?? one.service))
+      .filter((one) => one.child.running && [service ?? one.service, "run"].includes(one.service))
       .map(({ child }) => child);
   }
 

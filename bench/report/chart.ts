@@ -9,7 +9,7 @@ interface Bar {
 }
 
 const RIVALS = ["go", "informer", "raw"];
-const contest = (figure: string): string[] => ["reckon", ...RIVALS].map((name) => `${name}.${figure}`);
+const contest = (figure: string): string[] => ["reckon", "run", ...RIVALS].map((name) => `${name}.${figure}`);
 const PROCESSES = ["kube-apiserver", "etcd", "watcher", "reconciler", "writer", "nats-server"];
 const SERVICES = ["watcher", "reconciler", "writer"];
 
