@@ -1,13 +1,15 @@
 import { randomBytes } from "node:crypto";
 import { KubeClient } from "../libs/cluster/client.js";
 import { listPages, watch, type WatchNotice } from "../libs/cluster/list-watch.js";
+import { linkedAbort } from "../libs/platform/abort.js";
 import type { Source } from "../libs/protocol/source.js";
 import type { Kind, KubeObject } from "../libs/sdk/index.js";
-import { KubeApiError, startKube, type LocalKube } from "../libs/tooling/stack/index.js";
+import { KubeApiError, startKube, waitFor, type LocalKube } from "../libs/tooling/stack/index.js";
 import { inParallel } from "./in-parallel.js";
 import { progress } from "./measure.js";
 
 export const NAMESPACE = "bench";
+export const WRITE_VERBS = ["POST", "PUT", "PATCH", "APPLY", "DELETE"];
 const WATCH_MS = 600_000;
 
 /** Hears of a change, with the `performance.now()` at which it arrived. */
@@ -25,40 +27,52 @@ export const configMap = (
 /** Text that does not compress away. */
 export const padding = (bytes: number): string => randomBytes(bytes * 0.75).toString("base64");
 
+function pathOf({ apiVersion, plural }: Kind, namespace: string): string {
+  return `/${apiVersion === "v1" ? "api" : "apis"}/${apiVersion}/namespaces/${namespace}/${plural}`;
+}
+
 /** A fresh API server, as the benchmark sees it from outside. */
 export class Cluster {
   readonly #client: KubeClient;
   readonly #stopped = new AbortController();
 
   static async with<T>(use: (cluster: Cluster) => Promise<T>): Promise<T> {
-    const cluster = new Cluster(await startKube());
+    const cluster = await Cluster.start();
     try {
       await cluster.addNamespace(NAMESPACE);
       return await use(cluster);
     } finally {
-      cluster.#stopped.abort();
-      await cluster.kube.stop();
+      await cluster.stop();
     }
+  }
+
+  static async start(): Promise<Cluster> {
+    return new Cluster(await startKube());
   }
 
   private constructor(readonly kube: LocalKube) {
     this.#client = new KubeClient("default", { kubeconfig: kube.kubeconfig });
   }
 
+  stop(): Promise<void> {
+    this.#stopped.abort();
+    return this.kube.stop();
+  }
+
   async addNamespace(name: string): Promise<void> {
     await this.#call("POST", "/api/v1/namespaces", { metadata: { name } });
   }
 
-  create({ plural }: Kind, body: object, namespace = NAMESPACE): Promise<unknown> {
-    return this.#call("POST", `/api/v1/namespaces/${namespace}/${plural}`, body);
+  create(kind: Kind, body: object, namespace = NAMESPACE): Promise<unknown> {
+    return this.#call("POST", pathOf(kind, namespace), body);
   }
 
-  patch({ plural }: Kind, name: string, body: object, namespace = NAMESPACE): Promise<unknown> {
-    return this.#call("PATCH", `/api/v1/namespaces/${namespace}/${plural}/${name}`, body);
+  patch(kind: Kind, name: string, body: object, namespace = NAMESPACE): Promise<unknown> {
+    return this.#call("PATCH", `${pathOf(kind, namespace)}/${name}`, body);
   }
 
-  delete({ plural }: Kind, name: string): Promise<unknown> {
-    return this.#call("DELETE", `/api/v1/namespaces/${NAMESPACE}/${plural}/${name}`);
+  delete(kind: Kind, name: string, namespace = NAMESPACE): Promise<unknown> {
+    return this.#call("DELETE", `${pathOf(kind, namespace)}/${name}`);
   }
 
   async populate(kind: Kind, count: number, make: (index: number) => object, namespace = NAMESPACE): Promise<void> {
@@ -68,21 +82,28 @@ export class Cluster {
     });
   }
 
-  async list<T extends KubeObject>(kind: Kind<T>): Promise<T[]> {
+  /** Until the API server has filled its cache of a kind, it refuses a list with a selector. */
+  async cached(kind: Kind): Promise<void> {
+    const path = `${pathOf(kind, NAMESPACE)}?resourceVersion=0&labelSelector=none`;
+    await waitFor(`the API server's cache of ${kind.plural}`, () => this.#call("GET", path));
+  }
+
+  async list<T extends KubeObject>(kind: Kind<T>, namespace = NAMESPACE): Promise<T[]> {
     const all: KubeObject[] = [];
-    for await (const { objects } of listPages(this.#client, sourceOf(kind), WATCH_MS, this.#stopped.signal))
+    for await (const { objects } of listPages(this.#client, sourceOf(kind, namespace), WATCH_MS, this.#stopped.signal))
       all.push(...objects);
     return all as T[];
   }
 
-  /** Follows changes from now on with one watch. If that fails, so does the benchmark. */
-  async follow(kind: Kind, listener: Listener): Promise<void> {
-    const { signal } = this.#stopped;
-    const path = `/api/v1/namespaces/${NAMESPACE}/${kind.plural}?limit=1`;
+  /** Follows changes from now on with one watch, until the result is called. If that fails, so does the benchmark. */
+  async follow(kind: Kind, listener: Listener, namespace = NAMESPACE): Promise<() => void> {
+    const ended = linkedAbort(this.#stopped.signal);
+    const { signal } = ended;
+    const path = `${pathOf(kind, namespace)}?limit=1`;
     let version = ((await this.#call("GET", path)) as KubeObject).metadata.resourceVersion;
     const run = async (): Promise<void> => {
       for (;;) {
-        for await (const notices of watch(this.#client, sourceOf(kind), version, WATCH_MS, signal)) {
+        for await (const notices of watch(this.#client, sourceOf(kind, namespace), version, WATCH_MS, signal)) {
           const atMs = performance.now();
           for (const notice of notices) {
             version = notice.object.metadata.resourceVersion;
@@ -94,13 +115,23 @@ export class Cluster {
     void run().catch((error: unknown) => {
       if (!signal.aborted) throw error;
     });
+    return () => ended.abort();
   }
 
   /** How many such requests the API server has answered, by its own metrics. */
-  async requests({ plural }: Kind, verbs: readonly string[]): Promise<number> {
+  requests(kind: Kind, verbs: readonly string[]): Promise<number> {
+    return this.#metric("apiserver_request_total", kind, verbs);
+  }
+
+  /** The size of its answers to lists. */
+  listedBytes(kind: Kind): Promise<number> {
+    return this.#metric("apiserver_response_sizes_sum", kind, ["LIST"]);
+  }
+
+  async #metric(name: string, { plural }: Kind, verbs: readonly string[]): Promise<number> {
     return String(await this.#call("GET", "/metrics"))
       .split("\n")
-      .filter((line) => line.startsWith("apiserver_request_total{") && line.includes(`,resource="${plural}"`))
+      .filter((line) => line.startsWith(`${name}{`) && line.includes(`,resource="${plural}"`))
       .filter((line) => verbs.some((verb) => line.includes(`verb="${verb}"`)))
       .reduce((sum, line) => sum + Number(line.slice(line.lastIndexOf(" "))), 0);
   }
@@ -112,12 +143,12 @@ export class Cluster {
   }
 }
 
-const sourceOf = ({ apiVersion, kind, plural, namespaced }: Kind): Source => ({
+const sourceOf = ({ apiVersion, kind, plural, namespaced }: Kind, namespace: string): Source => ({
   id: plural,
   cluster: "default",
   apiVersion,
   kind,
   plural,
   namespaced,
-  namespace: NAMESPACE,
+  namespace,
 });

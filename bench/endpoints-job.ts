@@ -2,61 +2,72 @@
 import { kinds } from "../libs/sdk/index.js";
 import { waitFor } from "../libs/tooling/stack/index.js";
 import { Cluster } from "./cluster.js";
-import { prepare, type Contestant } from "./contestants.js";
+import { launchBeside, prepare, type Contestant, type Entry } from "./contestants.js";
 import { PATIENTLY } from "./installation.js";
 import { meterCpu, type Processes } from "./usage.js";
 
-const service = (name: string): object => ({
+export const service = (name: string): object => ({
   metadata: { name },
   spec: { clusterIP: "None", selector: { app: name }, ports: [{ port: 80 }] },
 });
 
 const CHANGE_LIMIT_MS = 300_000;
 
-/** One contestant on a fresh API server, and the observer of its writes. */
+/** One contestant on an API server, and the observer of its writes. */
 export class EndpointsJob {
   /** When each Endpoints object was seen to be created. */
   readonly timesMs: number[] = [];
   readonly #listeners = new Map<string | number, (atMs: number) => void>();
-  #services = 0;
+  #services: number;
 
-  /** Afterwards it checks that the whole job was done. */
+  /** On a fresh API server. Afterwards it checks that the whole job was done. */
   static with<T>(
     name: string,
     label: string,
     profile: string | undefined,
     use: (job: EndpointsJob) => Promise<T>,
   ): Promise<T> {
-    return Cluster.with(async (cluster) => {
-      const job = new EndpointsJob(cluster, await prepare(name, cluster, label, profile));
-      try {
-        await cluster.follow(kinds.Endpoints, ({ type, object }, atMs) => {
-          if (type !== "ADDED") return;
-          job.#listeners.get(job.timesMs.push(atMs))?.(atMs);
-          job.#listeners.get(object.metadata.name)?.(atMs);
-        });
-        const result = await use(job);
-        await job.#verify(name);
-        return result;
-      } finally {
-        await job.contestant.stop();
-      }
-    });
+    return Cluster.with((cluster) => EndpointsJob.on(cluster, 0, name, { label, profile }, use));
+  }
+
+  /** The same on a cluster that has its first `services` already, and no Endpoints. */
+  static async on<T>(
+    cluster: Cluster,
+    services: number,
+    name: string,
+    entry: Omit<Entry, "job">,
+    use: (job: EndpointsJob) => Promise<T>,
+  ): Promise<T> {
+    const job = new EndpointsJob(cluster, await prepare(name, cluster, { ...entry, job: "endpoints" }), services);
+    try {
+      const unfollow = await cluster.follow(kinds.Endpoints, ({ type, object }, atMs) => {
+        if (type !== "ADDED") return;
+        job.#listeners.get(job.timesMs.push(atMs))?.(atMs);
+        job.#listeners.get(object.metadata.name)?.(atMs);
+      });
+      const result = await use(job);
+      await job.#verify(name);
+      unfollow();
+      return result;
+    } finally {
+      await job.contestant.stop();
+    }
   }
 
   private constructor(
     readonly cluster: Cluster,
     readonly contestant: Contestant,
-  ) {}
+    services: number,
+  ) {
+    this.#services = services;
+  }
 
   async addBacklog(count: number): Promise<void> {
     await this.cluster.populate(kinds.Service, count, () => service(`service-${this.#services++}`));
   }
 
-  /** Starts the contestant, and returns every process that takes part. */
   launch(): Processes {
-    const { kube } = this.cluster;
-    return { ...this.contestant.launch(), "kube-apiserver": kube.process, etcd: kube.etcdProcess, observer: process };
+    return launchBeside(this.cluster, this.contestant);
   }
 
   /** Starts the contestant on the backlog. Gives the time to the last write, and CPU time per item after the first. */

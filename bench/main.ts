@@ -24,9 +24,7 @@ function parseContestants(text: string): string[] {
 }
 
 async function take(measure: Measure, options: Options): Promise<Result> {
-  const machine = await describeMachine(
-    options.contestants.includes("go") && ["drain", "latency"].includes(measure.name),
-  );
+  const machine = await describeMachine(options.contestants.includes("go") && measure.withGo === true);
   const series: Record<string, number[]> = {};
   progress(`${measure.name}: starting`);
   await measure.run(options, (subject, figures) => {
@@ -64,7 +62,7 @@ const command = new Command("bench")
     ),
   )
   .option("--rounds <count>", "how often each figure is taken", wholeNumber(1), 3)
-  .option("--contestants <names>", "who takes part in drain and latency", parseContestants, Object.keys(CONTESTANTS))
+  .option("--contestants <names>", "who takes part where Reckon has rivals", parseContestants, Object.keys(CONTESTANTS))
   .option("--profile <dir>", "write a CPU profile of each of Reckon's services there", (path) => resolve(path))
   .option("--results <file>", "where results are merged, by measure", resolve(DOCS, "performance.json"))
   .option("--report", "write the chart and the pages' tables beside the results; measures only what is named")

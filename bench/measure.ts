@@ -1,6 +1,8 @@
 /** The default size of everything, by the name of its flag. */
 export const SIZES = {
   backlog: [4000, "Services to drain, and to replay"],
+  longBacklog: [40_000, "Services to drain once the code is warm"],
+  replicaSets: [1000, "ReplicaSets, each with 5 Pods and then 10"],
   changes: [300, "changes timed for latency"],
   perWorker: [800, "slow runs for each worker"],
   bigBacklog: [20_000, "Services in the backlog that an edit must overtake"],
@@ -35,6 +37,8 @@ export interface Measure {
   /** Another row of the table that the same run answers. */
   readonly alias?: string;
   readonly sizes: readonly (keyof Sizes)[];
+  /** Whether Go takes part. */
+  readonly withGo?: true;
   run(options: Options, note: Note): Promise<void>;
 }
 

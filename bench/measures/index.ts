@@ -1,6 +1,6 @@
 import type { Measure } from "../measure.js";
 import { controllers } from "./controllers.js";
-import { drain } from "./drain.js";
+import { drain, longDrain } from "./drain.js";
 import { fleet } from "./fleet.js";
 import { inputs } from "./inputs.js";
 import { latency } from "./latency.js";
@@ -8,13 +8,16 @@ import { memory } from "./memory.js";
 import { plan } from "./plan.js";
 import { priority } from "./priority.js";
 import { replay } from "./replay.js";
+import { replicas } from "./replicas.js";
 import { scaling } from "./scaling.js";
 import { takeover } from "./takeover.js";
 import { timers } from "./timers.js";
 
 export const MEASURES: readonly Measure[] = [
   drain,
+  longDrain,
   latency,
+  replicas,
   scaling,
   priority,
   memory,

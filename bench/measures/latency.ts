@@ -21,6 +21,7 @@ export async function timeChanges(job: EndpointsJob, count: number): Promise<num
 export const latency: Measure = {
   name: "latency",
   sizes: ["changes"],
+  withGo: true,
   async run({ changes, contestants, rounds, profile }, note) {
     for (const name of alternating(contestants, rounds)) {
       const figures = await EndpointsJob.with(name, "latency", profile, async (job) => {

@@ -1,14 +1,13 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { kinds } from "../../libs/sdk/index.js";
 import { waitFor } from "../../libs/tooling/stack/index.js";
-import { Cluster, configMap, padding } from "../cluster.js";
+import { Cluster, WRITE_VERBS, configMap, padding } from "../cluster.js";
 import { Installation, PATIENTLY } from "../installation.js";
 import { alternating, type Measure } from "../measure.js";
 import { HEAP_PROBE, residentMb, retainedMb } from "../usage.js";
 
 /** Longer than any service waits before it stores its position. */
 const QUIET_MS = 2000;
-const WRITE_VERBS = ["POST", "PUT", "PATCH", "APPLY", "DELETE"];
 
 /** Of several workers, the largest counts. Resident size is read first, before any forced collection. */
 async function memoryOf(reckon: Installation): Promise<Record<string, number>> {

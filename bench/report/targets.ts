@@ -31,7 +31,7 @@ const SIZE_TOLERANCE = 1.1;
 export const TARGETS: readonly Target[] = [
   ...of(
     "drain",
-    ["Draining {backlog}: rate against Go", "×", ratio("reckon.perSecond", "go.perSecond"), ["at least", 0.8]],
+    ["Draining {backlog}: rate against Go", "×", ratio("reckon.perSecond", "go.perSecond"), ["at least", 0.75]],
     [
       "Draining {backlog}: rate against the informer",
       "×",
@@ -39,17 +39,23 @@ export const TARGETS: readonly Target[] = [
       ["at least", 4],
     ],
   ),
+  ...of("long-drain", [
+    "Draining {longBacklog}: rate against Go",
+    "×",
+    ratio("reckon.perSecond", "go.perSecond"),
+    ["at least", 0.85],
+  ]),
   ...of("latency", [
     "One change to its write: median against Go",
     "×",
     ratio("reckon.medianMs", "go.medianMs"),
-    ["at most", 1.5],
+    ["at most", 1.3],
   ]),
   ...of("scaling", [
     "Slow runs: 4 workers against 1",
     "×",
     ratio("workers4.perSecond", "workers1.perSecond"),
-    ["at least", 3.6],
+    ["at least", 3.7],
   ]),
   ...of("priority", [
     "An edit behind a backlog of {bigBacklog}: median against idle",

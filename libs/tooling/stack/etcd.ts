@@ -1,5 +1,5 @@
 import { randomUUID } from "node:crypto";
-import { cp, rename, rm } from "node:fs/promises";
+import { cp, rm } from "node:fs/promises";
 import { join } from "node:path";
 import { LOOPBACK, freePort, retryIfPortTaken } from "./ports.js";
 import type { LocalProcess } from "./process.js";
@@ -10,7 +10,7 @@ export interface LocalEtcd {
   readonly process: LocalProcess;
   /** Makes every revision handed out so far too old to watch from. */
   compact(): Promise<void>;
-  /** Copies the data, for which the server restarts. The function that it returns puts the copy back, once. */
+  /** Copies the data, for which the server restarts. The function that it returns puts the copy back. */
   backUp(): Promise<() => Promise<void>>;
   stop(): Promise<unknown>;
 }
@@ -62,7 +62,7 @@ export function startEtcd(program: string, dir: string): Promise<LocalEtcd> {
       async backUp() {
         const copy = join(dir, `backup-${randomUUID()}`);
         await whileDown(() => cp(data, copy, { recursive: true }));
-        return () => whileDown(() => rm(data, { recursive: true }).then(() => rename(copy, data)));
+        return () => whileDown(() => rm(data, { recursive: true }).then(() => cp(copy, data, { recursive: true })));
       },
       async compact() {
         // A watch from revision N starts at N + 1, and fails only if that is compacted away. So two writes move the

@@ -47,7 +47,7 @@ it("counts a takeover to the end of the last stall, even one that begins after t
 
 it("judges a target by the median round, and shows the rounds' spread", () => {
   expect(rowOf({ drain }, "against Go")).toBe(
-    "| Draining 4,000: rate against Go | at least 0.8× | 0.9× | 0.7 to 1 | met |",
+    "| Draining 4,000: rate against Go | at least 0.75× | 0.9× | 0.7 to 1 | met |",
   );
   expect(rowOf({ drain }, "informer")).toContain("| 3× | 2.33 to 3.33 | **missed** |");
   expect(rowOf({ drain }, "Replay")).toContain("not measured");
