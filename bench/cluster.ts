@@ -75,6 +75,10 @@ export class Cluster {
     return this.#call("DELETE", `${pathOf(kind, namespace)}/${name}`);
   }
 
+  deleteAll(kind: Kind, labelSelector: string): Promise<unknown> {
+    return this.#call("DELETE", `${pathOf(kind, NAMESPACE)}?labelSelector=${labelSelector}`);
+  }
+
   async populate(kind: Kind, count: number, make: (index: number) => object, namespace = NAMESPACE): Promise<void> {
     await inParallel(count, 32, (index) => {
       if (index % 10_000 === 0 && count >= 10_000) progress(`  creating ${kind.plural}: ${index} of ${count}`);

@@ -6,8 +6,8 @@ import { launchBeside, prepare, type Contestant, type Entry } from "./contestant
 import { PATIENTLY } from "./installation.js";
 import { meterCpu, type Processes } from "./usage.js";
 
-export const service = (name: string): object => ({
-  metadata: { name },
+export const service = (name: string, labels?: Record<string, string>): object => ({
+  metadata: { name, labels },
   spec: { clusterIP: "None", selector: { app: name }, ports: [{ port: 80 }] },
 });
 

@@ -26,6 +26,8 @@ export interface Setup extends Pick<ReckonOptions, "nodeArgs" | "onLog"> {
   readonly copies?: readonly { readonly name: string; readonly settings: object }[];
   readonly concurrency?: number;
   readonly fleets?: object;
+  readonly bus?: { readonly maxBytes: string };
+  readonly historyWindow?: string;
   /** The folder for CPU profiles, and the start of their names. */
   readonly profile?: string;
   readonly label: string;
@@ -33,6 +35,9 @@ export interface Setup extends Pick<ReckonOptions, "nodeArgs" | "onLog"> {
 
 /** For work whose length grows with the sizes. */
 export const PATIENTLY = { timeoutMs: 900_000, intervalMs: 100 } as const;
+
+/** Longer than any service waits before it stores its position. */
+export const QUIET_MS = 2000;
 
 let launches = 0;
 
@@ -60,13 +65,17 @@ export class Installation {
     readonly nats: LocalNats,
     private readonly setup: Setup,
   ) {
-    const use = fileURLToPath(new URL(`controllers/${setup.controller}.js`, import.meta.url));
     this.config = join(this.#folder.path, "reckon.yaml");
-    const { settings, concurrency, fleets, copies = [{ settings }] } = setup;
-    writeFileSync(
-      this.config,
-      JSON.stringify({ fleets, controllers: copies.map((copy) => ({ use, concurrency, ...copy })) }),
-    );
+    this.configure({});
+  }
+
+  /** Writes the configuration that services start with from now on: the first one, with these changes. */
+  configure(changes: Pick<Setup, "settings" | "historyWindow">): void {
+    const setup = { ...this.setup, ...changes };
+    const { settings, concurrency, fleets, bus, historyWindow, copies = [{ settings }] } = setup;
+    const use = fileURLToPath(new URL(`controllers/${setup.controller}.js`, import.meta.url));
+    const controllers = copies.map((copy) => ({ use, concurrency, ...copy }));
+    writeFileSync(this.config, JSON.stringify({ fleets, bus, historyWindow, controllers }));
   }
 
   launch(service: Command): ReckonProcess {
@@ -93,6 +102,11 @@ export class Installation {
     });
     if ((await command.exited).code !== status) throw new Error(`reckon ${args[0]} failed:\n${command.tail()}`);
     return JSON.parse(printed.join(""));
+  }
+
+  /** The caller stops it. */
+  launchConsole(): ReckonProcess {
+    return startReckon(["console", "--port", "0"], { env: { NATS_URL: this.nats.url } });
   }
 
   launchAll({ watcher = 1, reconciler = 1, writer = 1 } = {}): void {
@@ -135,6 +149,14 @@ export class Installation {
 
   runs(): Promise<number> {
     return this.total("controller_runtime_reconcile_total");
+  }
+
+  /** Waits until the services are ready, have made this many runs, and have no more than `queued` keys left. */
+  async hasRun(count: number, queued = 0): Promise<void> {
+    await this.ready();
+    const isDone = async (): Promise<boolean> =>
+      (await this.runs()) >= count && (await this.total("workqueue_depth")) <= queued;
+    await waitFor("every object's run", isDone, PATIENTLY);
   }
 
   /** What all streams hold. */

@@ -4,6 +4,7 @@ import { Argument, Command, InvalidArgumentError } from "commander";
 import { runScript, wholeNumber } from "../cli/script.js";
 import { UsageError } from "../libs/platform/usage-error.js";
 import { CONTESTANTS } from "./contestants.js";
+import { LargeCluster } from "./large-cluster.js";
 import { SIZES, flagOf, progress, type Measure, type Options } from "./measure.js";
 import { MEASURES } from "./measures/index.js";
 import { targetTable } from "./report/tables.js";
@@ -43,7 +44,11 @@ async function bench(names: string[], flags: Flags): Promise<void> {
   readResults(flags.results);
   const all = names.length === 0 && !flags.report;
   const chosen = MEASURES.filter(({ name, alias = name }) => all || names.includes(name) || names.includes(alias));
-  for (const measure of chosen) saveResult(flags.results, measure.name, await take(measure, flags));
+  try {
+    for (const measure of chosen) saveResult(flags.results, measure.name, await take(measure, flags));
+  } finally {
+    await LargeCluster.stop();
+  }
 
   const results = readResults(flags.results);
   if (Object.keys(results).length === 0) throw new UsageError(`${flags.results} has no results. Run: npm run bench`);

@@ -6,7 +6,9 @@ export const SIZES = {
   changes: [300, "changes timed for latency"],
   perWorker: [800, "slow runs for each worker"],
   bigBacklog: [20_000, "Services in the backlog that an edit must overtake"],
-  objects: [50_000, "objects for memory and restart; the small set is a tenth of it"],
+  objects: [50_000, "objects for memory, restart, rival and lists; the small set is a tenth of it"],
+  held: [100_000, "objects in a large takeover, and children"],
+  largest: [300_000, "objects in the largest case, which include those; the small set is a tenth of it"],
   sharers: [20, "controllers that read one input"],
   sharedMb: [20, "the size of that input, in MB"],
   largeMb: [60, "the size of each of one controller's three inputs, in MB"],
@@ -16,7 +18,7 @@ export const SIZES = {
   clusters: [200, "clusters in a fleet, each with three sources"],
   seconds: [
     10,
-    "the unit of rests and watches: timers rest for 4 and are watched for 1, idle and firing; controllers rest for 1 and are watched for 3",
+    "the unit of rests and watches: timers rest for 4 and are watched for 1, idle and firing; controllers rest for 1 and are watched for 3; the largest case keeps history for 1",
   ],
 } as const;
 export type Sizes = Record<keyof typeof SIZES, number>;
@@ -29,8 +31,10 @@ export interface Options extends Sizes {
   readonly profile?: string;
 }
 
+export type Figures = Readonly<Record<string, number>>;
+
 /** Adds one round's figures, each to the series `subject.figure`. */
-export type Note = (subject: string, figures: Readonly<Record<string, number>>) => void;
+export type Note = (subject: string, figures: Figures) => void;
 
 export interface Measure {
   readonly name: string;

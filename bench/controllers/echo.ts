@@ -5,7 +5,7 @@ import { z } from "zod";
 /** Copies a ConfigMap's `value` to its annotation `echo`, after a call to the outside that takes `waitMs`. */
 export default defineController({
   name: "echo",
-  settings: z.object({ namespace: z.string(), waitMs: z.number().default(0) }),
+  settings: z.object({ namespace: z.string().optional(), waitMs: z.number().default(0) }),
   for: { kind: kinds.ConfigMap, namespace: (settings) => settings.namespace },
   async reconcile(map, ctx) {
     const echo = map.data?.value;

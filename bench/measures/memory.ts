@@ -2,15 +2,12 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { kinds } from "../../libs/sdk/index.js";
 import { waitFor } from "../../libs/tooling/stack/index.js";
 import { Cluster, WRITE_VERBS, configMap, padding } from "../cluster.js";
-import { Installation, PATIENTLY } from "../installation.js";
+import { Installation, QUIET_MS } from "../installation.js";
 import { alternating, type Measure } from "../measure.js";
 import { HEAP_PROBE, residentMb, retainedMb } from "../usage.js";
 
-/** Longer than any service waits before it stores its position. */
-const QUIET_MS = 2000;
-
 /** Of several workers, the largest counts. Resident size is read first, before any forced collection. */
-async function memoryOf(reckon: Installation): Promise<Record<string, number>> {
+export async function memoryOf(reckon: Installation): Promise<Record<string, number>> {
   const [workers, { watcher }] = [reckon.running("reconciler"), reckon.services];
   return {
     workerResidentMb: Math.max(...workers.map(({ pid }) => residentMb(pid))),
@@ -88,8 +85,7 @@ export const memory: Measure = {
         await Installation.with(cluster, setup, async (reckon) => {
           const startedAtMs = performance.now();
           reckon.launchAll({ reconciler: workers });
-          await reckon.ready();
-          await waitFor("every object's run", async () => (await reckon.runs()) >= count, PATIENTLY);
+          await reckon.hasRun(count);
           const totalMs = performance.now() - startedAtMs;
           await sleep(QUIET_MS);
           const stored = count > 0 && { busBytes: (await reckon.stored()).bytes / count };

@@ -1,10 +1,11 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { PARTITIONS, keyOf, partitionOf } from "../../libs/protocol/key.js";
+import { PARTITIONS } from "../../libs/protocol/key.js";
 import { kinds } from "../../libs/sdk/index.js";
 import { waitFor, type ReckonProcess } from "../../libs/tooling/stack/index.js";
 import { Cluster, NAMESPACE, configMap } from "../cluster.js";
 import { Installation, type ServiceName } from "../installation.js";
 import { alternating, type Measure } from "../measure.js";
+import { oneNamePerPartition } from "../probes.js";
 
 const GAP_MS = 100;
 /** An edit that waits longer than this was held up. */
@@ -16,14 +17,6 @@ interface Edit {
   readonly name: string;
   readonly sentAtMs: number;
   readonly echoedAtMs: number;
-}
-
-function oneNamePerPartition(): string[] {
-  const names = new Map<number, string>();
-  for (let index = 0; names.size < PARTITIONS; index++) {
-    names.set(partitionOf(keyOf({ namespace: NAMESPACE, name: `probe-${index}` })), `probe-${index}`);
-  }
-  return [...names.values()];
 }
 
 /** Until each partition has answered an edit made after the signal, and no edit is held up any more. */
@@ -54,7 +47,7 @@ async function keepEditing(cluster: Cluster, edits: Edit[], signal: AbortSignal)
       await sleep(GAP_MS * Math.random());
     }
   };
-  await Promise.all(oneNamePerPartition().map(edit));
+  await Promise.all(oneNamePerPartition(NAMESPACE, (index) => `probe-${index}`).map(edit));
 }
 
 /** Every worker and writer has work. Of the watchers, only one publishes. */

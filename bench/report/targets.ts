@@ -27,6 +27,8 @@ const growth =
 
 /** "Does not depend on" needs a tolerance: ten times the bytes may cost a tenth more. */
 const SIZE_TOLERANCE = 1.1;
+/** So does "scans no whole history": ten times the history may take twice as long. */
+const SCAN_TOLERANCE = 2;
 
 export const TARGETS: readonly Target[] = [
   ...of(
@@ -177,6 +179,62 @@ export const TARGETS: readonly Target[] = [
       ["at most", 5000],
       true,
     ],
+  ),
+  ...of(
+    "lists",
+    [
+      "`ctx.list` with a label on every object and then a narrow one, against that alone",
+      "×",
+      ratio("wideFirst.listMicros", "narrow.listMicros"),
+      ["at most", 1.2],
+    ],
+    [
+      "`ctx.list` with a narrow label and then one on every object, against the first alone",
+      "×",
+      ratio("wideLast.listMicros", "narrow.listMicros"),
+      ["at most", 1.2],
+    ],
+  ),
+  ...of("large-takeover", [
+    "{held} objects: all work moving after `kill -9` of one of 4 workers",
+    " ms",
+    value("reckon.killMs"),
+    ["at most", 5000],
+  ]),
+  ...of(
+    "children",
+    [
+      "{held} children with `ownOnly`: the largest of 4 workers' retained memory, against one alone",
+      "%",
+      (read) => (100 * read("workers4.workerRetainedMb")) / read("workers1.workerRetainedMb"),
+      ["at most", 35],
+    ],
+    [
+      "{held} children with `ownOnly`: the largest of 4 workers' share of one's growth",
+      "%",
+      growth("workerRetainedMb", "workers4", "workers1", 100),
+      ["at most", 35],
+    ],
+  ),
+  ...of(
+    "largest",
+    ...Object.entries({
+      totalMs: "a first start's time",
+      workerRetainedMb: "a worker's retained memory",
+      watcherRetainedMb: "the watcher's retained memory",
+      natsResidentMb: "nats-server's resident memory",
+    }).map(([figure, what]): Row => [
+      `{largest} objects against a tenth: growth of ${what}`,
+      "×",
+      growth(figure, "large", "small"),
+      ["at most", 10],
+    ]),
+    ...Object.entries({ whyMs: "`reckon why`", pageMs: "the console's object page" }).map(([figure, what]): Row => [
+      `{largest} objects against a tenth: the time of ${what}`,
+      "×",
+      ratio(`large.${figure}`, `small.${figure}`),
+      ["at most", SCAN_TOLERANCE],
+    ]),
   ),
   ...["watcher", "reconciler", "writer"].flatMap((service) =>
     of(

@@ -22,6 +22,38 @@ it("drains a small backlog, and records a figure for every process", async () =>
     expect(series[`reckon.cpuMs.${name}`]).toHaveLength(1);
 });
 
+it("gives each contestant the same backlog from a copy of etcd's data", async () => {
+  const series = await bench("long-drain", "--long-backlog=100", "--contestants=run,go");
+  expect(series["run.runsPerItem"][0]).toBeGreaterThanOrEqual(1);
+  expect([series["run.cpuMs.run"].length, series["go.perSecond"].length]).toEqual([1, 1]);
+});
+
+it("has Reckon and Go make the same Pods for ReplicaSets, and counts their writes", async () => {
+  const series = await bench("replicas", "--replica-sets=20", "--contestants=reckon,go");
+  for (const name of ["reckon", "go"]) {
+    expect(series[`${name}.podWrites`]).toEqual([200]);
+    expect(series[`${name}.statusWrites`][0]).toBeGreaterThanOrEqual(40);
+  }
+});
+
+it("counts no run in a restart, and waits for an eviction after a kill", async () => {
+  const series = await bench("rival", "--objects=50", "--contestants=reckon");
+  expect([series["reckon.restartRuns"], series["reckon.restartWrites"]]).toEqual([[0], [0]]);
+  // An earlier answer would have come from a process that was not the one to take over.
+  expect(series["reckon.killMs"][0]).toBeGreaterThan(2000);
+});
+
+it("compacts a small case of the largest, and traces an object's last write in it", async () => {
+  const series = await bench("largest", "--largest=200", "--seconds=1");
+  for (const figure of ["removedEvents", "removedDecisions", "checkpointKb", "whyMs", "pageMs"])
+    expect(series[`large.${figure}`][0], figure).toBeGreaterThan(0);
+});
+
+it("times lists that find the right objects", async () => {
+  const series = await bench("lists", "--objects=300");
+  expect(Object.keys(series)).toEqual(["narrow.listMicros", "wideFirst.listMicros", "wideLast.listMicros"]);
+});
+
 it("starts controllers on small inputs, and finds the inputs in the worker's memory", async () => {
   const series = await bench("inputs", "--sharers=2", "--shared-mb=1", "--large-mb=2");
   expect(series["sharing.dropped"]).toEqual([0]);
