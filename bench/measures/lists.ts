@@ -1,5 +1,5 @@
 import { defineController, kinds, type ListQuery } from "../../libs/sdk/index.js";
-import { testController } from "../../libs/testing/index.js";
+import { testController, type TestObject } from "../../libs/testing/index.js";
 import { alternating, type Measure } from "../measure.js";
 import { median } from "../statistics.js";
 
@@ -44,7 +44,7 @@ export const lists: Measure = {
         if (isRight) micros.get(subject)?.push((tookMs * 1000) / LISTS);
       },
     });
-    const asker = (subject: Subject) => ({
+    const asker = (subject: Subject): TestObject => ({
       ...{ apiVersion: "v1", kind: "ConfigMap" },
       ...{ metadata: { name: subject.toLowerCase(), namespace: "default" }, data: { subject } },
     });
@@ -54,7 +54,7 @@ export const lists: Measure = {
     for (let round = 0; round < rounds; round++) {
       for (const subject of SUBJECTS) micros.set(subject, []);
       for (const subject of alternating(SUBJECTS, RUNS)) {
-        kit.enqueue(asker(subject).metadata);
+        kit.enqueue({ name: subject.toLowerCase(), namespace: "default" });
         await kit.step();
       }
       for (const [subject, times] of micros) {
