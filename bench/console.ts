@@ -10,6 +10,8 @@ import { defineSource } from "../libs/protocol/source.js";
 import { subjects } from "../libs/protocol/subjects.js";
 import type { Timer } from "../libs/protocol/timer.js";
 import { startNats, startReckon } from "../libs/tooling/stack/index.js";
+import { RunIndexer } from "../services/watcher/compaction/run-indexer.js";
+import { SourceLister } from "../services/watcher/compaction/source-lister.js";
 
 const [OBJECTS, BATCH, REPEATS] = [50_000, 100, 5];
 const OBJECT = "object=configmap/object-25000&n=team-0";
@@ -52,6 +54,9 @@ async function plant(bus: Bus): Promise<void> {
   }
   const marker = { type: "marker", source, generation: "1", listed: true, resourceVersion: "1", server: "" } as const;
   await publishEvent(bus, subjects.marker(source.id), { ...envelope, ...marker });
+  const { signal } = new AbortController();
+  await new RunIndexer(bus, signal).catchUp();
+  await new SourceLister(bus, signal).catchUp();
 }
 
 async function timeOf(url: string): Promise<number> {

@@ -31,7 +31,9 @@ test("a checkpoint amid a backlog is small, and after a kill the successor runs 
   const named = async () => (await checkpoints()).flatMap((one) => one?.unfinished.map(({ key }) => key) ?? []).sort();
   const stuck = NAMES.filter((name) => waits(name) && partitionFor(name) === STUCK_IN).slice(0, CONCURRENCY);
   await expect.poll(named).toEqual(stuck.map((name) => `${widgets.namespace}/${name}`));
-  await expect.poll(async () => (await checkpoints()).filter(({ cursors }) => cursors)).toHaveLength(PARTITIONS - STUCK_IN);
+  await expect
+    .poll(async () => (await checkpoints()).filter(({ cursors }) => cursors))
+    .toHaveLength(PARTITIONS - STUCK_IN);
   expect(Math.max(...(await checkpoints()).map((one) => JSON.stringify(one).length))).toBeLessThan(1000);
 
   await first.kill();

@@ -8,6 +8,7 @@ import { targetId, type Target } from "../../protocol/write.js";
 import { familiesOf } from "../controller/family.js";
 import { sameKind, type Input, type Plan } from "../controller/plan.js";
 import { inScope } from "./overlay.js";
+import { isShownTo, keyFor } from "./own-children.js";
 import type { SourceCache } from "./source-cache.js";
 import { isWhole, rosterFor, rosterNamed, standingOf, UNLISTED, type Standing } from "./standing.js";
 import type { ObjectKey } from "../../sdk/object.js";
@@ -140,17 +141,18 @@ export class Overlays {
     const cache = this.caches.get(source.id);
     if (!cache || cache.absent || (source.namespace ?? named.namespace) !== named.namespace) return "done";
     if (role === "for" && keyOf(named) !== ownKey) return "done";
-    const key = storedKey(source, named, named);
+    const key = keyFor(ownKey, source, storedKey(source, named, named));
 
-    const logged = cache.store.get(key)?.object.metadata;
-    if ("goneUid" in observed && logged?.uid === observed.goneUid) return "behind";
-    const seen = logged?.resourceVersion ?? cache.deletions.get(key)?.resourceVersion;
+    const logged = cache.store.get(key)?.object;
+    if ("goneUid" in observed && logged?.metadata.uid === observed.goneUid) return "behind";
+    const seen = logged?.metadata.resourceVersion ?? cache.deletions.get(key)?.resourceVersion;
     if (version === undefined) return "done";
     const hasReached = seen !== undefined && isAtLeast(seen, version);
     if (!hasReached && !isAtLeast(cache.versionFor(key), version)) return "behind";
     if (!("object" in observed) || (role === "reads" && !source.groups)) return "done";
-    if (inScope(input, observed.object)) return hasReached ? "done" : "unseen";
+    if (inScope(input, observed.object) && isShownTo(ownKey, source, observed.object))
+      return hasReached ? "done" : "unseen";
     // The key has seen it outside its selector. A list shows its return as an update, which a filter may drop.
-    return hasReached && logged && seen !== version ? "unseen" : "done";
+    return hasReached && logged && isShownTo(ownKey, source, logged) && seen !== version ? "unseen" : "done";
   }
 }

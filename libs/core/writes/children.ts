@@ -9,6 +9,7 @@ import { type KubeObject, type OwnerReference } from "../../sdk/object.js";
 import { meetsAll } from "../../sdk/selector.js";
 import { sameKind, type Plan } from "../controller/plan.js";
 import { inScope } from "../view/overlay.js";
+import { areShownTogether } from "../view/own-children.js";
 import { refusalOf } from "./permissions.js";
 import { ownerOf, ownerUidOf } from "./remote-owner.js";
 
@@ -55,9 +56,10 @@ export function whyTaken(child: KubeObject, draft: object): string | undefined {
 
 /**
  * Handles a write that was to make a child, but found an existing object that no input's selector matches, for example
- * because a label was removed. No later run would see that object either. If it is this controller's, the result is a
- * repair: the same apply on the existing object or, for a create, a patch that restores the labels. Otherwise it is the
- * reason why there is no repair, or `undefined` if the object is not hidden.
+ * because a label was removed, or that `ownOnly` hides. No later run would see that object either. If it is this
+ * controller's, or an orphan that only `ownOnly` hides, the result is a repair: the same apply on the existing object
+ * or, for a create, a patch that restores the labels. Otherwise it is the reason why there is no repair, or `undefined`
+ * if the object is not hidden.
  */
 export function repairOfHidden(
   plan: Plan,
@@ -69,14 +71,17 @@ export function repairOfHidden(
   const inputs = plan.inputs.filter(
     ({ kind, role, remote }) => role !== "for" && sameKind(kind, write.target) && remote === write.target.remote,
   );
-  const isShown = (one: KubeObject): boolean => inputs.some((input) => inScope(input, one));
-  if (!isShown(draft) || isShown(object)) return undefined;
+  const selecting = inputs.filter((input) => inScope(input, object));
+  const isShown = selecting.some(({ source }) => areShownTogether(source, draft, object));
+  if (isShown || !inputs.some((input) => inScope(input, draft))) return undefined;
 
   const guard = { uid: object.metadata.uid, resourceVersion: object.metadata.resourceVersion };
   const owner = ownerUidOf(draft);
   const hasSameOwner = owner !== undefined && owner === ownerUidOf(object);
-  if (write.verb === "apply" && (hasSameOwner || appliedBy(plan.name, applied)))
+  if (write.verb === "apply" && (hasSameOwner || selecting.length > 0 || appliedBy(plan.name, applied)))
     return whyTaken(object, draft) ?? { ...write, absent: undefined, ...guard };
+  if (selecting.length > 0)
+    return `${object.kind} ${keyOf(object.metadata)} already exists, and \`ownOnly\` hides it from this run. Delete it, or give the child another name.`;
   if (
     inputs.some(
       ({ requirements, fieldTerms }) => fieldTerms.length > 0 && meetsAll(requirements, object.metadata.labels),

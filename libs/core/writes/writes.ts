@@ -87,8 +87,11 @@ export class WriteBuilder {
     }
     const before = object && known.of(object);
     // Not finding the object proves that it is absent only if some input's namespace and selector would match it.
+    // An apply that might take a hidden child goes as one for an absent object too, so that the writer looks first.
+    const drafted = body as unknown as KubeObject;
     const absent =
-      !object && guard && (missing ?? seenBy.some((input) => inScope(input, body as unknown as KubeObject)));
+      !object &&
+      (reader.mayBeTaken(seenBy, drafted) || (guard && (missing ?? seenBy.some((input) => inScope(input, drafted)))));
     const write = { ...bare, body, ...(object && before && guardOf(object, before, guard)), ...(absent && { absent }) };
     const admitted = force ? write : this.#owners.admit(write, owner, object);
     if (admitted) emit(admitted, before, { force });

@@ -1,8 +1,10 @@
 // What was new to a run: the events that woke it, and the changes to what it read since its key last ran.
 import { z } from "zod";
+import { isShownTo } from "../../core/view/own-children.js";
 import { ownerUidOf } from "../../core/writes/remote-owner.js";
 import type { Read } from "../../protocol/decision.js";
 import { logEntrySchema, objectEventSchema } from "../../protocol/event.js";
+import { partitionOf } from "../../protocol/key.js";
 import { isSelective, type Source } from "../../protocol/source.js";
 import { subjects } from "../../protocol/subjects.js";
 import { jsonEqual } from "../../sdk/merge-patch.js";
@@ -42,13 +44,17 @@ const querySchema = z.object({
   shard: z.string().optional(),
 });
 
-/** Where the events of a read are, and which of them it could see. */
-function scopeOf({ source, what }: Read): { filter: string; sees: (object: KubeObject) => boolean; perhaps?: true } {
-  if (what.startsWith("get ")) return { filter: subjects.event(source, what.slice("get ".length)), sees: () => true };
+/** Where the events of a read are, and which of them it could see. With `ownOnly` they are all in one partition. */
+function scopeOf(
+  { source, what }: Read,
+  partition?: number,
+): { filter: string; sees: (object: KubeObject) => boolean; perhaps?: true } {
+  if (what.startsWith("get "))
+    return { filter: subjects.event(source, what.slice("get ".length), partition), sees: () => true };
   const { namespace, labels, owner, index, shard } = querySchema.parse(JSON.parse(what.slice("list ".length)));
   const requirements = parseSelector(labels ?? "");
   return {
-    filter: shard === undefined ? `${source}.*.*.*` : subjects.source(source, shard),
+    filter: shard === undefined ? `${source}.${partition ?? "*"}.*.*` : subjects.source(source, shard),
     sees: (object) =>
       labels !== null &&
       [undefined, namespace ?? object.metadata.namespace].includes(object.metadata.namespace) &&
@@ -101,7 +107,9 @@ export async function inputsOf(
   const room = inputs.size + MOST_READS;
   let eventsLeft = MOST_EVENTS;
   for (const [read, afterSeq] of previous ? staleReads(run, previous) : []) {
-    const { filter, sees, perhaps } = scopeOf(read);
+    const source = sources.get(read.source);
+    const { filter, sees: matches, perhaps } = scopeOf(read, source?.owner && partitionOf(run.key));
+    const sees = (object: KubeObject): boolean => matches(object) && (!source || isShownTo(run.key, source, object));
     const options = { filter, from: { afterSeq }, untilSeq: read.at };
     for await (const { value, ...stored } of history.read("events", logEntrySchema, options)) {
       if (value.type === "marker") continue;

@@ -7,6 +7,7 @@ import { limitSchema } from "../../../libs/protocol/limit.js";
 import { memoSchema } from "../../../libs/protocol/memo.js";
 import { resultBatchSchema } from "../../../libs/protocol/result.js";
 import { retentionSchema } from "../../../libs/protocol/retention.js";
+import { pageSchema, runIndexSchema, sourceListSchema } from "../../../libs/protocol/run-index.js";
 import { defineSource } from "../../../libs/protocol/source.js";
 import * as state from "../../../libs/protocol/state.js";
 import { subjects } from "../../../libs/protocol/subjects.js";
@@ -64,6 +65,9 @@ test("format 1 keeps every message's fields", async () => {
     retentionSchema,
     limitSchema,
     memoSchema,
+    runIndexSchema,
+    pageSchema,
+    sourceListSchema,
     ...state,
   };
   const lines = Object.entries(schemas)
