@@ -14,7 +14,8 @@ const [FIRST_FORBIDDEN_FOR_MS, LONGEST_FORBIDDEN_FOR_MS] = [1000, 60_000];
 export interface WatchStatus {
   /** When the API server last sent something for this source, by the monotonic clock. */
   readonly heardAtMs: number;
-  leased(): void;
+  /** `passed`: another watcher has handed it over. */
+  leased(passed: boolean): void;
   listing(): void;
   heard(): void;
   setUpToDate(position: number | undefined): void;
@@ -60,10 +61,10 @@ export class SourceStatus implements WatchStatus {
     if (holder() !== membership.id) this.readiness.clear(this.#name);
   }
 
-  leased(): void {
+  leased(passed: boolean): void {
     this.heardAtMs = this.membership.clock.monotonicMs();
     // A watcher that takes its share must not drop out of a rollout for that.
-    if (!this.asks) this.readiness.pending(this.#name, `Loading ${this.#name}`);
+    if (!passed) this.readiness.pending(this.#name, `Loading ${this.#name}`);
     this.asks = false;
   }
 

@@ -100,14 +100,14 @@ export class SourceWatcher<Status extends WatchStatus> {
   }
 
   /** Returns when the service stops, or to give the lease up. After `handOver`, it returns who is to have the lease. */
-  async run(epoch: number): Promise<string | undefined> {
+  async run(epoch: number, passed = false): Promise<string | undefined> {
     const ending = linkedAbort(this.membership.signal, this.context.stopping);
     let heir: string | undefined;
     this.#handOver = (to) => {
       heir = to;
       ending.abort();
     };
-    this.status.leased();
+    this.status.leased(passed);
     await this.#keepMirroring(epoch, ending.signal).finally(() => ending.abort());
     this.#publisher = undefined;
     this.status.standBy();

@@ -157,7 +157,7 @@ async function watch(context: ServiceContext, clients: readonly Cluster[], fleet
     // Compaction keeps what the members' controllers need, so it must see this member's first.
     await membership.until(() => (membership.live.members.get(membership.id)?.value?.sources.length ?? 0) > 0);
     await Promise.all([
-      ...own.map((one) => holdLease(membership, one.source.id, stopping, (epoch) => one.run(epoch))),
+      ...own.map((one) => holdLease(membership, one.source.id, stopping, (epoch, passed) => one.run(epoch, passed))),
       ...[...ownKeepers.values()].map((keeper) => keeper.run()),
       adoption.run(),
       new Sharing(membership, stopping, own, all).run(),

@@ -1,7 +1,9 @@
 // Rules about time, on the real services and a virtual clock.
 import { expect, test } from "vitest";
 import { LEASE_MS } from "../../libs/protocol/state.js";
+import { subjects } from "../../libs/protocol/subjects.js";
 import { play } from "./scripted.js";
+import { membersOf } from "./side-controllers.js";
 
 const ALL = ["watcher", "reconciler", "writer"];
 const named = (world, kind) =>
@@ -99,10 +101,13 @@ test("services outlast a bus that is silent for far longer than a request may ta
   }));
 
 test("a watcher that cannot reach the cluster lets another try after 10 s", () =>
-  play({}, async ({ world, edit, first, sleep }) => {
+  play({}, async (stage) => {
+    const { world, checks, edit, sleep } = stage;
     world.replicas.push({ service: "watcher", instance: world.launch("watcher") });
     await sleep(500);
-    first("watcher").networks.api.cut(30_000);
+    const { holder } = checks.bus.last("state", subjects.lease(world.plans(1)[0].primary.source.id));
+    const { pid } = membersOf(stage, "watcher").find(({ id }) => id === holder);
+    world.replicas.find(({ instance }) => instance.process.pid === pid).instance.networks.api.cut(30_000);
     edit("a");
     await sleep(7000);
     expect(named(world, "ConfigMap")).toHaveLength(0);

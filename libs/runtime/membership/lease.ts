@@ -21,7 +21,7 @@ export async function holdLease(
   membership: Membership,
   name: string,
   stopping: AbortSignal,
-  work: (epoch: number) => Promise<string | void>,
+  work: (epoch: number, passed: boolean) => Promise<string | void>,
 ): Promise<void> {
   const { bus, live, id } = membership;
   const latest = (): NonNullable<ReturnType<typeof live.leases.get>> => live.leases.get(name) ?? NOTHING;
@@ -42,7 +42,7 @@ export async function holdLease(
       if (latest().seq > heldAt) membership.fail(new BusError(`The lease on ${name} was lost.`));
     };
     membership.on("shift", checkHeld);
-    const heir = (await work(lease.epoch)) ?? undefined;
+    const heir = (await work(lease.epoch, value?.holder === id)) ?? undefined;
     membership.off("shift", checkHeld);
     if (stopping.aborted) return;
     await bus.state.publish(subjects.lease(name), { ...lease, holder: heir }, { expect: heldAt });
