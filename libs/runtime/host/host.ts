@@ -17,7 +17,13 @@ export interface HostOptions {
 
 /** Beyond the drain timeout: how long stopping may take before the process gives up on the bus. */
 const STOP_GRACE_MS = 10_000;
-const HEAP_GROWTH = "--heap-growing-percent";
+/** V8's settings, unless node was started with a flag that matches. */
+const ENGINE_FLAGS = {
+  // Where memory is plentiful, V8 lets a heap grow to four times what is alive before it collects.
+  "--heap-growing-percent=50": /heap.growing.percent/,
+  // Inlining makes compiling cost more than it saves in a new process, and saves nothing measurable in a warm one.
+  "--no-turbo-inlining": /turbo.inlining/,
+};
 
 /** Runs services in this process, with their probes, until SIGTERM or SIGINT. They stop in the order given. */
 export async function hostServices(
@@ -25,9 +31,9 @@ export async function hostServices(
   options: HostOptions,
 ): Promise<void> {
   const { log, host, config } = options;
-  // Where memory is plentiful, V8 lets a heap grow to four times what is alive before it collects. No other flag is
-  // set: a larger young generation, eager baseline compilation and turning the optimiser off do not raise the rate.
-  if (!process.execArgv.some((flag) => flag.startsWith(HEAP_GROWTH))) setFlagsFromString(`${HEAP_GROWTH}=50`);
+  for (const [flag, own] of Object.entries(ENGINE_FLAGS)) {
+    if (!process.execArgv.some((given) => own.test(given))) setFlagsFromString(flag);
+  }
   const metrics = createRegistry(options.threaded ? "nodejs_" : undefined);
 
   let hosted: (Running & { readonly name: string; readonly stop: AbortController })[] = [];

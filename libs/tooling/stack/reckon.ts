@@ -33,6 +33,7 @@ export interface ReckonOptions extends ProcessOptions {
 }
 
 const MAX_LOGS = 20_000;
+const SERVING = /^Serving .*\/readyz/;
 
 /** The built command of this package, whether this module runs from dist/ or from its source. */
 export const RECKON_MAIN: string = fileURLToPath(
@@ -59,6 +60,8 @@ const notInherited = (): Record<string, undefined> =>
 /** Runs the `reckon` command. It inherits neither the user's cluster nor their bus: pass both in `env`. */
 export function startReckon(args: readonly string[], options: ReckonOptions = {}): ReckonProcess {
   const logs: LogRecord[] = [];
+  /** Kept apart, since a busy service pushes it out of the latest lines. */
+  let serving: LogRecord | undefined;
   const child = startProcess(process.execPath, [...(options.nodeArgs ?? []), RECKON_MAIN, ...args], {
     ...options,
     env: { KUBECONFIG: devNull, KUBERNETES_SERVICE_HOST: undefined, ...notInherited(), ...options.env },
@@ -66,6 +69,7 @@ export function startReckon(args: readonly string[], options: ReckonOptions = {}
       const record = parseLog(line);
       if (record) {
         if (logs.push(record) > MAX_LOGS) logs.splice(0, MAX_LOGS / 4);
+        if (!serving && SERVING.test(String(record.msg))) serving = record;
         options.onLog?.(record);
       }
       options.onLine?.(line, stream);
@@ -81,9 +85,8 @@ export function startReckon(args: readonly string[], options: ReckonOptions = {}
     matches.toString = () => String(match);
     return JSON.parse(await child.waitForLine(matches, waitOptions)) as LogRecord;
   };
-  let address: Promise<string> | undefined;
-  const url = (): Promise<string> =>
-    (address ??= waitForLog(/^Serving .*\/readyz/).then(({ port }) => `http://${LOOPBACK}:${Number(port)}`));
+  const url = async (): Promise<string> =>
+    `http://${LOOPBACK}:${Number((serving ?? (await waitForLog(SERVING))).port)}`;
   const problems = async (): Promise<string[]> => {
     const response = await fetch(`${await url()}/readyz`);
     const text = await response.text();
