@@ -87,3 +87,11 @@ test("startReckon parses JSON lines alone, and hides the user's kubeconfig", asy
   await child.waitForLog(/up/);
   expect(child.logs).toEqual([{ msg: "up", config: "/dev/null" }]);
 });
+
+test("knows a service's address after its log has scrolled past it", async () => {
+  const code = `console.log(JSON.stringify({ msg: "Serving /readyz", port: 4321 })); console.log("busy\\n".repeat(100))`;
+  const child = startReckon([], { nodeArgs: ["-e", code], maxOutputChars: 100 });
+  await child.exited;
+  expect(child.output).not.toContain("Serving");
+  expect(await child.url()).toBe("http://127.0.0.1:4321");
+});
