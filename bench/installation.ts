@@ -12,6 +12,7 @@ import {
 } from "../libs/tooling/stack/index.js";
 import type { ReckonOptions } from "../libs/tooling/stack/reckon.js";
 import { fetchJson } from "../libs/tooling/stack/server.js";
+import { SWEEP_EVERY_MS } from "../services/reconciler/partitions/timer-store.js";
 import type { Cluster } from "./cluster.js";
 
 export type ServiceName = "watcher" | "reconciler" | "writer";
@@ -38,6 +39,9 @@ export const PATIENTLY = { timeoutMs: 900_000, intervalMs: 100 } as const;
 
 /** Longer than any service waits before it stores its position. */
 export const QUIET_MS = 2000;
+
+/** Longer than a worker keeps the objects of a partition that it has handed over. */
+export const FREEING_MS = 2 * SWEEP_EVERY_MS;
 
 let launches = 0;
 

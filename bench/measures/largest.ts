@@ -54,7 +54,7 @@ async function firstStart(reckon: Installation, bus: Bus, count: number, edit: E
       events.lastSeq - events.messages,
       decisions.lastSeq - decisions.messages,
     ];
-    return removedEvents >= superseded && decisions.firstSeq > lastSeq && { removedEvents, removedDecisions };
+    return removedEvents >= superseded && removedDecisions >= lastSeq && { removedEvents, removedDecisions };
   };
   const removed = await waitFor("compaction", compacted, PATIENTLY);
   done.abort();
@@ -74,9 +74,9 @@ async function askAboutObjects(reckon: Installation, bus: Bus, count: number, ed
   await Promise.all(names.map(edit));
   await sleep(QUIET_MS);
   const busBytes = (await reckon.stored()).bytes / count;
-  const { firstSeq } = await bus.decisions.info();
+  const firstSeq = (await bus.decisions.first())?.seq;
   const figures = { busBytes, whyMs: await whyMs(reckon, names, TENTH), pageMs: await pageMs(reckon, names, TENTH) };
-  if ((await bus.decisions.info()).firstSeq !== firstSeq) throw new Error("Compaction removed runs meanwhile.");
+  if ((await bus.decisions.first())?.seq !== firstSeq) throw new Error("Compaction removed runs meanwhile.");
   return figures;
 }
 

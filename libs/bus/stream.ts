@@ -23,6 +23,7 @@ export interface PublishOptions {
 }
 
 export interface StreamInfo extends Fill {
+  /** Nothing lies before it. After a purge that empties several of its files, NATS 2.9 leaves it behind: see `first`. */
   readonly firstSeq: number;
   readonly lastSeq: number;
   readonly messages: number;
@@ -138,6 +139,16 @@ export class Stream {
 
   get(seq: number): Promise<RawMessage | undefined> {
     return this.#fetch({ seq });
+  }
+
+  /** The oldest message. */
+  async first(): Promise<RawMessage | undefined> {
+    const { firstSeq, messages } = await this.info();
+    if (messages === 0) return undefined;
+    const message = await this.get(firstSeq);
+    if (message) return message;
+    for await (const [oldest] of this.scan({ headersOnly: true })) return oldest && this.get(oldest.seq);
+    return undefined;
   }
 
   /** The last message that matches a subject or a filter. */

@@ -17,7 +17,7 @@ import { systemPlatform } from "../../libs/platform/platform.js";
 import { faultlessNetwork } from "../../libs/platform/wire.js";
 import { objectEventSchema } from "../../libs/protocol/event.js";
 import { RUN_INDEX, runIndexSchema } from "../../libs/protocol/run-index.js";
-import { startNats } from "../../libs/tooling/stack/index.js";
+import { startNats, waitFor } from "../../libs/tooling/stack/index.js";
 import { RunIndexer } from "../../services/watcher/compaction/run-indexer.js";
 import { SourceLister } from "../../services/watcher/compaction/source-lister.js";
 import { chunksBySubject } from "../../services/watcher/compaction/sweep.js";
@@ -203,6 +203,19 @@ describe.each(Object.keys(SERVERS))("%s", (kind) => {
     expect([await found(), searches]).toEqual([seqs, []]);
     seqs.push(await bus.events.publish("s.0.shop.a", event));
     expect(await found()).toEqual(seqs);
+  });
+
+  test("the index of runs that compaction has removed goes too, even if they filled several of the server's files", async () => {
+    const { bus, indexer, record, segments } = await stored(siteAmong(3));
+    for (let count = 0; count < 45; count++) await storeOnce(bus.decisions, "filler", Buffer.alloc(900_000), {});
+    const { lastSeq } = await bus.decisions.info();
+    // It ends when the bus is closed.
+    indexer.run().catch(() => {});
+    await waitFor("the index to reach the end", async () => (await segments()).at(-1).throughSeq === lastSeq);
+    const kept = await record({});
+    await bus.decisions.purge({ throughSeq: lastSeq });
+    await waitFor("the index to be empty", async () => (await segments()).length === 0, { timeoutMs: 15_000 });
+    expect((await bus.decisions.first()).seq).toBe(kept);
   });
 
   test("pages that an earlier watcher has removed cost only time, and are made again", async () => {

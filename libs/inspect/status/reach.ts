@@ -59,6 +59,5 @@ export async function historyUsers(bus: Bus): Promise<HistoryReach["users"]> {
 export async function historyReach(bus: Bus, nowMs: number): Promise<Omit<HistoryReach, "users">> {
   const { floor, windowMs } = (await History.ofBus(bus).one("state", subjects.retention, retentionSchema))?.value ?? {};
   if (floor) return { sinceMs: floor.atMs, windowMs, cutShort: nowMs - floor.atMs < CUT_SHORT_BELOW * (windowMs ?? 0) };
-  const { firstSeq, messages } = await bus.events.info();
-  return { sinceMs: messages > 0 ? (await bus.events.get(firstSeq))?.atMs : undefined, windowMs, cutShort: false };
+  return { sinceMs: (await bus.events.first())?.atMs, windowMs, cutShort: false };
 }

@@ -106,7 +106,7 @@ export class Compactor {
     while (!signal.aborted) {
       const [full] = await Promise.all([this.#measure(), this.#measureOthers()]);
       const nowMs = clock.nowMs();
-      this.#firstEventAtMs ??= (await bus.events.get(this.sizes.get("events")?.firstSeq || 1))?.atMs;
+      this.#firstEventAtMs ??= (await bus.events.first())?.atMs;
       this.#holds.noteWorkers();
       const { horizons } = retention.value;
       const outOfHistory = full > CROWDED && horizons.length === 0;

@@ -38,6 +38,8 @@ const LONGEST_SEGMENT = 2 ** 31;
 export class RunIndexer {
   #segments: Segment[] = [];
   #seq = 0;
+  /** Where DECISIONS began when so many of its messages had been removed. */
+  #beginning = { removed: 0, firstSeq: 0 };
 
   constructor(
     private readonly bus: Bus,
@@ -54,7 +56,7 @@ export class RunIndexer {
     await this.load();
     let [seenSeq, calmAtMs] = [Infinity, clock.monotonicMs()];
     while (!this.signal.aborted) {
-      const { firstSeq, lastSeq } = await this.bus.decisions.info();
+      const { firstSeq, lastSeq } = await this.#extent();
       const [grown, unindexed] = [lastSeq - seenSeq, lastSeq - Math.max(this.#throughSeq, firstSeq - 1)];
       if (grown <= BURST || clock.monotonicMs() - calmAtMs >= BURST_PATIENCE_MS) {
         await this.dropBefore(firstSeq);
@@ -90,7 +92,7 @@ export class RunIndexer {
 
   /** Indexes what DECISIONS has now. */
   async catchUp(): Promise<void> {
-    const { firstSeq, lastSeq } = await this.bus.decisions.info();
+    const { firstSeq, lastSeq } = await this.#extent();
     while (this.#throughSeq < lastSeq) {
       // Where STATE has a cap, its room is for heartbeats and checkpoints first.
       const { bytes, maxBytes } = await this.bus.state.info();
@@ -100,6 +102,15 @@ export class RunIndexer {
       if (!last) return;
       await this.#append(entries, last, firstSeq);
     }
+  }
+
+  async #extent(): Promise<{ firstSeq: number; lastSeq: number }> {
+    const { decisions } = this.bus;
+    const { firstSeq, lastSeq, messages } = await decisions.info();
+    const removed = lastSeq - messages;
+    if (removed !== this.#beginning.removed)
+      this.#beginning = { removed, firstSeq: messages === 0 ? lastSeq + 1 : ((await decisions.first())?.seq ?? 0) };
+    return { firstSeq: Math.max(firstSeq, this.#beginning.firstSeq), lastSeq };
   }
 
   /** Returns the last message that it read. */
