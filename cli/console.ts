@@ -11,7 +11,8 @@ interface ConsoleFlags extends InstallationFlags {
 async function run(flags: ConsoleFlags): Promise<void> {
   const { tokenFor } = await import("../services/console/access.js");
   const token = tokenFor(flags.host, process.env.RECKON_CONSOLE_TOKEN);
-  const { addressFrom, installationFrom, keyringFrom } = await import("./connect.js");
+  const { addressFrom } = await import("./address.js");
+  const { installationFrom, keyringFrom } = await import("./connect.js");
   const { openHistoryFile } = await import("../libs/inspect/history/open-file.js");
   const { createLogger } = await import("../libs/runtime/host/logger.js");
   const { runConsole } = await import("../services/console/console.js");

@@ -16,7 +16,8 @@ async function run(flags: CopyFlags): Promise<void> {
   const { Bus } = await import("../libs/bus/bus.js");
   const { copyInstallation } = await import("../libs/bus/copy.js");
   const { parseServers } = await import("../libs/bus/nats.js");
-  const { addressFrom, installationFrom, keyringFrom } = await import("./connect.js");
+  const { addressFrom } = await import("./address.js");
+  const { installationFrom, keyringFrom } = await import("./connect.js");
   const { counted, green, print } = await import("./history/text/lines.js");
   try {
     parseServers(flags.from);

@@ -44,7 +44,8 @@ function reportLines({ findings }: DoctorReport): Line[] {
 async function run(flags: DoctorFlags): Promise<void> {
   // What a module prints while it loads must not end up in the report.
   console.log = console.info = console.debug = console.error;
-  const { addressFrom, keyringFrom } = await import("./connect.js");
+  const { addressFrom } = await import("./address.js");
+  const { keyringFrom } = await import("./connect.js");
   const { loadConfig } = await import("../libs/runtime/config/config.js");
   const { diagnose } = await import("../libs/tooling/doctor/doctor.js");
   const { print, printJson } = await import("./history/text/lines.js");

@@ -5,7 +5,7 @@ import { startService, type Hosting, type Running } from "../libs/runtime/host/h
 import { createLogger, openLogOutput } from "../libs/runtime/host/logger.js";
 import type { Service } from "../libs/runtime/host/service.js";
 import { SupervisedThread } from "../libs/runtime/host/thread/supervised-thread.js";
-import { addressFrom } from "./connect.js";
+import { addressFrom } from "./address.js";
 import type { ServiceFlags } from "./flags.js";
 
 interface ServeOptions {

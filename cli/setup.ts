@@ -2,7 +2,8 @@ import { natsEndpoint } from "../libs/bus/nats.js";
 import { UsageError } from "../libs/platform/usage-error.js";
 import { loadConfig } from "../libs/runtime/config/config.js";
 import type { Setup } from "../libs/runtime/host/hosted.js";
-import { addressFrom, keyringFrom } from "./connect.js";
+import { addressFrom } from "./address.js";
+import { keyringFrom } from "./connect.js";
 import type { ServiceFlags } from "./flags.js";
 
 /** Loads the configuration and the keys. Services that are `offBus` need no key for Secrets. */

@@ -2,7 +2,7 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { nkeys } from "nats";
 import { afterAll, afterEach, expect, test, vi } from "vitest";
-import { addressFrom } from "../../../cli/connect.js";
+import { addressFrom } from "../../../cli/address.js";
 import { nkeyFrom } from "../../../libs/bus/nkey.js";
 import { UsageError } from "../../../libs/platform/usage-error.js";
 import { scratchFolder } from "../../../libs/tooling/stack/index.js";
