@@ -77,8 +77,13 @@ test("why follows a write back through folded runs to the change that began them
       render(timelineLines(await timelineOf(History.ofBus(bus), refOf("a")), new Map(), nowMs(), {}), false);
     put("a", { every: "1s", doneAtMs: String(nowMs() + 100_000) });
     await sleep(50_000);
-    expect(await history()).toMatch(/after \d+ runs like it over [\d.]+s, folded[^]*set this timer is not shown/);
-    await sleep(55_000);
+    // Which runs are recorded is drawn by chance, but by now no two in a row are.
+    const earlier = await history();
+    await sleep(1000);
+    expect([earlier, await history()]).toContainEqual(
+      expect.stringMatching(/after \d+ runs like it over [\d.]+s, folded[^]*set this timer is not shown/),
+    );
+    await sleep(54_000);
     const { chain, text } = await why("a");
     expect(chain).toMatchObject({
       origin: "outside",
