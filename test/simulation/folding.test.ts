@@ -77,7 +77,7 @@ test("why follows a write back through folded runs to the change that began them
       render(timelineLines(await timelineOf(History.ofBus(bus), refOf("a")), new Map(), nowMs(), {}), false);
     put("a", { every: "1s", doneAtMs: String(nowMs() + 100_000) });
     await sleep(50_000);
-    // Which runs are recorded is drawn by chance, but by now no two in a row are.
+    // A few milliseconds on the bus decide which runs are recorded, but by now no two in a row are.
     const earlier = await history();
     await sleep(1000);
     expect([earlier, await history()]).toContainEqual(
