@@ -40,8 +40,8 @@ export const PATIENTLY = { timeoutMs: 900_000, intervalMs: 100 } as const;
 /** Longer than any service waits before it stores its position. */
 export const QUIET_MS = 2000;
 
-/** Longer than a worker keeps the objects of a partition that it has handed over. */
-export const FREEING_MS = 2 * SWEEP_EVERY_MS;
+/** The wait before memory is read. Where workers hand partitions over, it is longer than they keep the objects. */
+export const settlingMs = (workers: number): number => (workers > 1 ? 2 * SWEEP_EVERY_MS : QUIET_MS);
 
 let launches = 0;
 

@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { kinds } from "../../libs/sdk/index.js";
 import { waitFor } from "../../libs/tooling/stack/index.js";
 import { WRITE_VERBS, type Cluster } from "../cluster.js";
-import { FREEING_MS, Installation, QUIET_MS } from "../installation.js";
+import { Installation, settlingMs } from "../installation.js";
 import { CHILDREN_PER_OWNER, LARGE_BUS, LargeCluster, childOf, ownerName } from "../large-cluster.js";
 import { alternating, type Measure } from "../measure.js";
 import { HEAP_PROBE } from "../usage.js";
@@ -47,7 +47,7 @@ export const children: Measure = {
         reckon.launchAll({ reconciler: workers });
         await reckon.hasRun(count);
         const totalMs = performance.now() - startedAtMs;
-        await sleep(workers > 1 ? FREEING_MS : QUIET_MS);
+        await sleep(settlingMs(workers));
         const wrong = (await writes()) - before + (await reckon.total("controller_runtime_reconcile_errors_total"));
         if (wrong > 0) throw new Error(`${wrong} runs failed, or did not see their owner's children.`);
         const memory = await memoryOf(reckon);

@@ -3,12 +3,11 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { kinds } from "../../libs/sdk/index.js";
 import { waitFor } from "../../libs/tooling/stack/index.js";
 import { Cluster, configMap, padding } from "../cluster.js";
-import { Installation, PATIENTLY } from "../installation.js";
+import { Installation, PATIENTLY, QUIET_MS } from "../installation.js";
 import { alternating, type Measure } from "../measure.js";
 import { HEAP_PROBE, peakResidentMb, residentMb, retainedMb } from "../usage.js";
 
 const OBJECT_BYTES = 20_000;
-const QUIET_MS = 2000;
 const LARGE = ["large-1", "large-2", "large-3"];
 
 /** Starts over large inputs. A start is over once each controller has written that it saw every object of them. */

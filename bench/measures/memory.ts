@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { kinds } from "../../libs/sdk/index.js";
 import { waitFor } from "../../libs/tooling/stack/index.js";
 import { Cluster, WRITE_VERBS, configMap, padding } from "../cluster.js";
-import { FREEING_MS, Installation, QUIET_MS } from "../installation.js";
+import { Installation, QUIET_MS, settlingMs } from "../installation.js";
 import { alternating, type Measure } from "../measure.js";
 import { HEAP_PROBE, residentMb, retainedMb } from "../usage.js";
 
@@ -87,7 +87,7 @@ export const memory: Measure = {
           reckon.launchAll({ reconciler: workers });
           await reckon.hasRun(count);
           const totalMs = performance.now() - startedAtMs;
-          await sleep(workers > 1 ? FREEING_MS : QUIET_MS);
+          await sleep(settlingMs(workers));
           const stored = count > 0 && { busBytes: (await reckon.stored()).bytes / count };
           note(subject, { totalMs, ...(await memoryOf(reckon)), ...stored });
           if (subject === "large") note("restart", await restart(cluster, reckon, namespace));
