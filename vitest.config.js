@@ -1,5 +1,6 @@
 import { fileURLToPath } from "node:url";
 import { defineConfig } from "vitest/config";
+import { pool } from "./test/support/pool.js";
 import { LongestFirst } from "./test/support/sequencer.js";
 
 const source = (path) => fileURLToPath(new URL(path, import.meta.url));
@@ -9,7 +10,7 @@ const alias = [
 ];
 
 /** Files share their worker and its modules, which take longer to load than most tests to run. */
-const project = (test) => ({ resolve: { alias }, test: { isolate: false, ...test } });
+const project = (test) => ({ resolve: { alias }, test: { pool, isolate: false, ...test } });
 
 export default defineConfig({
   test: {
